@@ -1,0 +1,90 @@
+"""Every form of input to a torch network, as batches in input order."""
+
+from collections.abc import Iterable, Mapping, Sized
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch.utils.data import DataLoader, Dataset, IterableDataset, RandomSampler
+
+from skbacon._arrays import count_rows, row_chunks, take_rows
+
+_TARGET_KEYS = ("label", "labels")
+
+
+def input_batches(X: Any, batch_size: int) -> tuple[Iterable[Any], int | None]:
+    """Return the batches of `X`, and its number of rows if that is known."""
+    if isinstance(X, Dataset) or _is_lazy_sequence(X):
+        X = DataLoader(X, batch_size=batch_size)
+    if isinstance(X, DataLoader):
+        _check_order(X)
+        # Datasets yield (input, target).
+        batches = (item[0] if isinstance(item, list | tuple) else item for item in X)
+        counted = isinstance(X.dataset, Sized) and X.batch_sampler is not None
+        return batches, count_rows(X.dataset) if counted else None
+    if not isinstance(X, Sized) or isinstance(X, str):
+        raise TypeError(
+            "X must be an array, a tensor, a dict of them, a Dataset or a DataLoader, got "
+            f"{type(X).__name__}."
+        )
+    n_rows = count_rows(X)
+    return (take_rows(X, rows) for rows in row_chunks(n_rows, 1, batch_size)), n_rows
+
+
+def call(module: torch.nn.Module, batch: Any) -> tuple[Any, int]:
+    """Return the module's output on a batch, and the batch's number of rows."""
+    batch = _prepare(batch, module)
+    if not isinstance(batch, dict):
+        return module(batch), len(batch[0] if isinstance(batch, list) else batch)
+    inputs = {key: value for key, value in batch.items() if key not in _TARGET_KEYS}
+    return module(**inputs), count_rows(inputs)
+
+
+def _prepare(batch: Any, module: torch.nn.Module) -> Any:
+    """Move a batch to the module's device, and its floats to the module's dtype."""
+    if isinstance(batch, Mapping):
+        return {key: _prepare(value, module) for key, value in batch.items()}
+    is_list = isinstance(batch, list | tuple)
+    if is_list and all(isinstance(item, torch.Tensor) for item in batch):
+        return [_prepare(item, module) for item in batch]
+    if not isinstance(batch, torch.Tensor):
+        values = np.array(batch.toarray() if sparse.issparse(batch) else batch)
+        if values.dtype.kind not in "biuf":
+            raise TypeError(
+                f"X must hold numbers, got dtype {values.dtype}. Tokenise or encode it first."
+            )
+        batch = torch.from_numpy(values)
+    # A list has no dtype: its integers are token ids only if the module can look them up.
+    embeds = (torch.nn.Embedding, torch.nn.EmbeddingBag)
+    as_float = batch.is_floating_point() or (
+        is_list and not any(isinstance(part, embeds) for part in module.modules())
+    )
+    weight = next(p for p in module.parameters() if p.is_floating_point())
+    return batch.to(weight.device, weight.dtype if as_float else batch.dtype)
+
+
+def _is_lazy_sequence(X: Any) -> bool:
+    """Whether `X` hands out its rows one at a time, as a SliceDataset or a list does."""
+    if isinstance(X, list | tuple):
+        return bool(X) and isinstance(X[0], torch.Tensor | Mapping)
+    return isinstance(getattr(X, "dataset", None), Dataset) and not isinstance(
+        X, DataLoader
+    )
+
+
+def _check_order(loader: DataLoader[Any]) -> None:
+    if isinstance(loader.dataset, IterableDataset):
+        in_order = not loader.drop_last and loader.num_workers <= 1
+    elif isinstance(loader.sampler, RandomSampler):
+        in_order = False
+    else:
+        rows = [
+            row for batch in loader.batch_sampler or [loader.sampler] for row in batch
+        ]
+        in_order = rows == list(range(count_rows(loader.dataset)))
+    if not (in_order and loader.in_order):
+        raise ValueError(
+            "The DataLoader shuffles or drops rows, so they would not line up with y. Use "
+            "shuffle=False and drop_last=False with no sampler, or pass its dataset."
+        )
