@@ -1,0 +1,1 @@
+"""From angles, logits or decision vectors to probabilities."""

@@ -1,0 +1,119 @@
+"""Maximum-likelihood fits of many Cauchy or log-normal distributions at once."""
+
+import numpy as np
+from scipy.special import ndtr
+
+from skbacon._arrays import Array
+
+# In degrees. Tied angles would drive a scale to 0, and tables cannot resolve less.
+LEAST_SCALE = 0.05
+# The scale of the Cauchy that best fits a normal sample, in standard deviations.
+CAUCHY_PER_SD = 0.612
+# A log-normal that starts this many standard deviations left of its data is a normal.
+_NORMAL_LIMIT = 1e5
+
+
+def fit_cauchys(
+    samples: Array, weights: Array, mean: Array, sd: Array
+) -> tuple[Array, Array]:
+    """The location and scale of each row of `samples`, from its mean and deviation.
+
+    This is Fisher scoring in the half plane of (location, scale). Each step moves to the
+    conformal barycentre's estimate, and takes one pass over the rows not yet settled.
+    """
+    loc, scale = mean.copy(), np.maximum(CAUCHY_PER_SD * sd, LEAST_SCALE)
+    weights, active = weights / weights.sum(), np.arange(len(samples))
+    for _ in range(300):
+        before = scale[active]
+        t = samples - loc[active, None]
+        t *= 1 / before[:, None]
+        pull = np.square(t)
+        pull += 1
+        np.reciprocal(pull, out=pull)
+        t *= pull
+        a, b = pull @ weights, t @ weights
+        shift, stretch = b / (a**2 + b**2), a / (a**2 + b**2) - 1
+        loc[active] += before * shift
+        scale[active] = np.maximum(before * stretch, LEAST_SCALE)
+        moving = np.abs(shift) + np.abs(scale[active] / before - 1) > 1e-5
+        if not moving.any():
+            break
+        if moving.mean() < 0.75:
+            active, samples = active[moving], samples[moving]
+    return loc, scale
+
+
+def fit_lognormals(
+    x: Array, groups: Array, weights: Array
+) -> tuple[Array, Array, Array]:
+    """The shape, location and scale of each group of `x`, as in ``scipy.stats.lognorm``.
+
+    Given the gap between the location and the least value, the rest has a closed form,
+    so only the gap is searched. The likelihood is unbounded as the gap nears 0: the fit is
+    the local maximum, and the normal limit where there is none.
+    """
+    weights = weights / np.bincount(groups, weights)[groups]
+
+    def mean(values: Array) -> Array:
+        return np.bincount(groups, weights * values)
+
+    least = np.full(groups.max() + 1, np.inf)
+    np.minimum.at(least, groups, x)
+    x = x - least[groups]
+    sd = np.sqrt(mean((x - mean(x)[groups]) ** 2))
+
+    def rises(log_gap: Array) -> Array:
+        """Whether the likelihood grows with the gap."""
+        ratio = x / (sd * np.exp(log_gap))[groups]
+        logs, pull = np.log1p(ratio), ratio / (1 + ratio)
+        logs -= mean(logs)[groups]
+        return np.asarray(mean(logs * pull) > (1 - mean(pull)) * mean(logs**2))
+
+    # Walk down from the normal limit to the first gap that is too small, then bisect.
+    widest = np.log(_NORMAL_LIMIT)
+    low, found = np.full(len(sd), widest), np.zeros(len(sd), bool)
+    for _ in range(24):
+        found |= rises(low)
+        if found.all():
+            break
+        low[~found] -= 1
+    is_normal = ~found | (low == widest)
+    for step in 0.5 ** np.arange(1, 21):
+        low += step * rises(low + step)
+    gap = sd * np.exp(np.where(is_normal, widest, low))
+
+    logs = np.log1p(x / gap[groups])
+    centre = mean(logs)
+    return (
+        np.sqrt(mean((logs - centre[groups]) ** 2)),
+        least - gap,
+        gap * np.exp(centre),
+    )
+
+
+def normal_as_lognormal(mean: float, sd: float) -> tuple[float, float, float]:
+    """The shape, location and scale of a log-normal at its normal limit."""
+    return 1 / _NORMAL_LIMIT, mean - _NORMAL_LIMIT * sd, _NORMAL_LIMIT * sd
+
+
+def lognormal_mass(
+    x: Array, delta: float, shape: Array, loc: Array, scale: Array
+) -> Array:
+    """The mass in ``x ± delta``."""
+    low, high = (
+        np.log(np.maximum((x + end - loc) / scale, 1e-300)) / shape
+        for end in (-delta, delta)
+    )
+    # In the upper tail, the difference of two CDFs near 1 would round to 0.
+    side = np.where(low > 0, -1.0, 1.0)
+    return np.asarray(np.abs(ndtr(side * high) - ndtr(side * low)))
+
+
+def cauchy_mass(x: Array, delta: float, loc: Array, scale: Array) -> Array:
+    """The mass in ``x ± delta``: two arctangents merged, so that tails keep their digits."""
+    mass = x - loc
+    np.square(mass, out=mass)
+    mass += scale**2 - delta**2
+    np.arctan2(2 * delta * scale, mass, out=mass)
+    mass *= 1 / np.pi
+    return mass

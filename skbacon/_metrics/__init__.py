@@ -1,0 +1,1 @@
+"""From probabilities to bins, calibration errors and scorers."""

@@ -1,0 +1,212 @@
+"""Calibration errors: how far confidence lies from accuracy."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from skbacon._arrays import Array
+from skbacon._metrics.bins import Bins, make_bins, read_forecast
+
+ACE_THRESHOLD = 1e-3
+
+
+def expected_calibration_error(
+    y_true: ArrayLike,
+    y_proba: ArrayLike,
+    *,
+    labels: ArrayLike | None = None,
+    n_bins: int = 15,
+    sample_weight: ArrayLike | None = None,
+    one_vs_rest: bool = False,
+    strategy: str = "uniform",
+    scope: str = "top",
+    y_pred: ArrayLike | None = None,
+    per_class: bool = False,
+) -> Any:
+    """The gap between confidence and accuracy, averaged over bins by their counts (ECE).
+
+    This is Eq. 6 of the BACON paper, after Naeini et al., "Obtaining Well Calibrated
+    Probabilities Using Bayesian Binning", AAAI 2015.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n_samples,)
+        The true labels.
+    y_proba : array-like of shape (n_samples, n_classes) or (n_samples,)
+        Probabilities. A vector ``p`` means the two columns ``[1 - p, p]``.
+    labels : array-like of shape (n_classes,), default=None
+        The label of each column. By default, the sorted labels of `y_true`.
+    n_bins : int, default=15
+        The number of bins.
+    sample_weight : array-like of shape (n_samples,), default=None
+        How many times each row counts.
+    one_vs_rest : bool, default=False
+        Allow rows that do not sum to 1, such as BACON's confidences.
+    strategy : {"uniform", "quantile"}, default="uniform"
+        Bins of equal width, or of equal count with ties kept together.
+    scope : {"top", "classwise"}, default="top"
+        Judge the predicted class's probability, or each class's in turn.
+    y_pred : array-like of shape (n_samples,), default=None
+        With ``scope="top"``, the predicted labels. By default, the most probable. The
+        paper passes the network's own predictions.
+    per_class : bool, default=False
+        Return each class's error. With ``scope="top"``, that is over the rows predicted
+        as the class, and a class that is never predicted is left out.
+
+    Returns
+    -------
+    float or Series
+        From 0, the best, to 1. With `per_class`, a Series indexed by label.
+
+    Examples
+    --------
+    >>> from skbacon import expected_calibration_error
+    >>> expected_calibration_error([1, 0], [0.75, 0.75])
+    0.25
+    """
+    forecast = read_forecast(
+        y_true, y_proba, labels, sample_weight, one_vs_rest, y_pred
+    )
+    bins = make_bins(forecast, n_bins, strategy, scope, per_class=per_class)
+    return _summarise(weighted_gap, bins, forecast.labels, per_class)
+
+
+def maximum_calibration_error(
+    y_true: ArrayLike,
+    y_proba: ArrayLike,
+    *,
+    labels: ArrayLike | None = None,
+    n_bins: int = 15,
+    sample_weight: ArrayLike | None = None,
+    one_vs_rest: bool = False,
+    strategy: str = "uniform",
+    scope: str = "top",
+    y_pred: ArrayLike | None = None,
+    per_class: bool = False,
+) -> Any:
+    """The largest gap between confidence and accuracy in any bin (MCE).
+
+    This is Eq. 7 of the BACON paper. It often comes from a bin with few rows, and is then
+    mostly noise: :func:`calibration_table` shows the counts.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n_samples,)
+        The true labels.
+    y_proba : array-like of shape (n_samples, n_classes) or (n_samples,)
+        Probabilities. A vector ``p`` means the two columns ``[1 - p, p]``.
+    labels : array-like of shape (n_classes,), default=None
+        The label of each column. By default, the sorted labels of `y_true`.
+    n_bins : int, default=15
+        The number of bins.
+    sample_weight : array-like of shape (n_samples,), default=None
+        How many times each row counts.
+    one_vs_rest : bool, default=False
+        Allow rows that do not sum to 1, such as BACON's confidences.
+    strategy : {"uniform", "quantile"}, default="uniform"
+        Bins of equal width, or of equal count with ties kept together.
+    scope : {"top", "classwise"}, default="top"
+        Judge the predicted class's probability, or each class's in turn.
+    y_pred : array-like of shape (n_samples,), default=None
+        With ``scope="top"``, the predicted labels. By default, the most probable. The
+        paper passes the network's own predictions.
+    per_class : bool, default=False
+        Return each class's error. With ``scope="top"``, that is over the rows predicted
+        as the class, and a class that is never predicted is left out.
+
+    Returns
+    -------
+    float or Series
+        From 0, the best, to 1. With `per_class`, a Series indexed by label.
+
+    Examples
+    --------
+    >>> from skbacon import maximum_calibration_error
+    >>> maximum_calibration_error([1, 1, 0], [1.0, 1.0, 0.75])
+    0.75
+    """
+    forecast = read_forecast(
+        y_true, y_proba, labels, sample_weight, one_vs_rest, y_pred
+    )
+    bins = make_bins(forecast, n_bins, strategy, scope, per_class=per_class)
+    return _summarise(largest_gap, bins, forecast.labels, per_class)
+
+
+def adaptive_calibration_error(
+    y_true: ArrayLike,
+    y_proba: ArrayLike,
+    *,
+    labels: ArrayLike | None = None,
+    n_bins: int = 15,
+    sample_weight: ArrayLike | None = None,
+    one_vs_rest: bool = False,
+    threshold: float = ACE_THRESHOLD,
+    per_class: bool = False,
+) -> Any:
+    """The mean gap over equal-count bins of every class's probability (ACE).
+
+    This is Eq. 8 of the BACON paper, after Nixon et al., "Measuring Calibration in Deep
+    Learning", 2019. Ties stay in one bin, and every bin that has rows counts the same.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n_samples,)
+        The true labels.
+    y_proba : array-like of shape (n_samples, n_classes) or (n_samples,)
+        Probabilities. A vector ``p`` means the two columns ``[1 - p, p]``.
+    labels : array-like of shape (n_classes,), default=None
+        The label of each column. By default, the sorted labels of `y_true`.
+    n_bins : int, default=15
+        The number of bins.
+    sample_weight : array-like of shape (n_samples,), default=None
+        How many times each row counts.
+    one_vs_rest : bool, default=False
+        Allow rows that do not sum to 1, such as BACON's confidences.
+    threshold : float, default=1e-3
+        Probabilities below it are left out.
+    per_class : bool, default=False
+        Return each class's error. A class that never reaches `threshold` is left out.
+
+    Returns
+    -------
+    float or Series
+        From 0, the best, to 1. With `per_class`, a Series indexed by label.
+
+    Examples
+    --------
+    >>> from skbacon import adaptive_calibration_error
+    >>> adaptive_calibration_error([0, 1], [[0.75, 0.25], [0.5, 0.5]])
+    0.375
+    """
+    forecast = read_forecast(y_true, y_proba, labels, sample_weight, one_vs_rest)
+    bins = make_bins(forecast, n_bins, "quantile", "classwise", threshold=threshold)
+    return _summarise(mean_gap, bins, forecast.labels, per_class)
+
+
+def weighted_gap(bins: Bins) -> float:
+    """The ECE of some bins."""
+    return float(bins.weight @ bins.gap / bins.weight.sum())
+
+
+def largest_gap(bins: Bins) -> float:
+    """The MCE of some bins."""
+    return float(bins.gap.max())
+
+
+def mean_gap(bins: Bins) -> float:
+    """The ACE of some bins."""
+    return float(bins.gap.mean())
+
+
+def _summarise(
+    error: Callable[[Bins], float], bins: Bins, labels: Array, per_class: bool
+) -> Any:
+    if not per_class:
+        return error(bins)
+    columns, starts = np.unique(bins.column, return_index=True)
+    parts = zip(*(np.split(field, starts[1:]) for field in bins), strict=True)
+    index = pd.Index(labels[columns], name="label")
+    return pd.Series([error(Bins(*part)) for part in parts], index)

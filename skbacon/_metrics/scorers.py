@@ -1,0 +1,120 @@
+"""Scorers for GridSearchCV and cross_val_score."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.metadata_routing import MetadataRequest
+
+from skbacon._calibrators.confidence import RESPONSE_METHODS, respond
+from skbacon._labels import as_labels
+from skbacon._metrics.errors import (
+    adaptive_calibration_error,
+    expected_calibration_error,
+    maximum_calibration_error,
+)
+from skbacon._validation import check_option
+
+
+class CalibrationScorer:
+    """Turn a calibration error into a scorer, negated so that greater is better.
+
+    Unlike one from ``make_scorer``, it tells the metric the estimator's ``classes_``. So
+    it is right for binary and string labels, and for folds that lack a class.
+
+    Parameters
+    ----------
+    metric : callable
+        Called as ``metric(y_true, y_proba, labels=..., sample_weight=..., **metric_options)``.
+    response_method : {"predict_proba", "predict_confidence"}, default="predict_proba"
+        What to score. The paper's confidences are scored with ``one_vs_rest=True``.
+    **metric_options : dict
+        Passed on to `metric`.
+
+    Examples
+    --------
+    >>> from skbacon import CalibrationScorer, TemperatureScaler, maximum_calibration_error
+    >>> model = TemperatureScaler().fit([[2, 0]] * 4, ["a", "a", "a", "b"])
+    >>> scorer = CalibrationScorer(maximum_calibration_error, n_bins=9)
+    >>> round(scorer(model, [[2, 0]], ["a"]), 4)
+    -0.25
+    """
+
+    def __init__(
+        self,
+        metric: Callable[..., float],
+        *,
+        response_method: str = "predict_proba",
+        **metric_options: Any,
+    ) -> None:
+        check_option("response_method", response_method, *RESPONSE_METHODS)
+        self.metric = metric
+        self.response_method = response_method
+        self.metric_options = metric_options
+        self._weight_request: bool | str | None = None
+
+    def __call__(
+        self,
+        estimator: Any,
+        X: Any,
+        y_true: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+    ) -> float:
+        """Return the negated error of a fitted `estimator` on `X`."""
+        proba, options = respond(estimator, X, self.response_method)
+        if sample_weight is not None:
+            options["sample_weight"] = sample_weight
+        # A class that the training fold lacked was given probability 0.
+        y_true, labels = as_labels(y_true), options["labels"]
+        present = np.unique(y_true)
+        unseen = present[~np.isin(present, labels)]
+        if 0 < len(unseen) < len(present):
+            options["labels"] = np.r_[labels, unseen]
+            proba = np.pad(proba, [(0, 0), (0, len(unseen))])
+        return -float(self.metric(y_true, proba, **options | self.metric_options))
+
+    def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
+        """Say whether to be sent sample weights when metadata routing is enabled.
+
+        Parameters
+        ----------
+        sample_weight : bool, str or None
+            True to take them, False to ignore them, or the name that they are passed
+            under. With None, the default, passing them is an error.
+
+        Returns
+        -------
+        self
+            This scorer, changed in place.
+        """
+        self._weight_request = sample_weight
+        return self
+
+    def get_metadata_routing(self) -> Any:
+        """Tell scikit-learn which metadata to send.
+
+        Returns
+        -------
+        MetadataRequest
+            The request set by `set_score_request`.
+        """
+        request = MetadataRequest(owner=repr(self))
+        request.score.add_request(param="sample_weight", alias=self._weight_request)
+        return request
+
+    def _accept_sample_weight(self) -> bool:
+        # A search with weights and several scorers asks each scorer this.
+        return True
+
+    def __repr__(self) -> str:
+        options = {"response_method": self.response_method, **self.metric_options}
+        shown = "".join(f", {name}={value!r}" for name, value in options.items())
+        return (
+            f"CalibrationScorer({getattr(self.metric, '__name__', self.metric)}{shown})"
+        )
+
+
+neg_ece_scorer = CalibrationScorer(expected_calibration_error)
+neg_ace_scorer = CalibrationScorer(adaptive_calibration_error)
+neg_mce_scorer = CalibrationScorer(maximum_calibration_error)
