@@ -1,0 +1,168 @@
+"""Train a network and calibrate it on different rows, as one estimator."""
+
+from collections.abc import Callable
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.base import MetaEstimatorMixin, clone
+from sklearn.model_selection import GroupShuffleSplit
+from sklearn.utils import check_random_state, get_tags
+from sklearn.utils.validation import has_fit_parameter
+
+from skbacon._arrays import Array, count_rows, map_rows, take_rows
+from skbacon._calibrators.base import Calibrator, log_of
+from skbacon._calibrators.geometric.calibrator import GeometricCalibrator
+from skbacon._labels import as_groups, as_labels
+from skbacon._network.vectors import network_labels
+from skbacon._wrappers import check_takes_network, fill_empty, innermost
+
+
+class HoldoutCalibrator(MetaEstimatorMixin, Calibrator):  # type: ignore[misc]
+    """Train a network on some rows, and calibrate it on the rest.
+
+    A network is surer on its training rows than on new ones, so a calibrator fitted on
+    them is misled. This keeps the two apart, which lets ``cross_val_score`` and
+    ``GridSearchCV`` train a network in each fold.
+
+    Parameters
+    ----------
+    estimator : estimator
+        The untrained network: a skorch net, an ``MLPClassifier``, a
+        ``LogisticRegression``, or a Pipeline that ends in one. A clone is trained. A
+        skorch net built on a module instance starts from that instance's weights.
+    calibrator : estimator, default=None
+        Anything with an empty ``network`` parameter, nested or not, such as
+        ``make_pipeline(AngleTransformer(), BaconClassifier())``. The trained network is
+        put in each. By default, ``GeometricCalibrator()``.
+    calibration_size : float, default=0.2
+        The share of each class's rows to calibrate on, or with ``groups``, of the groups.
+    random_state : int or RandomState, default=None
+        Seeds the split.
+
+    Attributes
+    ----------
+    estimator_ : estimator
+        The trained network.
+    calibrator_ : estimator
+        The fitted calibrator.
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> from skbacon import HoldoutCalibrator
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = HoldoutCalibrator(LogisticRegression(max_iter=500), random_state=0)
+    >>> model.fit(X, y).predict(X[[0, 149]])
+    array([0, 2])
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        calibrator: Any = None,
+        *,
+        calibration_size: float = 0.2,
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.estimator = estimator
+        self.calibrator = calibrator
+        self.calibration_size = calibration_size
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+        """Split the rows, train the network, and fit the calibrator.
+
+        Parameters
+        ----------
+        X : array-like, tensor, dict or Dataset
+            The network's input.
+        y : array-like of shape (n_samples,)
+            The labels.
+        groups : array-like of shape (n_samples,), default=None
+            Rows of one group stay on one side of the split. They are passed on to a
+            calibrator whose ``fit`` takes them.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        calibrator = (
+            GeometricCalibrator() if self.calibrator is None else clone(self.calibrator)
+        )
+        check_takes_network(calibrator)
+        if not hasattr(X, "__getitem__") and hasattr(X, "__array__"):
+            X = np.asarray(X)
+        y = as_labels(y, count_rows(X))
+        groups = None if groups is None else as_groups(groups, len(y))
+        train, held = self._split(y, groups)
+        self.estimator_ = clone(self.estimator).fit(take_rows(X, train), y[train])
+
+        # The labels too, since the calibration rows may lack a class.
+        fill_empty(
+            calibrator, network=self.estimator_, classes=network_labels(self.estimator_)
+        )
+        extra: dict[str, Array] = {}
+        if groups is not None and has_fit_parameter(calibrator, "groups"):
+            extra["groups"] = groups[held]
+        self.calibrator_ = calibrator.fit(take_rows(X, held), y[held], **extra)
+        self.classes_ = self.calibrator_.classes_
+        return self
+
+    @property
+    def priors_(self) -> Array:
+        """The class shares that the calibrator's probabilities assume."""
+        return np.asarray(innermost(self.calibrator_)[0].priors_)
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of features that the network was trained on."""
+        return int(self.estimator_.n_features_in_)
+
+    @property
+    def feature_names_in_(self) -> Array:
+        """The names of the features that the network was trained on."""
+        return np.asarray(self.estimator_.feature_names_in_)
+
+    def _map_scores(self, finish: Callable[[Array], Array], X: Any) -> Array:
+        return map_rows(
+            lambda rows: finish(log_of(rows)), self.calibrator_.predict_proba(X)
+        )
+
+    def _split(self, y: Array, groups: Array | None) -> tuple[Array, Array]:
+        size = self.calibration_size
+        if not (isinstance(size, Real) and 0 < size < 1):
+            raise ValueError(
+                f"calibration_size must lie between 0 and 1, got {size!r}."
+            )
+        random = check_random_state(self.random_state)
+        if groups is not None:
+            splits = GroupShuffleSplit(50, test_size=size, random_state=random).split(
+                y, y, groups
+            )
+            # The network must see every class.
+            return max(splits, key=lambda split: len(pd.unique(y[split[0]])))
+        # Unlike scikit-learn's stratified splits, this allows a class of one row.
+        labels = pd.Series(y).sample(frac=1, random_state=random)
+        by_class = labels.groupby(labels)
+        counts = by_class.transform("size")
+        held = by_class.cumcount() < np.minimum(
+            np.maximum((counts * size).round(), 1), counts - 1
+        )
+        if not held.any():
+            raise ValueError(
+                f"With n_samples={len(y)}, no class has a row to spare for calibration. "
+                "Each needs at least 2."
+            )
+        return labels.index[~held].to_numpy(), labels.index[held].to_numpy()
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = get_tags(self.estimator).input_tags.sparse
+        return tags

@@ -1,0 +1,201 @@
+"""Histograms of one node's angle under BACON's fitted densities."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_array, check_is_fitted
+
+from skbacon._arrays import Array, from_torch
+from skbacon._calibrators.bacon import BaconClassifier
+from skbacon._labels import as_labels, find_columns, name_columns
+from skbacon._report.drawing import plain, resolve_axes
+from skbacon._wrappers import innermost
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class AngleDisplay:
+    """One output node's angles, on rows of its own class and of others (the paper's Fig. 3).
+
+    Make one with `from_estimator`, which adds the fitted densities, or `from_predictions`.
+
+    Parameters
+    ----------
+    samples : dict of str to ndarray
+        The angles of each group of rows, by its name in the legend.
+    node : object
+        The node's label, for the title.
+    densities : dict of str to tuple of ndarray, default=None
+        For the groups that have one, a density curve as its angles and its heights.
+
+    Attributes
+    ----------
+    ax_ : matplotlib Axes
+        The plot.
+    figure_ : matplotlib Figure
+        The figure that holds it.
+
+    Examples
+    --------
+    >>> from skbacon import AngleDisplay, BaconClassifier
+    >>> angles = [[40, 80], [50, 75], [66, 64], [78, 45], [72, 52], [60, 63]]
+    >>> y = ["cat"] * 3 + ["dog"] * 3
+    >>> bacon = BaconClassifier().fit(angles, y)
+    >>> AngleDisplay.from_estimator(bacon, angles, y, node="dog").ax_.get_title()
+    'Output node: dog'
+    """
+
+    def __init__(
+        self,
+        samples: Mapping[str, Array],
+        *,
+        node: object,
+        densities: Mapping[str, tuple[Array, Array]] | None = None,
+    ) -> None:
+        self.samples = samples
+        self.node = node
+        self.densities = densities
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Any,
+        y: ArrayLike,
+        *,
+        node: object = None,
+        other: object = None,
+        ax: "Axes | None" = None,
+    ) -> Self:
+        """Plot angles under the densities that BACON fitted.
+
+        Parameters
+        ----------
+        estimator : estimator
+            A fitted :class:`BaconClassifier`, or a Pipeline or search that ends in one.
+        X : array-like
+            The input of `estimator`.
+        y : array-like of shape (n_samples,)
+            The labels.
+        node : label, default=None
+            The class whose output node is shown. By default, the first.
+        other : label, default=None
+            The class to contrast it with. By default, all the others together. Kernel
+            densities have a curve only for that default.
+        ax : matplotlib Axes, default=None
+            Where to draw. By default, in a new figure.
+
+        Returns
+        -------
+        AngleDisplay
+            The plot.
+        """
+        check_is_fitted(estimator)
+        bacon, angles = innermost(estimator, X)
+        if not isinstance(bacon, BaconClassifier):
+            raise TypeError(
+                f"The estimator ends in a {type(bacon).__name__}, and only BaconClassifier has "
+                "densities. Use from_predictions to plot angles alone."
+            )
+        angles = bacon._map_columns(np.asarray, angles)
+        samples, j, i = _split(angles, y, bacon.classes_, node, other)
+        span = np.concatenate(list(samples.values()))
+        grid = np.linspace(span.min() - 2, span.max() + 2, 400).clip(0, 180)
+        curves = zip(samples, bacon._densities(grid, j, i), strict=False)
+        densities = {name: (grid, heights) for name, heights in curves}
+        return cls(samples, node=bacon.classes_[j], densities=densities).plot(ax=ax)
+
+    @classmethod
+    def from_predictions(
+        cls,
+        y_true: ArrayLike,
+        angles: ArrayLike,
+        *,
+        labels: ArrayLike | None = None,
+        node: object = None,
+        other: object = None,
+        ax: "Axes | None" = None,
+    ) -> Self:
+        """Plot the histograms alone.
+
+        Parameters
+        ----------
+        y_true : array-like of shape (n_samples,)
+            The labels.
+        angles : array-like of shape (n_samples, n_classes)
+            Degrees, as from :class:`AngleTransformer`.
+        labels : array-like of shape (n_classes,), default=None
+            The label of each column. By default, the sorted labels of `y_true`.
+        node : label, default=None
+            The class whose output node is shown. By default, the first.
+        other : label, default=None
+            The class to contrast it with. By default, all the others together.
+        ax : matplotlib Axes, default=None
+            Where to draw. By default, in a new figure.
+
+        Returns
+        -------
+        AngleDisplay
+            The plot.
+        """
+        matrix = check_array(from_torch(angles), input_name="angles")
+        labels = name_columns(as_labels(y_true), matrix.shape[1], labels, "labels")
+        samples, j, _ = _split(matrix, y_true, labels, node, other)
+        return cls(samples, node=labels[j]).plot(ax=ax)
+
+    def plot(self, *, ax: "Axes | None" = None) -> Self:
+        """Draw the histograms and the densities.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+            Where to draw. By default, in a new figure.
+
+        Returns
+        -------
+        self
+            The plot.
+        """
+        self.ax_ = ax = resolve_axes(ax, size=(5.6, 3.6))
+        self.figure_ = ax.figure
+        for index, (name, sample) in enumerate(self.samples.items()):
+            colour, label = f"C{index}", f"{name} ({len(sample):,} rows)"
+            if len(sample):
+                bins = int(np.clip(1.5 * np.sqrt(len(sample)), 4, 50))
+                ax.hist(
+                    sample, bins, density=True, color=colour, alpha=0.4, label=label
+                )
+            if self.densities and name in self.densities:
+                ax.plot(*self.densities[name], color=colour)
+        ax.set(
+            xlabel="Angle (degrees)",
+            ylabel="Density",
+            title=f"Output node: {plain(self.node)}",
+        )
+        ax.set_ylim(0, 1.25 * ax.get_ylim()[1])  # Room for the legend.
+        ax.legend(loc="upper left", fontsize="small", frameon=False)
+        return self
+
+
+def _split(
+    angles: Array, y: ArrayLike, labels: Array, node: object, other: object
+) -> tuple[dict[str, Array], int, int | None]:
+    """The node's angles on its own rows and on the other rows, with both columns."""
+    truth = find_columns(as_labels(y, len(angles)), labels)
+    j = 0 if node is None else int(find_columns(np.array([node]), labels, "node")[0])
+    i = (
+        None
+        if other is None
+        else int(find_columns(np.array([other]), labels, "other")[0])
+    )
+    if i == j:
+        raise ValueError("other must be a different class from node.")
+    rows, name = (
+        (truth != j, "Other labels")
+        if i is None
+        else (truth == i, f"Label {plain(other)}")
+    )
+    return {"Own label": angles[truth == j, j], name: angles[rows, j]}, j, i
