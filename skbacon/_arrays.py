@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from skbacon._limits import check_size
 
@@ -74,7 +75,7 @@ def from_torch(value: Any) -> Any:
 
 def count_rows(X: Any) -> int:
     """The number of rows in any kind of network input."""
-    if isinstance(X, Mapping):
+    if isinstance(X, Mapping) and not sparse.issparse(X):
         counts = {name: count_rows(value) for name, value in X.items()}
         if len(set(counts.values())) > 1:
             raise ValueError(f"X's entries differ in their number of rows: {counts}.")
@@ -84,7 +85,7 @@ def count_rows(X: Any) -> int:
 
 def take_rows(X: Any, rows: slice | Array) -> Any:
     """Some rows of any kind of network input."""
-    if isinstance(X, Mapping):
+    if isinstance(X, Mapping) and not sparse.issparse(X):
         return {name: take_rows(value, rows) for name, value in X.items()}
     if is_torch(X, "utils", "data", "Dataset"):
         return sys.modules["torch"].utils.data.Subset(
@@ -92,7 +93,7 @@ def take_rows(X: Any, rows: slice | Array) -> Any:
         )
     if hasattr(X, "iloc"):
         return X.iloc[rows]
-    if hasattr(X, "tocsr"):
+    if sparse.issparse(X):
         return X.tocsr()[rows]
     if isinstance(X, list | tuple) and not isinstance(rows, slice):
         return [X[row] for row in rows]

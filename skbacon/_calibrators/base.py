@@ -84,6 +84,11 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         check_size(shape, "The matrix of class scores")
         y = as_labels(y, n_rows)
         weights = check_weights(sample_weight, n_rows)
+        if declared is None and y[0] != 0 and (y == y[0]).all():
+            raise ValueError(
+                f"y has only one class, {y[0]}, which cannot say how the columns are "
+                "labelled. Calibrate on more classes, or pass classes=."
+            )
         labels = name_columns(y, n_columns, declared, "classes")
         # scikit-learn's scorers assume sorted classes, so the columns are permuted.
         self._order = np.argsort(labels)

@@ -36,7 +36,7 @@ def predict_confidence(model: Any, X: Any) -> Array:
     >>> to_angles = AngleTransformer(OutputLayer([[1, 0], [0, 1]]))
     >>> model = make_pipeline(to_angles, BaconClassifier()).fit(X, [0, 0, 0, 1, 1, 1])
     >>> predict_confidence(model, [[7, 2]]).round(1)
-    array([[0.9, 0. ]])
+    array([[1., 0.]])
     """
     check_is_fitted(model)
     bacon, X = innermost(model, X)

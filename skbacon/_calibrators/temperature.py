@@ -1,6 +1,6 @@
 """Temperature scaling."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -99,3 +99,8 @@ class TemperatureScaler(ColumnCalibrator):
         check = check_finite if self.input == "logits" else check_probabilities
         for rows in row_chunks(*X.shape, 2**18):
             check(X[rows], "X")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.poor_score = True  # It cannot learn to classify, only to doubt.
+        return tags

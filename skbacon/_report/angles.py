@@ -164,7 +164,10 @@ class AngleDisplay:
         for index, (name, sample) in enumerate(self.samples.items()):
             colour, label = f"C{index}", f"{name} ({len(sample):,} rows)"
             if len(sample):
-                bins = int(np.clip(1.5 * np.sqrt(len(sample)), 4, 50))
+                n_bins = int(np.clip(1.5 * np.sqrt(len(sample)), 4, 50))
+                # Widened, so that equal angles still make a bar.
+                low, high = float(sample.min()) - 0.05, float(sample.max()) + 0.05
+                bins = np.linspace(low, high, n_bins + 1).tolist()
                 ax.hist(
                     sample, bins, density=True, color=colour, alpha=0.4, label=label
                 )

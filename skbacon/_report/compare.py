@@ -22,7 +22,7 @@ from skbacon._metrics.summary import METRICS, summariser
 from skbacon._network.layer import OutputLayer
 from skbacon._network.transformers import AngleTransformer, LogitTransformer
 from skbacon._network.vectors import decision_vectors, network_labels
-from skbacon._validation import check_count
+from skbacon._validation import check_count, check_option
 from skbacon._wrappers import check_takes_network, fill_empty
 
 
@@ -34,6 +34,7 @@ def compare_calibrators(
     y_test: ArrayLike,
     *,
     calibrators: Mapping[str, Any] | None = None,
+    baseline: str | None = None,
     classes: ArrayLike | None = None,
     layer: Any = None,
     batch_size: int = 256,
@@ -61,6 +62,9 @@ def compare_calibrators(
         Calibrators by name, each with an empty ``network`` parameter as in
         :class:`HoldoutCalibrator`. By default: temperature scaling, BACON with the paper's
         densities and with kernel densities of 4°, and :class:`GeometricCalibrator`.
+    baseline : str, default=None
+        The name of a row, such as ``"Softmax"``. It adds each metric's difference from
+        that row, with a paired interval: ``ece_diff``, ``ece_diff_low`` and so on.
     classes : array-like of shape (n_classes,), default=None
         The label of each of the network's outputs, if not the sorted labels.
     layer : str or torch.nn.Module, default=None
@@ -103,6 +107,8 @@ def compare_calibrators(
     calibrators = default_calibrators() if calibrators is None else calibrators
     for calibrator in calibrators.values():
         check_takes_network(calibrator)
+    if baseline is not None:
+        check_option("baseline", baseline, "Softmax", *calibrators)
     V_cal, output = decision_vectors(network, X_cal, layer=layer, batch_size=batch_size)
     V_test, _ = decision_vectors(network, X_test, layer=layer, batch_size=batch_size)
     y_cal, y_test = (
@@ -114,7 +120,7 @@ def compare_calibrators(
 
     models = fit_calibrators(calibrators, output, V_cal, y_cal, labels)
     forecasts = forecast(models, output, V_test, y_test, labels)
-    return score_forecasts(forecasts, n_bins, n_bootstrap, random_state)
+    return score_forecasts(forecasts, n_bins, n_bootstrap, random_state, baseline)
 
 
 def default_calibrators() -> dict[str, Any]:
@@ -166,27 +172,45 @@ def forecast(
 
 
 def score_forecasts(
-    forecasts: Mapping[str, Forecast], n_bins: int, n_bootstrap: int, random_state: Any
+    forecasts: Mapping[str, Forecast],
+    n_bins: int,
+    n_bootstrap: int,
+    random_state: Any,
+    baseline: str | None = None,
 ) -> pd.DataFrame:
     """The table of `compare_calibrators`."""
     seed = check_random_state(random_state).randint(2**31)
-    rows = {}
-    for name, each in tqdm(forecasts.items(), desc="Bootstrap", delay=2, leave=False):
-        summarise, n_rows = summariser(each, n_bins), len(each.truth)
-        random = np.random.default_rng(seed)
-        counts = (
-            np.bincount(random.integers(n_rows, size=n_rows), None, n_rows)
-            for _ in range(n_bootstrap)
+    scores = {
+        name: _resample(each, n_bins, n_bootstrap, seed)
+        for name, each in tqdm(
+            forecasts.items(), desc="Bootstrap", delay=2, leave=False
         )
-        low, middle, high = np.quantile(
-            [summarise(c) for c in counts], [0.025, 0.5, 0.975], axis=0
-        )
-        estimate = summarise(each.weights)
-        ends = np.clip(
-            estimate + np.array([low, high]) - middle, 0, list(METRICS.values())
-        )
-        rows[name] = np.c_[estimate, ends.T].ravel()
-    columns = [metric + end for metric in METRICS for end in ("", "_low", "_high")]
-    return pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis(
-        "calibrator"
-    )
+    }
+    table = _with_intervals(scores, "", 0, list(METRICS.values()))
+    if baseline is not None:
+        differences = {name: each - scores[baseline] for name, each in scores.items()}
+        table = table.join(_with_intervals(differences, "_diff", -np.inf, np.inf))
+    return table.rename_axis("calibrator")
+
+
+def _resample(forecast: Forecast, n_bins: int, n_bootstrap: int, seed: int) -> Array:
+    """The metrics of the rows as they are, then of each resample."""
+    summarise, n_rows = summariser(forecast, n_bins), len(forecast.truth)
+    random = np.random.default_rng(seed)
+    draws = (random.integers(n_rows, size=n_rows) for _ in range(n_bootstrap))
+    resampled = [summarise(np.bincount(rows, minlength=n_rows)) for rows in draws]
+    return np.array([summarise(forecast.weights), *resampled])
+
+
+def _with_intervals(
+    scores: Mapping[str, Array], suffix: str, least: ArrayLike, most: ArrayLike
+) -> pd.DataFrame:
+    rows = []
+    for each in scores.values():
+        low, middle, high = np.quantile(each[1:], [0.025, 0.5, 0.975], axis=0)
+        ends = np.clip(each[0] + (np.array([low, high]) - middle), least, most)
+        rows.append(np.c_[each[0], ends.T].ravel())
+    columns = [
+        metric + suffix + end for metric in METRICS for end in ("", "_low", "_high")
+    ]
+    return pd.DataFrame(rows, list(scores), columns)

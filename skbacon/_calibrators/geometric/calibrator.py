@@ -75,8 +75,9 @@ class GeometricCalibrator(Calibrator, NetworkStep):
     max_references : int, default=20000
         The most calibration rows to use and to store. Common classes give up rows first.
     evidence : sequence of str, default=None
-        The sources to pool, for an ablation. By default all: ``"cosine"``, ``"length"``,
-        ``"discriminant"``, ``"centroid"``, ``"nearest"``, ``"neighbours"`` and ``"vote"``.
+        The sources to pool, for an ablation. By default all: ``"length"``,
+        ``"remoteness"``, ``"discriminant"``, ``"centroid"``, ``"nearest"``,
+        ``"density"`` and ``"vote"``.
 
     Attributes
     ----------
@@ -193,7 +194,11 @@ class GeometricCalibrator(Calibrator, NetworkStep):
                 )
                 worth *= len(scored) / len(views) / len(rows.y)
                 pool = pooling.fit_pool(
-                    terms, rows.y[scored], rows.weights[scored], worth
+                    terms,
+                    rows.y[scored],
+                    rows.weights[scored],
+                    worth,
+                    self._references["counts"],
                 )
         self._coefficients, self.bias_, self.gain_ = (
             pool.coefficients,

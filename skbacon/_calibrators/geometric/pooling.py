@@ -9,7 +9,7 @@ from skbacon._arrays import Array, row_chunks
 from skbacon._calibrators.base import log_softmax, softmax
 
 # A class with this many references has its evidence count for half.
-_HALF_TRUST = 3
+_HALF_TRUST = 5
 # The weights are shrunk as if rows with this much log loss in all had shown no gain.
 _PRIOR_NATS = 75.0
 # How large a class's bias is expected to be, where the rows show no more.
@@ -32,7 +32,7 @@ def make_terms(logits: Array, evidence: list[Array], counts: Array) -> Array:
     A correction is centred under the network's probabilities, and fades as a class's
     references grow few. So a class with none keeps its temperature-scaled score.
     """
-    trust = (counts / (counts + _HALF_TRUST)).astype(logits.dtype)
+    trust = _trust(counts).astype(logits.dtype)
     mass = softmax(np.where(counts > 0, logits, -np.inf)).astype(logits.dtype) * trust
     mass /= mass.sum(1, keepdims=True)
     terms = np.stack([logits, logits, *evidence], dtype=logits.dtype)
@@ -48,7 +48,9 @@ def plain_pool(n_sources: int, n_classes: int) -> Pool:
     )
 
 
-def fit_pool(terms: Array, y: Array, weights: Array, n_independent: float) -> Pool:
+def fit_pool(
+    terms: Array, y: Array, weights: Array, n_independent: float, counts: Array
+) -> Pool:
     """Fit on cross-fitted `terms`, whose rows are worth `n_independent` unrelated ones."""
     weights = weights / weights.sum()
     n_terms, _, n_classes = terms.shape
@@ -66,24 +68,25 @@ def fit_pool(terms: Array, y: Array, weights: Array, n_independent: float) -> Po
     basis *= is_new / np.sqrt(np.where(is_new, variances, 1))
     ridge = _PRIOR_NATS / (plain_loss * n_independent)
 
-    seen = np.bincount(y, minlength=n_classes) > 0
-    variance = _bias_variance(excess[seen], bias_information[seen], n_independent)
-    bias_ridge = 1 / (variance * n_independent)
+    # A bias fades with its class's rows too, and its prior is on the part before that.
+    trust = _trust(counts)
+    variance = _bias_variance(trust * excess, bias_information, n_independent)
+    sizes = [n_terms - 1, n_classes]
+    ridges = np.repeat([ridge, 1 / (variance * n_independent)], sizes)
     # Solving for rescaled unknowns of like curvature takes far fewer steps.
-    ridges = np.r_[np.full(n_terms - 1, ridge), np.full(n_classes, bias_ridge)]
-    scale = np.r_[np.ones(n_terms - 1), seen] / np.sqrt(
-        np.r_[np.ones(n_terms - 1), bias_information] + ridges
+    scale = 1 / np.sqrt(
+        np.r_[np.ones(n_terms - 1), trust**2 * bias_information] + ridges
     )
 
     def unpack(x: Array) -> tuple[Array, Array]:
         steps, bias = np.split(x * scale, [n_terms - 1])
-        return plain.coefficients + basis @ steps, bias
+        return plain.coefficients + basis @ steps, trust * bias
 
     def objective(x: Array) -> tuple[float, Array]:
         loss, by_term, by_class = _loss(terms, y, weights, *unpack(x))
         pull = ridges * scale * x
         return loss + pull @ (scale * x) / 2, scale * (
-            np.r_[by_term @ basis, by_class] + pull
+            np.r_[by_term @ basis, trust * by_class] + pull
         )
 
     x = minimize(
@@ -92,7 +95,7 @@ def fit_pool(terms: Array, y: Array, weights: Array, n_independent: float) -> Po
     coefficients, bias = unpack(x)
     gain = 1 - _loss(terms, y, weights, coefficients, bias)[0] / plain_loss
     shown = (x * scale)[1 : n_terms - 1] / np.sqrt(covariance[0, 0])
-    return Pool(coefficients, bias, np.r_[coefficients[0], shown], gain)
+    return Pool(coefficients, bias, np.r_[coefficients[0], shown], float(gain))
 
 
 def independent_rows(residuals: Array, weights: Array, clusters: Array) -> float:
@@ -102,6 +105,10 @@ def independent_rows(residuals: Array, weights: Array, clusters: Array) -> float
         errors @ errors, 1e-300
     )
     return float(weights.sum() ** 2 / (weights @ weights) / max(inflation, 1))
+
+
+def _trust(counts: Array) -> Array:
+    return np.asarray(counts**2 / (counts**2 + _HALF_TRUST**2))
 
 
 def _bias_variance(excess: Array, information: Array, n_independent: float) -> float:

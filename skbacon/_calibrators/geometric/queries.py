@@ -6,12 +6,14 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.decomposition import PCA
 
-from skbacon._arrays import Array, like, row_chunks
+from skbacon._arrays import Array, row_chunks
 from skbacon._calibrators.geometric.neighbours import N_NEIGHBOURS, References, Search
-from skbacon._network.layer import OutputLayer, directions
+from skbacon._network.layer import OutputLayer, directions, logits
 
 # Values in one chunk of the search.
 _SEARCH_VALUES = 2**22
+# Of 1 − cosine: nothing counts as nearer than 0.8°, or as farther than 90°.
+NEAREST, _FARTHEST = 1e-4, 1.0
 
 
 class Space(NamedTuple):
@@ -26,11 +28,11 @@ class Query(NamedTuple):
     """Some rows, as the network and the references see them."""
 
     logits: Array
-    cosines: Array
     log_lengths: Array
     whitened: Array
-    # 1 − cosine to each class's nearest references: (N_NEIGHBOURS, n_rows, n_classes).
+    # 1 − cosine to each class's nearest reference.
     distances: Array
+    densities: Array
     references: References
 
 
@@ -62,23 +64,29 @@ def make_queries(
 ) -> Iterator[Query]:
     """Yield a query for each chunk of `vectors`."""
     references = search.references
-    weight, bias = like(layer.weight, vectors), like(layer.bias, vectors)
-    weight_lengths = np.sqrt(np.einsum("ij,ij->i", weight, weight))
-    width = max(len(references.points), N_NEIGHBOURS * len(bias))
+    width = max(len(references.points), N_NEIGHBOURS * len(layer.bias))
     for rows in row_chunks(len(vectors), width, _SEARCH_VALUES):
         unit = directions(vectors[rows])
-        log_lengths = _log_lengths(vectors[rows], unit)
-        products = vectors[rows] @ weight.T
+        log_lengths = _log_lengths(vectors[rows], unit) - space.usual_log_length
         whitened = project(unit, space) @ references.whitening
+        distances = search.nearest(directions(whitened))
         yield Query(
-            logits=(products + bias) / temperature,
-            cosines=products / np.exp(log_lengths)[:, None] / weight_lengths,
+            logits=logits(vectors[rows], layer) / temperature,
             # Bounded, so that a zero or a huge vector cannot turn the logits upside down.
-            log_lengths=(log_lengths - space.usual_log_length).clip(-1, 1),
+            log_lengths=log_lengths.clip(-1, 1),
             whitened=whitened,
-            distances=search.nearest(directions(whitened)),
+            distances=distances[0].clip(NEAREST, _FARTHEST),
+            densities=_densities(distances, references.counts),
             references=references,
         )
+
+
+def _densities(distances: Array, counts: Array) -> Array:
+    """The sum of distance⁻⁴, per reference so that a class does not win by being common."""
+    kernel = NEAREST**0.5 / np.maximum(distances, NEAREST)  # Scaled to fit float32.
+    kernel *= kernel
+    kernel *= kernel
+    return np.asarray(kernel.sum(0) / np.maximum(counts, 1).astype(kernel.dtype))
 
 
 def _log_lengths(vectors: Array, unit: Array) -> Array:

@@ -1,0 +1,1 @@
+"""The paper's study, and skbacon's quality and speed beside its peers."""

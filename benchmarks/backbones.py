@@ -1,0 +1,72 @@
+"""Features of frozen, pretrained image backbones, computed once and cached."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import joblib
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+from tqdm.auto import tqdm
+
+RESNET18 = "timm/resnet18.a1_in1k"
+DINOV2 = "facebook/dinov2-small"
+
+_ROWS_PER_CHECKPOINT = 2500
+
+
+class Preprocess(nn.Module):
+    """Resize pixels of 0 to 255, and standardise them as ImageNet models expect."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.size = size
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        x = nn.functional.interpolate(pixels.float() / 255, self.size, mode="bicubic")
+        mean = x.new_tensor([0.485, 0.456, 0.406])[:, None, None]
+        sd = x.new_tensor([0.229, 0.224, 0.225])[:, None, None]
+        return ((x - mean) / sd).contiguous(memory_format=torch.channels_last)
+
+
+def frozen_features(
+    backbone: str, size: int, pixels: NDArray[np.uint8], cache_dir: Path
+) -> NDArray[np.float32]:
+    """Embed images at `size` px. A killed run keeps the chunks that it finished."""
+    embed = joblib.Memory(cache_dir, verbose=0).cache(_embed)
+    starts = range(0, len(pixels), _ROWS_PER_CHECKPOINT)
+    return np.concatenate(
+        [
+            embed(backbone, size, pixels[start : start + _ROWS_PER_CHECKPOINT].copy())
+            for start in tqdm(starts, desc=backbone, delay=2)
+        ]
+    )
+
+
+@cache
+def _load(backbone: str) -> nn.Module:
+    # Imported here because each takes seconds, and cached runs need neither.
+    import timm
+    import transformers
+
+    if backbone.startswith("timm/"):
+        model = timm.create_model(f"hf_hub:{backbone}", pretrained=True, num_classes=0)
+        return model.eval().to(memory_format=torch.channels_last)
+    return transformers.AutoModel.from_pretrained(backbone).eval()
+
+
+def _embed(backbone: str, size: int, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
+    model, preprocess = _load(backbone), Preprocess(size)
+    with torch.inference_mode():
+        outputs = (model(preprocess(x)) for x in torch.from_numpy(pixels).split(25))
+        return torch.cat([_pool(output) for output in outputs]).numpy()
+
+
+def _pool(output: Any) -> torch.Tensor:
+    """A CNN's pooled features, or a transformer's class token beside its mean patch."""
+    if isinstance(output, torch.Tensor):
+        return output
+    tokens = output.last_hidden_state
+    return torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1)

@@ -1,0 +1,1 @@
+"""The experiment of the BACON paper, from training to tables and figures."""

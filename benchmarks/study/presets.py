@@ -1,0 +1,53 @@
+"""What each preset trains, and for how long."""
+
+from dataclasses import dataclass
+
+from benchmarks.backbones import DINOV2, RESNET18
+
+
+@dataclass(frozen=True)
+class Network:
+    """One row of the paper's tables."""
+
+    name: str
+    # A torchvision architecture, or the hub name of a backbone to freeze.
+    source: str
+    size: int
+    # The paper's network whose figures stand beside this one's.
+    counterpart: str
+    weights: str | None = None
+
+    @property
+    def frozen(self) -> bool:
+        return "/" in self.source
+
+
+@dataclass(frozen=True)
+class Preset:
+    """A protocol. Seed 0 is held out to choose δ and the temperature."""
+
+    name: str
+    networks: tuple[Network, ...]
+    n_seeds: int = 31
+    epochs: int = 20
+    batch_size: int = 32
+    lr: float = 0.01
+
+
+def _papers(size: int, weights: str | None) -> tuple[Network, ...]:
+    return (
+        Network("ResNet-18", "resnet18", size, "ResNet-18"),
+        Network("EfficientNet-B0", "efficientnet_b0", size, "EfficientNet-B0", weights),
+    )
+
+
+_FROZEN = (
+    Network("ResNet-18-frozen", RESNET18, 96, "ResNet-18"),
+    Network("DINOv2-frozen", DINOV2, 126, "EfficientNet-B0"),
+)
+
+PRESETS = {
+    "smoke": Preset("smoke", _papers(16, None), n_seeds=3, epochs=1),
+    "cpu": Preset("cpu", _FROZEN, epochs=6, batch_size=128, lr=0.02),
+    "paper": Preset("paper", _papers(224, "IMAGENET1K_V1")),
+}

@@ -1,0 +1,63 @@
+"""Time pieces of work in turn, and measure their peak memory. It needs Linux."""
+
+import ctypes
+import gc
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_PROCESS = Path("/proc/self")
+_SECONDS, _MOST_ROUNDS = 6, 200
+
+
+class Cost(NamedTuple):
+    """The median time, the most that resident memory rose, and what the work returned."""
+
+    seconds: float
+    megabytes: float
+    result: Any
+
+
+def measure(*works: Callable[[], Any], rounds: int = 1) -> list[Cost]:
+    """Run the works in turn, at least `rounds` times, so that drift hits all alike."""
+    firsts = [_run_cold(work) for work in works]
+    times: list[list[float]] = [[] for _ in works]
+    # Work that takes many seconds is not repeated: it has no warm-up to speak of.
+    quick = [
+        i
+        for i, first in enumerate(firsts)
+        if rounds > 1 or first.seconds < 2 * _SECONDS
+    ]
+    start = time.perf_counter()
+    for done in range(_MOST_ROUNDS):
+        if done >= max(rounds, 3) and time.perf_counter() - start > _SECONDS:
+            break
+        for index in quick:
+            began = time.perf_counter()
+            works[index]()
+            times[index].append(time.perf_counter() - began)
+    return [
+        first._replace(seconds=float(np.median(each or [first.seconds])))
+        for first, each in zip(firsts, times, strict=True)
+    ]
+
+
+def _run_cold(work: Callable[[], Any]) -> Cost:
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # Or freed pages would be reused unseen.
+    (_PROCESS / "clear_refs").write_text("5")  # Resets the peak.
+    before, began = _megabytes("VmRSS"), time.perf_counter()
+    result = work()
+    return Cost(time.perf_counter() - began, _megabytes("VmHWM") - before, result)
+
+
+def _megabytes(field: str) -> float:
+    return (
+        int(re.findall(rf"{field}:\s+(\d+)", (_PROCESS / "status").read_text())[0])
+        * 1024
+        / 1e6
+    )

@@ -1,0 +1,137 @@
+"""What must hold of every calibrator, from decision vectors to probabilities."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.pipeline import Pipeline
+
+from skbacon import (
+    AngleTransformer,
+    BaconClassifier,
+    GeometricCalibrator,
+    LogitTransformer,
+    OutputLayer,
+    TemperatureScaler,
+)
+from tests.problems import make_problem
+
+KINDS = {
+    "parametric": lambda layer, **o: [AngleTransformer(layer), BaconClassifier(**o)],
+    "kde": lambda layer, **o: [
+        AngleTransformer(layer),
+        BaconClassifier(density="kde", delta=4, **o),
+    ],
+    "temperature": lambda layer, **o: [LogitTransformer(layer), TemperatureScaler(**o)],
+    "geometric": lambda layer, **o: ["passthrough", GeometricCalibrator(layer, **o)],
+}
+LAYER, X, Y, X_TEST, _ = make_problem(200, hidden=3, n_test=50)
+seeds = st.integers(0, 2**16).map(np.random.default_rng)
+few = settings(max_examples=4)
+
+
+@pytest.fixture(params=KINDS, scope="module")
+def fit(request):
+    def fit(X=X, y=Y, weights=None, layer=LAYER, **options):
+        steps = zip(
+            ["first", "last"], KINDS[request.param](layer, **options), strict=True
+        )
+        return Pipeline(list(steps)).fit(X, y, last__sample_weight=weights)
+
+    return fit
+
+
+@few
+@given(seeds)
+def test_row_order(fit, random):
+    rows = random.permutation(len(Y))
+    assert_allclose(
+        fit(X[rows], Y[rows]).predict_proba(X_TEST),
+        fit().predict_proba(X_TEST),
+        atol=1e-6,
+    )
+
+
+@few
+@given(st.permutations(range(4)))
+def test_class_permutation(fit, order):
+    renamed = fit(y=np.argsort(order)[Y], layer=OutputLayer(LAYER.weight[order]))
+    assert_allclose(
+        renamed.predict_proba(X_TEST), fit().predict_proba(X_TEST)[:, order], atol=1e-5
+    )
+
+
+@few
+@given(seeds)
+def test_weights_equal_repeated_rows(fit, random):
+    counts = random.integers(0, 4, len(Y))
+    weighted, repeated = fit(weights=counts), fit(X.repeat(counts, 0), Y.repeat(counts))
+    assert_allclose(
+        weighted.predict_proba(X_TEST), repeated.predict_proba(X_TEST), atol=1e-6
+    )
+
+
+@few
+@given(st.floats(0.01, 100))
+def test_rescaled_vectors(fit, scale):
+    assert_allclose(
+        fit(X * scale).predict_proba(X_TEST * scale),
+        fit().predict_proba(X_TEST),
+        atol=1e-5,
+    )
+
+
+def test_unsorted_string_classes(fit):
+    names = np.array(["d", "b", "a", "c"])
+    model, plain = fit(y=names[Y], classes=names), fit()
+    assert model.classes_.tolist() == ["a", "b", "c", "d"]
+    assert_array_equal(model.predict(X_TEST), names[plain.predict(X_TEST)])
+    expected = plain.predict_proba(X_TEST)[:, np.argsort(names)]
+    assert_allclose(np.exp(model.predict_log_proba(X_TEST)), expected, atol=1e-5)
+
+
+def test_a_wrong_label_order_is_noticed(fit):
+    with pytest.warns(UserWarning) as caught:  # noqa: PT030
+        fit(y=(Y + 1) % 4)
+    assert "label order" in str(caught[0].message)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"y": Y[1:]}, "Inconsistent numbers"),
+        ({"y": Y + 0.5}, "continuous"),
+        ({"y": np.where(Y, Y, np.nan)}, "NaN"),
+        ({"y": np.eye(4)[Y]}, "one-hot"),
+        ({"y": np.arange(200) % 5}, "one column per class"),
+        ({"X": X * np.inf}, "infinity"),
+        ({"X": X[:0], "y": Y[:0]}, "0 sample"),
+        ({"weights": -np.ones(200)}, "negative"),
+        ({"weights": np.zeros(200)}, "zero"),
+        ({"weights": np.ones(3)}, "sample_weight has shape"),
+    ],
+)
+def test_bad_input(fit, arguments, cause):
+    with pytest.raises(ValueError, match=cause):
+        fit(**arguments)
+
+
+def test_working_memory_stays_flat(fit):
+    model, peaks = fit()[-1], []
+    width = model.n_features_in_
+    for n_rows in 300_000, 900_000:
+        rows = np.full((n_rows, width), 45.0)
+        tracemalloc.start()
+        proba = model.predict_proba(rows)
+        peaks.append(tracemalloc.get_traced_memory()[1] - proba.nbytes)
+        tracemalloc.stop()
+    assert peaks[1] < 1.25 * peaks[0]
+
+
+def test_an_output_past_the_limit_is_refused(fit):
+    model = fit()[-1]
+    with pytest.raises(ValueError, match="past the limit"):
+        model.predict_proba(np.broadcast_to(45.0, (2**30, model.n_features_in_)))

@@ -1,0 +1,130 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import stats
+
+from skbacon import adaptive_calibration_error as ace
+from skbacon import calibration_table
+from skbacon import expected_calibration_error as ece
+from skbacon import maximum_calibration_error as mce
+from tests import oracle
+
+pytestmark = pytest.mark.filterwarnings("ignore:The labels lack 0")
+seeds = st.integers(0, 2**16).map(np.random.default_rng)
+
+
+def draw(random, n_rows=120):
+    return random.permutation(n_rows) % 3, random.dirichlet([0.5] * 3, n_rows)
+
+
+@pytest.mark.parametrize(
+    ("metric", "y", "proba", "options", "expected"),
+    [
+        (ece, [1, 0], [0.95, 1], {}, 0.475),
+        (mce, [1, 0], [0.95, 1], {}, 0.475),
+        (ece, [1, 1], [[0.75, 0.25], [0.25, 0.75]], {}, 0.25),
+        (ece, [1, 1], [[0.75, 0.25], [0.25, 0.75]], {"scope": "classwise"}, 0.5),
+        (ece, [0, 2], [[0.7, 0.2, 0.1], [0.1, 0.2, 0.7]], {}, 0.3),
+        (ace, [0, 1], [[0.8, 0.2], [0.3, 0.7]], {}, 0.25),
+        (ace, [0, 0, 0, 1, 1, 1], [[0.8, 0.2]] * 6, {"n_bins": 3}, 0.3),
+        (ace, [0, 1, 0, 1, 0, 1], [[0.8, 0.2]] * 6, {"n_bins": 3}, 0.3),
+        (ece, [1, 0], [0.75, 0.75], {"sample_weight": [3, 1]}, 0),
+        (ece, [True, False], [0.75, 0.75], {}, 0.25),
+        (ece, ["b"], [[0.9, 0.1]], {"labels": ["b", "a"]}, 0.1),
+        (ece, [0], [[0.9, 0.6]], {"one_vs_rest": True, "y_pred": [1]}, 0.6),
+        (ace, [0], [[0.9, 0.0005]], {"one_vs_rest": True}, 0.1),
+    ],
+)
+def test_worked_values(metric, y, proba, options, expected):
+    assert metric(y, proba, **{"n_bins": 10} | options) == pytest.approx(expected)
+
+
+@given(seeds)
+def test_against_the_oracle(random):
+    y, proba = draw(random)
+    shares, gaps = oracle.top_bins(y, proba, 15)
+    assert ece(y, proba) == pytest.approx(shares @ gaps)
+    assert mce(y, proba) == pytest.approx(gaps.max())
+    assert ace(y, proba, threshold=0) == pytest.approx(oracle.ace(y, proba, 15))
+
+
+@pytest.mark.parametrize(
+    ("metric", "options"),
+    [
+        (ece, {}),
+        (ece, {"strategy": "quantile"}),
+        (mce, {"scope": "classwise"}),
+        (ace, {}),
+    ],
+)
+@given(seeds)
+def test_row_order_class_order_and_weights(metric, options, random):
+    y, proba = draw(random)
+    counts, order = random.integers(0, 4, len(y)), random.permutation(3)
+    rows = random.permutation(np.arange(len(y)).repeat(counts))
+    repeated = metric(y[rows], proba[rows][:, order], labels=order, **options)
+    for scale in 1, 1e-3:
+        assert metric(
+            y, proba, sample_weight=scale * counts, **options
+        ) == pytest.approx(repeated)
+
+
+def test_per_class():
+    y, proba = ["a", "b", "c"], [[0.7, 0.3, 0], [0.7, 0.3, 0], [0.1, 0.9, 0]]
+    assert ece(y, proba, per_class=True).to_dict() == pytest.approx(
+        {"a": 0.2, "b": 0.9}
+    )
+    assert ace(y, proba, per_class=True).to_dict() == pytest.approx(
+        {"a": 0.15, "b": 0.55}
+    )
+    worst = mce(y, proba, scope="classwise", per_class=True)
+    assert worst.to_dict() == pytest.approx({"a": 0.2, "b": 0.9, "c": 1 / 3})
+
+
+def test_a_nearly_empty_bin():
+    table = calibration_table([1], [0.95], n_bins=10)
+    assert_allclose(table, [[0.9, 1, 1, 0.95, 1, 0.025, 1]])
+
+
+def test_intervals_are_exact_and_bins_hold_their_rows():
+    y, proba = draw(np.random.default_rng(0))
+    table = calibration_table(
+        pd.Series(y),
+        pd.DataFrame(proba),
+        strategy="quantile",
+        scope="classwise",
+        n_bins=4,
+    )
+    assert table["count"].tolist() == [30] * 12
+    for row in table.itertuples():
+        inside = (proba[:, row.label] >= row.lower) & (proba[:, row.label] <= row.upper)
+        exact = stats.binomtest(
+            (y[inside] == row.label).sum(), inside.sum()
+        ).proportion_ci()
+        assert (row.accuracy_low, row.accuracy_high) == pytest.approx(exact)
+
+
+@pytest.mark.parametrize("metric", [ece, mce, ace, calibration_table])
+@pytest.mark.parametrize(
+    ("y", "proba", "options", "cause"),
+    [
+        ([0], [[0.9, 0.1, 0.2]], {}, "row sum of 1.2"),
+        ([0], [[1.5, -0.5]], {}, r"\[0, 1\]"),
+        ([0], [[1.5, 0.5]], {"one_vs_rest": True}, r"\[0, 1\]"),
+        ([0], [1.5], {}, r"\[0, 1\]"),
+        ([0], [[np.nan, 1]], {}, "NaN"),
+        ([0], [[np.inf, 1]], {}, "infinity"),
+        ([], [], {}, "empty"),
+        ([0], [[[0.5, 0.5]]], {}, "shape"),
+        ([0, 1], [0.5], {}, "Inconsistent"),
+        (["a"], [0.5], {}, "labels="),
+        (["c"], [0.5], {"labels": ["a", "b"]}, "unknown labels"),
+        ([0], [0.5], {"n_bins": 0}, "n_bins"),
+    ],
+)
+def test_bad_input(metric, y, proba, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        metric(y, proba, **options)

@@ -1,0 +1,67 @@
+"""Dask, on a local cluster with worker processes."""
+
+import os
+
+import dask.array as da
+import numpy as np
+import pytest
+from joblib import parallel_config
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from torch import nn
+
+import skbacon
+from skbacon import (
+    AngleTransformer,
+    BaconClassifier,
+    GeometricCalibrator,
+    predict_blocks,
+)
+
+pytestmark = pytest.mark.usefixtures("cluster")
+
+
+def test_predicting_over_blocks(problem):
+    layer, X, y, X_test, _ = problem
+    names = np.array(list("abcd"))[y]
+    bacon = make_pipeline(AngleTransformer(layer), BaconClassifier()).fit(X, names)
+    geometric = GeometricCalibrator(layer).fit(X, names)
+    blocks = da.from_array(X_test, chunks=((1200, 0, 800), (10, 6)))
+
+    lazy = predict_blocks(geometric, blocks)
+    assert lazy.chunks == ((1200, 0, 800), (4,))
+    assert_allclose(lazy.compute(), geometric.predict_proba(X_test))
+    assert_array_equal(
+        predict_blocks(bacon, blocks, method="predict"), bacon.predict(X_test)
+    )
+    assert_allclose(
+        predict_blocks(geometric, blocks, method="score_samples"),
+        geometric.score_samples(X_test),
+    )
+    confidence = predict_blocks(bacon, blocks, method="predict_confidence")
+    assert_allclose(confidence, skbacon.predict_confidence(bacon, X_test))
+    with pytest.raises(TypeError, match="Dask array"):
+        predict_blocks(bacon, X)
+
+
+@pytest.mark.filterwarnings("ignore:The network agrees")
+def test_blocks_of_images_through_a_torch_network(problem):
+    images = problem.X.reshape(-1, 4, 4)
+    model = GeometricCalibrator(nn.Sequential(nn.Flatten(), nn.Linear(16, 4))).fit(
+        images, problem.y
+    )
+    lazy = predict_blocks(model, da.from_array(images, chunks=(300, 4, 4)))
+    assert_allclose(lazy, model.predict_proba(images), atol=1e-5)
+
+
+def test_a_search_on_the_dask_backend(problem):
+    scoring = {"ece": skbacon.neg_ece_scorer, "pid": lambda *_: os.getpid()}
+    search = GridSearchCV(
+        BaconClassifier(), {"delta": [1, 4]}, scoring=scoring, refit="ece", cv=2
+    )
+    here = search.fit(problem.angles, problem.y).cv_results_
+    with parallel_config("dask"):
+        there = search.set_params(n_jobs=-1).fit(problem.angles, problem.y).cv_results_
+    assert_allclose(there["mean_test_ece"], here["mean_test_ece"])
+    assert os.getpid() not in there["split0_test_pid"]

@@ -1,0 +1,96 @@
+"""The study's smoke preset, from training to its page."""
+
+import re
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from PIL import Image
+from scipy.special import softmax
+
+from benchmarks.study import __main__ as study
+from benchmarks.study import data
+from skbacon import load_decision_vectors
+from tests import oracle
+
+# Networks trained for one epoch agree with their labels only at chance.
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def run(out, *options):
+    study.main(["--preset", "smoke", "--out", str(out), *options])
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    run(out := tmp_path_factory.mktemp("study"))
+    return out
+
+
+def test_the_page_shows_every_figure_and_the_papers_numbers(finished):
+    page = (finished / "index.html").read_text(encoding="utf-8")
+    shown = {finished / source for source in re.findall(r'src="(.*?)"', page)}
+    assert shown == set(finished.glob("figures/*.png"))
+    assert len(shown) == 8
+    assert "0.0080 ± 0.0003" in page
+
+
+def test_table_2_follows_from_the_saved_vectors(finished):
+    errors = []
+    for seed in 1, 2:
+        vectors = load_decision_vectors(
+            finished / f"vectors/ResNet-18-seed{seed:02}.npz"
+        )
+        layer = vectors.output_layer
+        proba = softmax(vectors.test_features @ layer.weight.T + layer.bias, axis=1)
+        errors.append(np.dot(*oracle.top_bins(vectors.test_labels, proba, 9)))
+    cell = f"{np.mean(errors):.4f} ± {2 * np.std(errors, ddof=1) / np.sqrt(2):.4f}"
+    assert (
+        cell in (finished / "tables.md").read_text(encoding="utf-8").split("Table 3")[0]
+    )
+    results = pd.read_csv(finished / "results.csv")
+    assert set(results["seed"]) == {1, 2}
+    assert np.isfinite(results["value"]).all()
+
+
+def test_a_killed_run_resumes_on_a_cluster(finished, tmp_path, cluster, monkeypatch):
+    monkeypatch.setattr(study, "analyse", lambda *_: None)
+    vectors = shutil.copytree(finished / "vectors", tmp_path / "vectors")
+    (lost := vectors / "ResNet-18-seed02.npz").unlink()
+    kept = {path: path.stat().st_mtime_ns for path in vectors.iterdir()}
+    run(tmp_path, "--scheduler", cluster.scheduler_address)
+    assert kept == {path: path.stat().st_mtime_ns for path in kept}
+    first, again = map(load_decision_vectors, [finished / "vectors" / lost.name, lost])
+    assert again.settings == first.settings
+    assert_allclose(again.output_layer.weight, first.output_layer.weight, atol=0.01)
+
+
+def test_other_settings_are_refused(finished, tmp_path, capsys):
+    for split in "train", "test":
+        for label in range(10):
+            (folder := tmp_path / split / str(label)).mkdir(parents=True)
+            Image.new("RGB", (8, 8)).save(folder / "image.png")
+    with pytest.raises(SystemExit):
+        run(finished, "--data", str(tmp_path))
+    assert "other settings (data_sha256)" in capsys.readouterr().err
+
+
+def test_the_test_set_is_table_1():
+    labels = np.arange(10_000) % 10
+    rows = data.imbalanced_rows(labels, seed=1)
+    assert np.bincount(labels[rows]).tolist() == [
+        667,
+        667,
+        667,
+        333,
+        667,
+        1000,
+        667,
+        667,
+        667,
+        667,
+    ]
+    assert len(set(rows)) == len(rows)
+    assert set(rows) != set(data.imbalanced_rows(labels, seed=2))
