@@ -36,9 +36,7 @@ class Sources(NamedTuple):
 
     def images(self, name: str, split: str) -> Images:
         folder = self.data / name.lower()
-        return load_images(
-            name, split, folder if (folder / split).is_dir() else None, self.data
-        )
+        return load_images(name, split, folder if (folder / split).is_dir() else None, self.data)
 
     def text(self, name: str, file: str) -> Path | str:
         local = self.data / name / file
@@ -47,22 +45,12 @@ class Sources(NamedTuple):
 
 def fashion_mlp(sources: Sources) -> dict[str, Any]:
     known, test = (sources.images("FashionMNIST", split) for split in ("train", "test"))
-    X, X_test = (
-        each.pixels.reshape(-1, 784) / np.float32(255) for each in (known, test)
-    )
+    X, X_test = (each.pixels.reshape(-1, 784) / np.float32(255) for each in (known, test))
     module = nn.Sequential(
-        nn.Linear(784, 256),
-        nn.ReLU(),
-        nn.Linear(256, 128),
-        nn.ReLU(),
-        nn.Linear(128, 10),
+        nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 128), nn.ReLU(), nn.Linear(128, 10)
     )
     trained = _train(module, X, known.labels, epochs=20)
-    return trained | {
-        "X_test": X_test,
-        "y_test": test.labels,
-        "class_names": known.class_names,
-    }
+    return trained | {"X_test": X_test, "y_test": test.labels, "class_names": known.class_names}
 
 
 def cifar10_cnn(sources: Sources) -> dict[str, Any]:
@@ -71,9 +59,7 @@ def cifar10_cnn(sources: Sources) -> dict[str, Any]:
     for n_in, n_out in (3, 16), (16, 32), (32, 64):
         convolution = nn.Conv2d(n_in, n_out, 3, padding=1)
         module.extend([convolution, nn.MaxPool2d(2), nn.BatchNorm2d(n_out), nn.ReLU()])
-    module.extend(
-        [nn.Flatten(), nn.Linear(64 * 4 * 4, 128), nn.ReLU(), nn.Linear(128, 10)]
-    )
+    module.extend([nn.Flatten(), nn.Linear(64 * 4 * 4, 128), nn.ReLU(), nn.Linear(128, 10)])
     return _train(module, known.pixels, known.labels, epochs=6) | {
         "X_test": test.pixels,
         "y_test": test.labels,
@@ -82,42 +68,24 @@ def cifar10_cnn(sources: Sources) -> dict[str, Any]:
     }
 
 
-def frozen_images(
-    name: str, backbone: str, size: int, sources: Sources
-) -> dict[str, Any]:
+def frozen_images(name: str, backbone: str, size: int, sources: Sources) -> dict[str, Any]:
     known, test = (sources.images(name, split) for split in ("train", "test"))
-    X, X_test = (
-        frozen_features(backbone, size, s.pixels, sources.cache) for s in (known, test)
-    )
+    X, X_test = (frozen_features(backbone, size, s.pixels, sources.cache) for s in (known, test))
     module = frozen_head(X.shape[1], len(known.class_names), 256)
     trained = _train(module, X, known.labels, epochs=10)
-    return trained | {
-        "X_test": X_test,
-        "y_test": test.labels,
-        "class_names": known.class_names,
-    }
+    return trained | {"X_test": X_test, "y_test": test.labels, "class_names": known.class_names}
 
 
 def banking77_minilm(sources: Sources) -> dict[str, Any]:
-    known, test = (
-        pd.read_csv(sources.text("banking77", f"{s}.csv")) for s in ("train", "test")
-    )
+    known, test = (pd.read_csv(sources.text("banking77", f"{s}.csv")) for s in ("train", "test"))
     names, y = np.unique(known["category"].to_numpy(str), return_inverse=True)
-    trained = _train(
-        frozen_head(384, len(names), 256), _embed(known["text"]), y, epochs=30
-    )
+    trained = _train(frozen_head(384, len(names), 256), _embed(known["text"]), y, epochs=30)
     y_test = np.searchsorted(names, test["category"].to_numpy(str))
-    return trained | {
-        "X_test": _embed(test["text"]),
-        "y_test": y_test,
-        "class_names": names,
-    }
+    return trained | {"X_test": _embed(test["text"]), "y_test": y_test, "class_names": names}
 
 
 def clinc150_minilm(sources: Sources) -> dict[str, Any]:
-    splits = pd.read_json(sources.text("clinc150", "data_full.json"), typ="series").map(
-        np.array
-    )
+    splits = pd.read_json(sources.text("clinc150", "data_full.json"), typ="series").map(np.array)
     known = np.r_[splits["train"], splits["val"]]
     names, y = np.unique(known[:, 1], return_inverse=True)
     # The published validation rows resemble each other more than they resemble test rows.
@@ -133,21 +101,13 @@ def clinc150_minilm(sources: Sources) -> dict[str, Any]:
 
 def sst2_distilbert(sources: Sources) -> dict[str, Any]:
     tokenizer = transformers.AutoTokenizer.from_pretrained(_DISTILBERT)
-    network = transformers.AutoModelForSequenceClassification.from_pretrained(
-        _DISTILBERT
-    )
+    network = transformers.AutoModelForSequenceClassification.from_pretrained(_DISTILBERT)
     arguments = {"network": network, "class_names": ["negative", "positive"]}
     collate = partial(tokenizer, padding=True, return_tensors="pt")
     for split, file in ("val", "dev.tsv"), ("test", "test.tsv"):
-        table = pd.read_csv(
-            sources.text("sst2", file), sep="\t", names=["text", "label"]
-        )
-        table = table.sort_values(
-            "text", key=lambda text: text.str.len(), kind="stable"
-        )
-        loader = torch.utils.data.DataLoader(
-            table["text"].tolist(), 64, collate_fn=collate
-        )
+        table = pd.read_csv(sources.text("sst2", file), sep="\t", names=["text", "label"])
+        table = table.sort_values("text", key=lambda text: text.str.len(), kind="stable")
+        loader = torch.utils.data.DataLoader(table["text"].tolist(), 64, collate_fn=collate)
         arguments |= {f"X_{split}": loader, f"y_{split}": table["label"]}
     return arguments
 
@@ -165,17 +125,10 @@ SETS: dict[str, Callable[[Sources], dict[str, Any]]] = {
 
 
 def _train(
-    module: nn.Module,
-    X: NDArray[Any],
-    y: NDArray[Any],
-    *,
-    epochs: int,
-    rows: Any = None,
+    module: nn.Module, X: NDArray[Any], y: NDArray[Any], *, epochs: int, rows: Any = None
 ) -> dict[str, Any]:
     fit, val = split_80_20(len(y), seed=0) if rows is None else rows
-    module = train(
-        module, Rows(X, y, fit), Rows(X, y, val), epochs=epochs, batch_size=128, lr=0.03
-    )
+    module = train(module, Rows(X, y, fit), Rows(X, y, val), epochs=epochs, batch_size=128, lr=0.03)
     return {"network": module, "X_val": X[val], "y_val": y[val]}
 
 
@@ -200,12 +153,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True, help="the folder to fill")
     parser.add_argument("--only", nargs="+", choices=SETS, default=list(SETS))
-    parser.add_argument(
-        "--data", type=Path, default=Path("runs/data"), help=Sources.__doc__
-    )
-    parser.add_argument(
-        "--cache", type=Path, default=Path("runs/cache"), help="frozen features"
-    )
+    parser.add_argument("--data", type=Path, default=Path("runs/data"), help=Sources.__doc__)
+    parser.add_argument("--cache", type=Path, default=Path("runs/cache"), help="frozen features")
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
     for name in args.only:

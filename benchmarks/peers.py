@@ -26,15 +26,11 @@ class _Logits(ClassifierMixin, BaseEstimator):
         return X.argmax(1)
 
 
-def scikit_learn(
-    method: str, logits: NDArray[Any], y: NDArray[Any]
-) -> CalibratedClassifierCV:
+def scikit_learn(method: str, logits: NDArray[Any], y: NDArray[Any]) -> CalibratedClassifierCV:
     """Fit scikit-learn's calibrator. A frozen model needs no folds, so it gets just one."""
     every = np.arange(len(y))
     frozen = FrozenEstimator(_Logits().fit(logits))
-    return CalibratedClassifierCV(frozen, method=method, cv=[(every, every)]).fit(
-        logits, y
-    )
+    return CalibratedClassifierCV(frozen, method=method, cv=[(every, every)]).fit(logits, y)
 
 
 class Peer(ClassifierMixin, BaseEstimator):

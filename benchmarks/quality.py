@@ -33,14 +33,10 @@ def peers(data: DecisionVectors) -> pd.DataFrame:
     calibrators = {
         "Temperature": make_pipeline(LogitTransformer(), TemperatureScaler()),
         "BACON": make_pipeline(AngleTransformer(), BaconClassifier()),
-        "BACON (kde)": make_pipeline(
-            AngleTransformer(), BaconClassifier(density="kde", delta=4)
-        ),
+        "BACON (kde)": make_pipeline(AngleTransformer(), BaconClassifier(density="kde", delta=4)),
         "Geometric": GeometricCalibrator(),
     }
-    calibrators |= {
-        name: make_pipeline(LogitTransformer(), peer) for name, peer in PEERS.items()
-    }
+    calibrators |= {name: make_pipeline(LogitTransformer(), peer) for name, peer in PEERS.items()}
     rows = data.val_features, data.val_labels, data.test_features, data.test_labels
     return skbacon.compare_calibrators(
         data.output_layer, *rows, calibrators=calibrators, baseline="Temperature"
@@ -52,27 +48,18 @@ def ablation(data: DecisionVectors) -> pd.DataFrame:
     X, y = data.val_features[:6000], data.val_labels[:6000]
     sources = list(_geometric(data, slice(100)).weights_)[1:]
     variants = {"all sources": sources, "no source": []}
-    variants |= {
-        f"without {out}": [name for name in sources if name != out] for out in sources
-    }
-    clusters = MiniBatchKMeans(
-        len(y) // 5, init="random", n_init=1, max_iter=5, random_state=0
-    )
+    variants |= {f"without {out}": [name for name in sources if name != out] for out in sources}
+    clusters = MiniBatchKMeans(len(y) // 5, init="random", n_init=1, max_iter=5, random_state=0)
     shuffled = np.random.default_rng(0).permutation(len(y))
     changes = {}
-    for kind, units in (
-        ("plain", shuffled),
-        ("clustered", clusters.fit_predict(normalize(X))),
-    ):
+    for kind, units in (("plain", shuffled), ("clustered", clusters.fit_predict(normalize(X)))):
         folds = [np.flatnonzero(units % 2 == half) for half in (0, 1)]
 
         def loss(fit: Callable[..., Any], folds: Any = folds, **options: Any) -> float:
             pairs = zip(folds, folds[::-1], strict=True)
             return sum(_loss(fit(data, a, **options), X[b], y[b]) for a, b in pairs)
 
-        losses = {
-            name: loss(_geometric, evidence=kept) for name, kept in variants.items()
-        }
+        losses = {name: loss(_geometric, evidence=kept) for name, kept in variants.items()}
         changes[kind] = 100 * (pd.Series(losses) / loss(_temperature) - 1)
     return pd.DataFrame(changes)
 
@@ -83,10 +70,7 @@ def few_rows(data: DecisionVectors) -> pd.DataFrame:
     for size in 100, 300, 1000:
         draws = [random.permutation(len(data.val_labels))[:size] for _ in range(_DRAWS)]
         ours, theirs = (
-            sum(
-                _loss(fit(data, rows), data.test_features, data.test_labels)
-                for rows in draws
-            )
+            sum(_loss(fit(data, rows), data.test_features, data.test_labels) for rows in draws)
             for fit in (_geometric, _temperature)
         )
         changes[f"{size} rows"] = 100 * (ours / theirs - 1)
@@ -101,9 +85,7 @@ def shift(data: DecisionVectors) -> pd.DataFrame:
         rows = random.random(len(chance)) < chance / chance.max()
         X, y = data.test_features[rows], data.test_labels[rows]
         true = np.bincount(y, minlength=len(model.classes_))
-        adapters = (
-            skbacon.PriorAdapter(model, priors=priors).fit(X) for priors in (None, true)
-        )
+        adapters = (skbacon.PriorAdapter(model, priors=priors).fit(X) for priors in (None, true))
         losses.append([_loss(each, X, y) for each in (model, *adapters)])
     plain, estimated, told = np.mean(losses, axis=0)
     values = [plain, estimated, told, (plain - estimated) / (plain - told)]
@@ -121,9 +103,7 @@ def novelty(data: DecisionVectors) -> pd.DataFrame:
         "score_samples": _geometric(data).score_samples(X),
         "Temperature's confidence": _temperature(data).predict_proba(X).max(1),
     }
-    return pd.DataFrame(
-        {"auroc": {k: roc_auc_score(is_familiar, v) for k, v in scores.items()}}
-    )
+    return pd.DataFrame({"auroc": {k: roc_auc_score(is_familiar, v) for k, v in scores.items()}})
 
 
 PARTS = {part.__name__: part for part in (peers, ablation, few_rows, shift, novelty)}
@@ -155,9 +135,7 @@ def _print(title: str, by_set: pd.DataFrame, digits: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "folder", type=Path, help="holds .npz files, as build_sets writes"
-    )
+    parser.add_argument("folder", type=Path, help="holds .npz files, as build_sets writes")
     parser.add_argument(
         "--out", type=Path, required=True, help="for CSV files; finished ones are kept"
     )
@@ -192,9 +170,7 @@ def main() -> None:
         for metric in "log_loss", "brier", "ece", "ace", "accuracy":
             _print(metric, wide[metric], 4)
         for end in "", "_low", "_high":
-            change = (
-                100 * wide[f"log_loss_diff{end}"] / wide["log_loss"].loc["Temperature"]
-            )
+            change = 100 * wide[f"log_loss_diff{end}"] / wide["log_loss"].loc["Temperature"]
             _print(f"log_loss_diff{end}, in % of temperature scaling's", change, 1)
 
 

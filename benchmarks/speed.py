@@ -37,17 +37,11 @@ def bacon(device: str) -> Rows:
         ours, loop = measure(
             partial(BaconClassifier().fit, angles, y), partial(_fit_loop, angles, y)
         )
-        yield _faster(
-            f"BaconClassifier.fit, 10,000 × {n_classes}", ours, {"SciPy loop": loop}
-        )
+        yield _faster(f"BaconClassifier.fit, 10,000 × {n_classes}", ours, {"SciPy loop": loop})
     model, fits = ours.result, loop.result
-    ours, loop = measure(
-        partial(model.predict_proba, angles), partial(_cdf_loop, fits, angles, y)
-    )
+    ours, loop = measure(partial(model.predict_proba, angles), partial(_cdf_loop, fits, angles, y))
     gap = np.abs(model.predict_confidence(angles) - loop.result).max()
-    yield _faster(
-        "predict_proba, 10,000 × 100", ours, {"SciPy loop": loop}, f"c within {gap:.0e}"
-    )
+    yield _faster("predict_proba, 10,000 × 100", ours, {"SciPy loop": loop}, f"c within {gap:.0e}")
 
 
 def temperature(device: str) -> Rows:
@@ -83,9 +77,7 @@ def ece(device: str) -> Rows:
         )
         gap = max(abs(float(peer.result) - ours.result) for peer in (first, second))
         peers = {"torchmetrics": first, "netcal": second}
-        yield _faster(
-            f"ECE, {n_rows:,} × {n_classes:,}", ours, peers, f"within {gap:.0e}"
-        )
+        yield _faster(f"ECE, {n_rows:,} × {n_classes:,}", ours, peers, f"within {gap:.0e}")
 
 
 def extraction(device: str) -> Rows:
@@ -94,15 +86,11 @@ def extraction(device: str) -> Rows:
 
     def forward() -> torch.Tensor:
         with torch.no_grad():
-            return torch.cat(
-                [network(x.to(device)).cpu() for x in images.split(batch_size)]
-            )
+            return torch.cat([network(x.to(device)).cpu() for x in images.split(batch_size)])
 
     to_angles = AngleTransformer(network, batch_size=batch_size).fit(images)
     ours, bare = measure(partial(to_angles.transform, images), forward, rounds=9)
-    yield _times(
-        f"Angles from ResNet-18, {len(images)} images", ours, "The forward pass", bare
-    )
+    yield _times(f"Angles from ResNet-18, {len(images)} images", ours, "The forward pass", bare)
 
 
 def imagenet(device: str) -> Rows:
@@ -120,9 +108,7 @@ def imagenet(device: str) -> Rows:
             lambda: (X @ layer.weight.T).shape,
         )
         note = f"with X, {1 + ours.megabytes * 1e6 / X.nbytes:.1f}× X's memory"
-        yield _times(
-            f"{name}, 50,000 × 1,000 × 2,048", ours, "One product", product, note
-        )
+        yield _times(f"{name}, 50,000 × 1,000 × 2,048", ours, "One product", product, note)
 
 
 def scaling(device: str) -> Rows:
@@ -133,23 +119,16 @@ def scaling(device: str) -> Rows:
         "GeometricCalibrator": GeometricCalibrator(network),
     }
     for name, model in models.items():
-        many, few = measure(
-            partial(model.fit, X, y), partial(model.fit, X[:tenth], y[:tenth])
-        )
+        many, few = measure(partial(model.fit, X, y), partial(model.fit, X[:tenth], y[:tenth]))
         yield _times(f"{name} fit, 250,000 × 100", many, "25,000 rows", few)
         # BACON's own input is the angles.
-        last, inputs = (
-            (model[-1], model[0].transform(X)) if name == "BACON" else (model, X)
-        )
+        last, inputs = (model[-1], model[0].transform(X)) if name == "BACON" else (model, X)
         costs = measure(
-            partial(last.predict_proba, inputs),
-            partial(last.predict_proba, inputs[:tenth]),
+            partial(last.predict_proba, inputs), partial(last.predict_proba, inputs[:tenth])
         )
         working = [cost.megabytes - cost.result.nbytes / 1e6 for cost in costs]
         note = "beyond the output, {:.0f} and {:.0f} MB".format(*np.maximum(working, 0))
-        yield _times(
-            f"{name} predict, 250,000 × 100", costs[0], "25,000 rows", costs[1], note
-        )
+        yield _times(f"{name} predict, 250,000 × 100", costs[0], "25,000 rows", costs[1], note)
 
 
 def one_row(device: str) -> Rows:
@@ -157,32 +136,21 @@ def one_row(device: str) -> Rows:
     for n_classes in 1000, 100:
         layer, X, y = _problem(20 * n_classes, n_classes, 256)
         angles = AngleTransformer(layer).fit_transform(X)
-        predictions.append(
-            partial(BaconClassifier().fit(angles, y).predict_confidence, angles[:1])
-        )
+        predictions.append(partial(BaconClassifier().fit(angles, y).predict_confidence, angles[:1]))
     many, few = measure(*predictions)
     yield _times("BACON, one row of 1,000 classes", many, "100 classes", few)
 
 
-PARTS = {
-    f.__name__: f
-    for f in (bacon, temperature, ece, extraction, imagenet, scaling, one_row)
-}
+PARTS = {f.__name__: f for f in (bacon, temperature, ece, extraction, imagenet, scaling, one_row)}
 
 
-def _problem(
-    n_rows: int, n_classes: int, n_features: int
-) -> tuple[OutputLayer, Array, Array]:
+def _problem(n_rows: int, n_classes: int, n_features: int) -> tuple[OutputLayer, Array, Array]:
     """Vectors scattered about their class's weights, some of them too faintly to be right."""
     random = np.random.default_rng(0)
-    weight = (
-        random.standard_normal((n_classes, n_features), np.float32) / n_features**0.5
-    )
+    weight = random.standard_normal((n_classes, n_features), np.float32) / n_features**0.5
     y = random.permutation(n_rows) % n_classes
     X = random.standard_normal((n_rows, n_features), np.float32)
-    X += weight[y] * random.gamma(8, 0.2 + np.log10(n_classes) / 6, (n_rows, 1)).astype(
-        np.float32
-    )
+    X += weight[y] * random.gamma(8, 0.2 + np.log10(n_classes) / 6, (n_rows, 1)).astype(np.float32)
     return OutputLayer(3 * weight), X, y
 
 
@@ -205,39 +173,28 @@ def _fit_loop(angles: Array, y: Array) -> list[list[Any]]:
     for label in range(angles.shape[1]):
         own = angles[y == label].astype(np.float64)
         families = [
-            stats.lognorm if node == label else stats.cauchy
-            for node in range(own.shape[1])
+            stats.lognorm if node == label else stats.cauchy for node in range(own.shape[1])
         ]
-        fits.append(
-            [(family, family.fit(x)) for family, x in zip(families, own.T, strict=True)]
-        )
+        fits.append([(family, family.fit(x)) for family, x in zip(families, own.T, strict=True)])
     return fits
 
 
-def _cdf_loop(
-    fits: list[list[Any]], angles: Array, y: Array, delta: float = 0.45
-) -> Array:
+def _cdf_loop(fits: list[list[Any]], angles: Array, y: Array, delta: float = 0.45) -> Array:
     shares, confidence = np.bincount(y) / len(y), np.empty(angles.shape)
     for node, x in enumerate(angles.T.astype(np.float64)):
         column = (row[node] for row in fits)
-        mass = np.array(
-            [f.cdf(x + delta, *fit) - f.cdf(x - delta, *fit) for f, fit in column]
-        )
+        mass = np.array([f.cdf(x + delta, *fit) - f.cdf(x - delta, *fit) for f, fit in column])
         confidence[:, node] = shares[node] * mass[node] / (shares @ mass)
     return confidence
 
 
-def _faster(
-    work: str, ours: Cost, peers: dict[str, Cost], note: str = ""
-) -> dict[str, str]:
+def _faster(work: str, ours: Cost, peers: dict[str, Cost], note: str = "") -> dict[str, str]:
     name = min(peers, key=lambda peer: peers[peer].seconds)
     ratio = f"{peers[name].seconds / ours.seconds:.1f}× faster"
     return _times(work, ours, name, peers[name], note) | {"Ratio": ratio}
 
 
-def _times(
-    work: str, ours: Cost, name: str, theirs: Cost, note: str = ""
-) -> dict[str, str]:
+def _times(work: str, ours: Cost, name: str, theirs: Cost, note: str = "") -> dict[str, str]:
     return {
         "Work": work,
         "Time": _duration(ours.seconds),
@@ -255,9 +212,7 @@ def _duration(seconds: float) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument(
-        "--threads", type=int, default=1, help="for every library (default: 1)"
-    )
+    parser.add_argument("--threads", type=int, default=1, help="for every library (default: 1)")
     parser.add_argument("--device", default="cpu", help="of the networks, such as cuda")
     args = parser.parse_args()
     if args.device.startswith("cuda") and not torch.cuda.is_available():

@@ -27,11 +27,7 @@ def measure(*works: Callable[[], Any], rounds: int = 1) -> list[Cost]:
     firsts = [_run_cold(work) for work in works]
     times: list[list[float]] = [[] for _ in works]
     # Work that takes many seconds is not repeated: it has no warm-up to speak of.
-    quick = [
-        i
-        for i, first in enumerate(firsts)
-        if rounds > 1 or first.seconds < 2 * _SECONDS
-    ]
+    quick = [i for i, first in enumerate(firsts) if rounds > 1 or first.seconds < 2 * _SECONDS]
     start = time.perf_counter()
     for done in range(_MOST_ROUNDS):
         if done >= max(rounds, 3) and time.perf_counter() - start > _SECONDS:
@@ -56,8 +52,4 @@ def _run_cold(work: Callable[[], Any]) -> Cost:
 
 
 def _megabytes(field: str) -> float:
-    return (
-        int(re.findall(rf"{field}:\s+(\d+)", (_PROCESS / "status").read_text())[0])
-        * 1024
-        / 1e6
-    )
+    return int(re.findall(rf"{field}:\s+(\d+)", (_PROCESS / "status").read_text())[0]) * 1024 / 1e6

@@ -30,9 +30,7 @@ class Rows(torch.utils.data.Dataset):
 
 def head(n_features: int, n_classes: int, width: int = 512) -> nn.Module:
     """A decision layer and an output layer."""
-    return nn.Sequential(
-        nn.Linear(n_features, width), nn.ReLU(), nn.Linear(width, n_classes)
-    )
+    return nn.Sequential(nn.Linear(n_features, width), nn.ReLU(), nn.Linear(width, n_classes))
 
 
 def frozen_head(n_features: int, n_classes: int, width: int = 512) -> nn.Module:
@@ -48,18 +46,10 @@ def split_80_20(n_rows: int, seed: int) -> tuple[NDArray[Any], NDArray[Any]]:
 
 
 def train(
-    module: nn.Module,
-    training: Rows,
-    validation: Rows,
-    *,
-    epochs: int,
-    batch_size: int,
-    lr: float,
+    module: nn.Module, training: Rows, validation: Rows, *, epochs: int, batch_size: int, lr: float
 ) -> nn.Module:
     """Train by SGD with momentum, and keep the weights of the best validation accuracy."""
-    best = EarlyStopping(
-        "valid_acc", patience=epochs, lower_is_better=False, load_best=True
-    )
+    best = EarlyStopping("valid_acc", patience=epochs, lower_is_better=False, load_best=True)
     net = DecisionNetClassifier(
         module,
         lr=lr,
@@ -72,10 +62,7 @@ def train(
         iterator_train__drop_last=True,  # Batch normalisation fails on a batch of one.
         iterator_train__collate_fn=tuple,
         iterator_valid__collate_fn=tuple,
-        callbacks=[
-            best,
-            LRScheduler("ReduceLROnPlateau", monitor="valid_loss", patience=2),
-        ],
+        callbacks=[best, LRScheduler("ReduceLROnPlateau", monitor="valid_loss", patience=2)],
         verbose=0,
     ).fit(training, None)
     if len(net.history) < epochs or "valid_acc" not in net.history[-1]:

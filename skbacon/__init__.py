@@ -21,11 +21,7 @@ from skbacon._metrics.scorers import (
     neg_ece_scorer,
     neg_mce_scorer,
 )
-from skbacon._network.files import (
-    DecisionVectors,
-    load_decision_vectors,
-    save_decision_vectors,
-)
+from skbacon._network.files import DecisionVectors, load_decision_vectors, save_decision_vectors
 from skbacon._network.layer import OutputLayer
 from skbacon._network.transformers import AngleTransformer, LogitTransformer
 from skbacon._network.vectors import decision_vectors

@@ -19,7 +19,7 @@ Batch: TypeAlias = Any
 _CHUNK_VALUES = 2**15
 
 
-def row_chunks(n_rows: int, width: int, values: int = _CHUNK_VALUES) -> Iterator[slice]:
+def row_chunks(n_rows: int, width: int, *, values: int = _CHUNK_VALUES) -> Iterator[slice]:
     """Cut `n_rows` rows of `width` values into slices of about `values` values."""
     step = max(1, values // width)
     return (slice(start, start + step) for start in range(0, n_rows, step))
@@ -88,12 +88,10 @@ def take_rows(X: Any, rows: slice | Array) -> Any:
     if isinstance(X, Mapping) and not sparse.issparse(X):
         return {name: take_rows(value, rows) for name, value in X.items()}
     if is_torch(X, "utils", "data", "Dataset"):
-        return sys.modules["torch"].utils.data.Subset(
-            X, np.arange(len(X))[rows].tolist()
-        )
+        return sys.modules["torch"].utils.data.Subset(X, np.arange(len(X))[rows].tolist())
     if hasattr(X, "iloc"):
         return X.iloc[rows]
-    if sparse.issparse(X):
+    if hasattr(X, "tocsr"):
         return X.tocsr()[rows]
     if isinstance(X, list | tuple) and not isinstance(rows, slice):
         return [X[row] for row in rows]

@@ -40,21 +40,15 @@ def predict_blocks(model: Any, X: Any, *, method: str = "predict_proba") -> Any:
     array([0.5, 0.5])
     """
     import dask.array
+    from dask.delayed import delayed
 
     vectors = "predict", "score_samples"
     check_option(
-        "method",
-        method,
-        "predict_proba",
-        "predict_log_proba",
-        "predict_confidence",
-        *vectors,
+        "method", method, "predict_proba", "predict_log_proba", "predict_confidence", *vectors
     )
     check_is_fitted(model)
     if not isinstance(X, dask.array.Array):
-        raise TypeError(
-            f"X must be a Dask array, got {type(X).__name__}. Call {method} itself."
-        )
+        raise TypeError(f"X must be a Dask array, got {type(X).__name__}. Call {method} itself.")
     row_shape = () if method in vectors else (len(model.classes_),)
     dtype = model.classes_.dtype if method == "predict" else np.dtype(np.float64)
     empty = np.empty((0, *row_shape), dtype)
@@ -64,7 +58,7 @@ def predict_blocks(model: Any, X: Any, *, method: str = "predict_proba") -> Any:
         (0, X.ndim)[: empty.ndim],
         X,
         tuple(range(X.ndim)),
-        dask.delayed(model, traverse=False),
+        delayed(model, traverse=False),
         None,
         new_axes=dict(zip([X.ndim], row_shape, strict=False)),
         concatenate=True,

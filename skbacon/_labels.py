@@ -13,9 +13,7 @@ from skbacon._arrays import Array, from_torch
 def as_labels(y: ArrayLike | None, n_rows: int | None = None, name: str = "y") -> Array:
     """Return `y` as a vector of `n_rows` class labels."""
     if y is None:
-        raise ValueError(
-            f"This requires {name} to be passed, but the target {name} is None."
-        )
+        raise ValueError(f"This requires {name} to be passed, but the target {name} is None.")
     labels = np.asarray(from_torch(y))
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = column_or_1d(labels, warn=True)
@@ -26,26 +24,19 @@ def as_labels(y: ArrayLike | None, n_rows: int | None = None, name: str = "y") -
         )
     if n_rows is not None and len(labels) != n_rows:
         raise ValueError(
-            f"Inconsistent numbers of samples: {len(labels)} labels in {name} for "
-            f"{n_rows} rows."
+            f"Inconsistent numbers of samples: {len(labels)} labels in {name} for {n_rows} rows."
         )
     if labels.dtype.kind == "O":
         if pd.isna(labels).any():
             raise ValueError(f"{name} contains NaN or None. Drop the unlabelled rows.")
         if pd.api.types.infer_dtype(labels).startswith("mixed"):
-            raise ValueError(
-                f"{name} mixes types of label. Use all strings or all integers."
-            )
+            raise ValueError(f"{name} mixes types of label. Use all strings or all integers.")
         labels = np.array(labels.tolist())
     if labels.dtype.kind == "f":
         if not np.isfinite(labels).all():
-            raise ValueError(
-                f"{name} contains NaN or infinity. Drop the unlabelled rows."
-            )
+            raise ValueError(f"{name} contains NaN or infinity. Drop the unlabelled rows.")
         if (labels % 1).any():
-            raise ValueError(
-                f"Unknown label type: {name} is continuous, not class labels."
-            )
+            raise ValueError(f"Unknown label type: {name} is continuous, not class labels.")
     return labels
 
 
@@ -60,9 +51,7 @@ def as_groups(groups: ArrayLike, n_rows: int) -> Array:
     return np.asarray(pd.factorize(values, sort=True)[0])
 
 
-def name_columns(
-    y: Array, n_columns: int, declared: ArrayLike | None, option: str
-) -> Array:
+def name_columns(y: Array, n_columns: int, declared: ArrayLike | None, option: str) -> Array:
     """Return the label of each column, from the argument `option` or else from `y`."""
     if declared is not None:
         labels = as_labels(declared, name=option)
@@ -85,7 +74,7 @@ def name_columns(
                 stacklevel=4,
             )
         columns = np.arange(n_columns)
-        return columns.astype(bool) if (seen.dtype, n_columns) == (bool, 2) else columns
+        return columns.astype(bool) if seen.dtype == bool and n_columns == 2 else columns
     raise ValueError(
         f"The labels have {len(seen)} distinct values ({preview(seen)}), but there are "
         f"{n_columns} columns. There must be one column per class: pass {option}= to name "
@@ -98,9 +87,7 @@ def find_columns(y: Array, labels: Array, name: str = "y") -> Array:
     if y.dtype.kind in "iu" and np.array_equal(labels, np.arange(len(labels))):
         columns = y.astype(np.intp)
     else:
-        columns = pd.Index(labels.astype(object)).get_indexer(
-            pd.Index(y.astype(object))
-        )
+        columns = pd.Index(labels.astype(object)).get_indexer(pd.Index(y.astype(object)))
     unknown = (columns < 0) | (columns >= len(labels))
     if unknown.any():
         raise ValueError(
@@ -113,9 +100,7 @@ def find_columns(y: Array, labels: Array, name: str = "y") -> Array:
 def warn_if_at_chance(predicted: Array, y: Array, n_classes: int) -> None:
     """Warn when the network's columns have nothing to do with the labels."""
     n_rows = len(y)
-    shares = [
-        np.bincount(each, minlength=n_classes) / n_rows for each in (predicted, y)
-    ]
+    shares = [np.bincount(each, minlength=n_classes) / n_rows for each in (predicted, y)]
     chance, agreement = float(shares[0] @ shares[1]), float(np.mean(predicted == y))
     noise = 2 * np.sqrt(chance * max(1 - chance, 0) / n_rows)
     # Above 60%, a lopsided y is the likelier reason for agreeing only at chance.

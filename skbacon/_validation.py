@@ -20,9 +20,7 @@ def check_option(name: str, value: object, *options: str) -> None:
 def check_count(name: str, value: Any, least: int = 1) -> None:
     """Refuse a value that is not an integer of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(
-            f"{name} must be an integer of {least} or more, got {value!r}."
-        )
+        raise ValueError(f"{name} must be an integer of {least} or more, got {value!r}.")
 
 
 def check_finite(values: Array, name: str) -> None:
@@ -43,13 +41,9 @@ def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> Array:
         )
     check_finite(weights, "sample_weight")
     if weights.min() < 0:
-        raise ValueError(
-            "sample_weight has negative values; weights must be 0 or more."
-        )
+        raise ValueError("sample_weight has negative values; weights must be 0 or more.")
     if not weights.any():
-        raise ValueError(
-            "sample_weight is zero on every row; some weight must be positive."
-        )
+        raise ValueError("sample_weight is zero on every row; some weight must be positive.")
     # Weights that were normalised to a small sum still stand for whole rows.
     return weights * max(1.0, np.count_nonzero(weights) / float(weights.sum()))
 

@@ -26,11 +26,7 @@ def innermost(model: Any, X: Any = None) -> tuple[Any, Any]:
 def empty_parameters(estimator: Any, name: str) -> list[str]:
     """The keys of the parameters called `name`, nested ones too, that are None."""
     parameters = estimator.get_params().items()
-    return [
-        key
-        for key, value in parameters
-        if key.split("__")[-1] == name and value is None
-    ]
+    return [key for key, value in parameters if key.split("__")[-1] == name and value is None]
 
 
 def check_takes_network(calibrator: Any) -> None:

@@ -5,9 +5,7 @@ from hypothesis import settings
 
 from tests.problems import make_problem
 
-settings.register_profile(
-    "quick", max_examples=15, derandomize=True, deadline=None, database=None
-)
+settings.register_profile("quick", max_examples=15, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 
 

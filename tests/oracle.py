@@ -8,9 +8,7 @@ from scipy import optimize, special, stats
 
 def angles(vectors, weight):
     norm = np.linalg.norm
-    return np.degrees(
-        [[np.arccos(v @ w / norm(v) / norm(w)) for w in weight] for v in vectors]
-    )
+    return np.degrees([[np.arccos(v @ w / norm(v) / norm(w)) for w in weight] for v in vectors])
 
 
 def densities(angles, y):
@@ -21,9 +19,7 @@ def densities(angles, y):
         [
             stats.lognorm(*stats.lognorm.fit(angles[y == label, node]))
             if label == node
-            else stats.cauchy(
-                *stats.cauchy.fit(angles[y == label, node], optimizer=tight)
-            )
+            else stats.cauchy(*stats.cauchy.fit(angles[y == label, node], optimizer=tight))
             for node in classes
         ]
         for label in classes
@@ -33,9 +29,7 @@ def densities(angles, y):
 def confidence(densities, angles, priors, delta):
     result = np.empty(angles.shape)
     for node, x in enumerate(angles.T):
-        masses = [
-            row[node].cdf(x + delta) - row[node].cdf(x - delta) for row in densities
-        ]
+        masses = [row[node].cdf(x + delta) - row[node].cdf(x - delta) for row in densities]
         result[:, node] = priors[node] * masses[node] / np.dot(priors, masses)
     return result
 
@@ -52,9 +46,7 @@ def top_bins(y, proba, n_bins):
     """The share of rows in each equal-width bin, and its gap."""
     top, right = proba.max(1), proba.argmax(1) == y
     bins = [(top >= b / n_bins) & (top < (b + 1) / n_bins) for b in range(n_bins)]
-    return np.array(
-        [(b.mean(), abs(right[b].mean() - top[b].mean())) for b in bins if b.any()]
-    ).T
+    return np.array([(b.mean(), abs(right[b].mean() - top[b].mean())) for b in bins if b.any()]).T
 
 
 def ace(y, proba, n_bins):

@@ -26,9 +26,7 @@ class Problem(NamedTuple):
         return AngleTransformer(self.layer).fit_transform(self.X_test)
 
 
-def make_problem(
-    n_rows=600, n_classes=4, n_features=16, seed=0, hidden=0.0, n_test=2000
-):
+def make_problem(n_rows=600, n_classes=4, n_features=16, seed=0, hidden=0.0, n_test=2000):
     """Gaussian classes under an overconfident layer.
 
     With `hidden`, each class also has two modes in directions that the layer cannot see.
@@ -42,8 +40,6 @@ def make_problem(
     def draw(n):
         y = random.permutation(n) % n_classes
         signs = random.choice([-1, 1], (n, 1))
-        return 2.2 * weight[y] + signs * modes[y] + random.normal(
-            size=(n, n_features)
-        ), y
+        return 2.2 * weight[y] + signs * modes[y] + random.normal(size=(n, n_features)), y
 
     return Problem(OutputLayer(5 * weight), *draw(n_rows), *draw(n_test))

@@ -5,10 +5,7 @@ import pytest
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.linear_model import LogisticRegression
-from sklearn.utils.estimator_checks import (
-    estimator_checks_generator,
-    parametrize_with_checks,
-)
+from sklearn.utils.estimator_checks import estimator_checks_generator, parametrize_with_checks
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skbacon import (
@@ -24,11 +21,7 @@ from skbacon import (
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
-COLUMN_CALIBRATORS = [
-    BaconClassifier(),
-    BaconClassifier(density="kde"),
-    TemperatureScaler(),
-]
+COLUMN_CALIBRATORS = [BaconClassifier(), BaconClassifier(density="kde"), TemperatureScaler()]
 # These feed X with fewer columns than there are classes.
 WRONG_WIDTH = {
     "check_classifiers_classes",
@@ -97,9 +90,7 @@ class AnyWidth:
         if reset:
             shape = X.shape if sparse.issparse(X) else np.asarray(X).shape
             width = max(shape[1], 1) if len(shape) == 2 else 1
-            self._made_up = OutputLayer(
-                np.random.default_rng(0).normal(size=(3, width))
-            )
+            self._made_up = OutputLayer(np.random.default_rng(0).normal(size=(3, width)))
         given, self.network = self.network, self._made_up
         try:
             return super()._open(X, reset=reset)
@@ -138,9 +129,7 @@ def test_every_check_passes_given_a_network(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize(
-    "estimator", [GeometricCalibrator(), PriorAdapter(None)], ids=repr
-)
+@pytest.mark.parametrize("estimator", [GeometricCalibrator(), PriorAdapter(None)], ids=repr)
 def test_constructors_of_the_adapted(estimator):
     wanted = {
         "check_no_attributes_set_in_init",
@@ -151,9 +140,7 @@ def test_constructors_of_the_adapted(estimator):
         "check_valid_tag_types",
     }
     checks = [
-        check
-        for _, check in estimator_checks_generator(estimator)
-        if name_of(check) in wanted
+        check for _, check in estimator_checks_generator(estimator) if name_of(check) in wanted
     ]
     assert len(checks) == len(wanted)
     for check in checks:

@@ -12,12 +12,7 @@ from sklearn.pipeline import make_pipeline
 from torch import nn
 
 import skbacon
-from skbacon import (
-    AngleTransformer,
-    BaconClassifier,
-    GeometricCalibrator,
-    predict_blocks,
-)
+from skbacon import AngleTransformer, BaconClassifier, GeometricCalibrator, predict_blocks
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
@@ -32,12 +27,9 @@ def test_predicting_over_blocks(problem):
     lazy = predict_blocks(geometric, blocks)
     assert lazy.chunks == ((1200, 0, 800), (4,))
     assert_allclose(lazy.compute(), geometric.predict_proba(X_test))
-    assert_array_equal(
-        predict_blocks(bacon, blocks, method="predict"), bacon.predict(X_test)
-    )
+    assert_array_equal(predict_blocks(bacon, blocks, method="predict"), bacon.predict(X_test))
     assert_allclose(
-        predict_blocks(geometric, blocks, method="score_samples"),
-        geometric.score_samples(X_test),
+        predict_blocks(geometric, blocks, method="score_samples"), geometric.score_samples(X_test)
     )
     confidence = predict_blocks(bacon, blocks, method="predict_confidence")
     assert_allclose(confidence, skbacon.predict_confidence(bacon, X_test))
@@ -57,9 +49,7 @@ def test_blocks_of_images_through_a_torch_network(problem):
 
 def test_a_search_on_the_dask_backend(problem):
     scoring = {"ece": skbacon.neg_ece_scorer, "pid": lambda *_: os.getpid()}
-    search = GridSearchCV(
-        BaconClassifier(), {"delta": [1, 4]}, scoring=scoring, refit="ece", cv=2
-    )
+    search = GridSearchCV(BaconClassifier(), {"delta": [1, 4]}, scoring=scoring, refit="ece", cv=2)
     here = search.fit(problem.angles, problem.y).cv_results_
     with parallel_config("dask"):
         there = search.set_params(n_jobs=-1).fit(problem.angles, problem.y).cv_results_

@@ -15,24 +15,18 @@ PUBLIC = [name for name in skbacon.__all__ if not name.endswith("_scorer")]
 
 
 def examples(page):
-    return re.findall(
-        r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL
-    )
+    return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
 @pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(
-        compile("\n".join(examples(page)), page.name, "exec"), {"__name__": "__main__"}
-    )
+    exec(compile("\n".join(examples(page)), page.name, "exec"), {"__name__": "__main__"})
 
 
 def test_links_lead_somewhere():
     for page in PAGES:
-        for target in re.findall(
-            r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")
-        ):
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
 
 

@@ -45,15 +45,9 @@ def test_calibration_display():
 
 @pytest.mark.parametrize("name", NAMES)
 def test_mapie(models, name):
-    conformal = SplitConformalClassifier(
-        models[name], confidence_level=0.95, prefit=True
-    )
-    _, sets = conformal.conformalize(X_TEST[:1000], Y_TEST[:1000]).predict_set(
-        X_TEST[1000:]
-    )
-    assert sets[np.arange(1000), Y_TEST[1000:], 0].mean() == pytest.approx(
-        0.95, abs=0.03
-    )
+    conformal = SplitConformalClassifier(models[name], confidence_level=0.95, prefit=True)
+    _, sets = conformal.conformalize(X_TEST[:1000], Y_TEST[:1000]).predict_set(X_TEST[1000:])
+    assert sets[np.arange(1000), Y_TEST[1000:], 0].mean() == pytest.approx(0.95, abs=0.03)
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -17,9 +17,7 @@ def test_this_release_has_its_fixtures():
     assert len(list((FIXTURES / skbacon.__version__).iterdir())) == 8
 
 
-@pytest.mark.parametrize(
-    "path", sorted(FIXTURES.glob("*/*.pkl.gz")), ids=lambda path: path.name
-)
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("*/*.pkl.gz")), ids=lambda path: path.name)
 def test_pickles(path):
     model, inputs, results = pickle.loads(gzip.decompress(path.read_bytes()))
     assert results
@@ -34,15 +32,7 @@ def test_pickles(path):
 def test_decision_vectors(path):
     data = skbacon.load_decision_vectors(path)
     with np.load(path) as stored:
-        for key in (
-            "val_features",
-            "val_labels",
-            "test_features",
-            "test_labels",
-            "class_names",
-        ):
+        for key in ("val_features", "val_labels", "test_features", "test_labels", "class_names"):
             assert_array_equal(getattr(data, key), stored[key])
-        assert data.output_layer == skbacon.OutputLayer(
-            stored["weight"], stored["bias"]
-        )
+        assert data.output_layer == skbacon.OutputLayer(stored["weight"], stored["bias"])
     assert data.settings == {"seed": 0}

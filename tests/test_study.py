@@ -40,16 +40,12 @@ def test_the_page_shows_every_figure_and_the_papers_numbers(finished):
 def test_table_2_follows_from_the_saved_vectors(finished):
     errors = []
     for seed in 1, 2:
-        vectors = load_decision_vectors(
-            finished / f"vectors/ResNet-18-seed{seed:02}.npz"
-        )
+        vectors = load_decision_vectors(finished / f"vectors/ResNet-18-seed{seed:02}.npz")
         layer = vectors.output_layer
         proba = softmax(vectors.test_features @ layer.weight.T + layer.bias, axis=1)
         errors.append(np.dot(*oracle.top_bins(vectors.test_labels, proba, 9)))
     cell = f"{np.mean(errors):.4f} ± {2 * np.std(errors, ddof=1) / np.sqrt(2):.4f}"
-    assert (
-        cell in (finished / "tables.md").read_text(encoding="utf-8").split("Table 3")[0]
-    )
+    assert cell in (finished / "tables.md").read_text(encoding="utf-8").split("Table 3")[0]
     results = pd.read_csv(finished / "results.csv")
     assert set(results["seed"]) == {1, 2}
     assert np.isfinite(results["value"]).all()
@@ -80,17 +76,6 @@ def test_other_settings_are_refused(finished, tmp_path, capsys):
 def test_the_test_set_is_table_1():
     labels = np.arange(10_000) % 10
     rows = data.imbalanced_rows(labels, seed=1)
-    assert np.bincount(labels[rows]).tolist() == [
-        667,
-        667,
-        667,
-        333,
-        667,
-        1000,
-        667,
-        667,
-        667,
-        667,
-    ]
+    assert np.bincount(labels[rows]).tolist() == [667, 667, 667, 333, 667, 1000, 667, 667, 667, 667]
     assert len(set(rows)) == len(rows)
     assert set(rows) != set(data.imbalanced_rows(labels, seed=2))

@@ -20,22 +20,12 @@ from skbacon import load_decision_vectors
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.study", description=__doc__
-    )
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.study", description=__doc__)
     parser.add_argument("--preset", choices=PRESETS, required=True)
-    parser.add_argument(
-        "--out", type=Path, required=True, help="a run in it is resumed"
-    )
-    parser.add_argument(
-        "--data", type=Path, help="CIFAR-10 as DATA/{train,test}/<class>/*.png"
-    )
-    parser.add_argument(
-        "--jobs", type=int, help="seeds at once (default: cores for cpu, else 1)"
-    )
-    parser.add_argument(
-        "--scheduler", metavar="ADDRESS", help="run seeds on this Dask cluster"
-    )
+    parser.add_argument("--out", type=Path, required=True, help="a run in it is resumed")
+    parser.add_argument("--data", type=Path, help="CIFAR-10 as DATA/{train,test}/<class>/*.png")
+    parser.add_argument("--jobs", type=int, help="seeds at once (default: cores for cpu, else 1)")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="run seeds on this Dask cluster")
     args = parser.parse_args(argv)
     preset = PRESETS[args.preset]
 
@@ -48,9 +38,7 @@ def main(argv: Sequence[str] | None = None) -> None:
                 parallel_config(n_jobs=args.jobs or (-1 if args.preset == "cpu" else 1))
             )
         try:
-            train_missing(
-                preset, *data.load(preset.name, args.data, args.out / "data"), args.out
-            )
+            train_missing(preset, *data.load(preset.name, args.data, args.out / "data"), args.out)
         except (OSError, ValueError) as error:
             parser.exit(1, f"error: {error}\n")
         analyse(preset, args.out)
@@ -60,28 +48,20 @@ def analyse(preset: Preset, out: Path) -> None:
     """Score the saved vectors, and write every output."""
     shared, examples, frames = {}, {}, []
     for network in preset.networks:
-        held_out, *paths = (
-            vectors_path(out, network, seed) for seed in range(preset.n_seeds)
-        )
+        held_out, *paths = (vectors_path(out, network, seed) for seed in range(preset.n_seeds))
         chosen = shared[network.name] = scoring.choose(load_decision_vectors(held_out))
         examples[network.name] = scoring.Seed(load_decision_vectors(paths[0]), chosen)
         scores = Parallel(return_as="generator")(
-            delayed(scoring.score)(load_decision_vectors(path), chosen)
-            for path in paths
+            delayed(scoring.score)(load_decision_vectors(path), chosen) for path in paths
         )
         frames += tqdm(scores, f"Scoring {network.name}", len(paths))
     results = pd.concat(frames, ignore_index=True)
     results.to_csv(out / "results.csv", index=False)
 
     tables = make_tables(preset, results, shared)
-    text = "\n\n".join(
-        f"### {title}\n\n{table.to_markdown()}" for title, table in tables.items()
-    )
+    text = "\n\n".join(f"### {title}\n\n{table.to_markdown()}" for title, table in tables.items())
     (out / "tables.md").write_text(text + "\n", encoding="utf-8")
-    print(
-        text,
-        f"\n\nWrote {write_page(out, preset, tables, make_figures(results, examples))}",
-    )
+    print(text, f"\n\nWrote {write_page(out, preset, tables, make_figures(results, examples))}")
 
 
 if __name__ == "__main__":

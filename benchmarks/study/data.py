@@ -23,19 +23,12 @@ def load(preset: str, folder: Path | None, downloads: Path) -> tuple[Images, Ima
         digits = load_digits()
         pixels = np.repeat(digits.images[:, None] * 15, 3, axis=1).astype(np.uint8)
         names = list("0123456789")
-        splits = [
-            Images(pixels[half::2], digits.target[half::2], names) for half in (0, 1)
-        ]
+        splits = [Images(pixels[half::2], digits.target[half::2], names) for half in (0, 1)]
     else:
-        splits = [
-            load_images("CIFAR10", split, folder, downloads)
-            for split in ("train", "test")
-        ]
+        splits = [load_images("CIFAR10", split, folder, downloads) for split in ("train", "test")]
     known, test = splits
     if len(known.class_names) != len(KEPT) or known.class_names != test.class_names:
-        raise ValueError(
-            f"train/ and test/ in {folder} must have the same ten class folders."
-        )
+        raise ValueError(f"train/ and test/ in {folder} must have the same ten class folders.")
     if preset == "smoke":
         known, test = map(_sample, splits, _SMOKE_ROWS)
     return known, test

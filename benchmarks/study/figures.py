@@ -22,29 +22,15 @@ def make_figures(
     papers = results[results["method"].isin(PAPERS_METHODS)]
     yield "confusion", "Validation confusion matrices (Fig. 1)", _confusion(examples)
     yield "angles", "Angles at one node, by label (Fig. 3)", _angles(examples)
-    yield (
-        "reliability",
-        "Fixed bins (Figs. 5, 8 and 9)",
-        _reliability(examples, "fixed"),
-    )
-    yield (
-        "adaptive",
-        "Adaptive bins of one class (Fig. 12)",
-        _reliability(examples, "adaptive"),
-    )
-    yield (
-        "seeds",
-        "ECE and ACE of each seed (Figs. 6, 7, 10 and 11)",
-        _seeds(overall(papers)),
-    )
+    yield ("reliability", "Fixed bins (Figs. 5, 8 and 9)", _reliability(examples, "fixed"))
+    yield ("adaptive", "Adaptive bins of one class (Fig. 12)", _reliability(examples, "adaptive"))
+    yield ("seeds", "ECE and ACE of each seed (Figs. 6, 7, 10 and 11)", _seeds(overall(papers)))
     yield "mce", "MCE against its bin's count (Fig. 14)", _mce(overall(papers))
     yield "classes", "Class error against class accuracy (Fig. 15)", _classes(papers)
     yield "shares", "Sensitivity to wrong class shares", _sensitivity(results)
 
 
-def _grid(
-    n_rows: int, n_columns: int, size: tuple[float, float] = (5, 3.6)
-) -> tuple[Figure, Any]:
+def _grid(n_rows: int, n_columns: int, size: tuple[float, float] = (5, 3.6)) -> tuple[Figure, Any]:
     figure = Figure((size[0] * n_columns, size[1] * n_rows), layout="constrained")
     return figure, figure.subplots(n_rows, n_columns, squeeze=False)
 
@@ -60,9 +46,7 @@ def _confusion(examples: Mapping[str, Seed]) -> Figure:
         data = seed.data
         ConfusionMatrixDisplay.from_predictions(
             data.val_labels,
-            LogitTransformer(data.output_layer)
-            .fit_transform(data.val_features)
-            .argmax(1),
+            LogitTransformer(data.output_layer).fit_transform(data.val_features).argmax(1),
             labels=CLASSES,
             display_labels=list(map(_text, data.class_names)),
             xticks_rotation="vertical",
@@ -94,18 +78,10 @@ def _reliability(examples: Mapping[str, Seed], kind: str) -> Figure:
     for row, (name, seed) in zip(axes, examples.items(), strict=True):
         names = seed.data.class_names
         options = BINNING | {"labels": names, "kind": kind}
-        options |= (
-            {"y_pred": names[seed.predicted]}
-            if kind == "fixed"
-            else {"show": names[CAT]}
-        )
-        for ax, (method, confidence) in zip(
-            row, seed.papers_methods().items(), strict=True
-        ):
+        options |= {"y_pred": names[seed.predicted]} if kind == "fixed" else {"show": names[CAT]}
+        for ax, (method, confidence) in zip(row, seed.papers_methods().items(), strict=True):
             y = names[seed.data.test_labels]
-            ReliabilityDisplay.from_predictions(
-                y, confidence, name=method, ax=ax, **options
-            )
+            ReliabilityDisplay.from_predictions(y, confidence, name=method, ax=ax, **options)
         row[0].set_ylabel(f"{name}\nAccuracy")
     return figure
 
@@ -119,12 +95,7 @@ def _panels(results: pd.DataFrame) -> tuple[Figure, list[tuple[Any, pd.DataFrame
         for ax, network in zip(row, networks, strict=True):
             ax.set(title=network, ylabel=metric.upper())
             panels.append(
-                (
-                    ax,
-                    results[
-                        (results["network"] == network) & (results["metric"] == metric)
-                    ],
-                )
+                (ax, results[(results["network"] == network) & (results["metric"] == metric)])
             )
     return figure, panels
 
@@ -139,9 +110,7 @@ def _seeds(results: pd.DataFrame) -> Figure:
     figure, panels = _panels(results)
     for ax, rows in panels:
         for method, own in rows.groupby("method", sort=False):
-            ax.plot(
-                own["seed"], own["value"], ".", color=_COLOURS[method], label=method
-            )
+            ax.plot(own["seed"], own["value"], ".", color=_COLOURS[method], label=method)
             mean, reach = own["value"].mean(), margin(own["value"])
             ax.axhspan(mean - reach, mean + reach, color=_COLOURS[method], alpha=0.25)
         ax.set(xlabel="Seed", ylim=(0, None))
@@ -149,36 +118,25 @@ def _seeds(results: pd.DataFrame) -> Figure:
 
 
 def _mce(results: pd.DataFrame) -> Figure:
-    wide = results.pivot(
-        index=["network", "method", "seed"], columns="metric", values="value"
-    )
+    wide = results.pivot(index=["network", "method", "seed"], columns="metric", values="value")
     networks = results["network"].unique()
     figure, axes = _grid(1, len(networks))
     for ax, network in zip(axes.flat, networks, strict=True):
         for method, colour in _COLOURS.items():
             own = wide.loc[network, method]
             ax.scatter(own["mce_count"], own["mce"], s=12, color=colour, label=method)
-        ax.set(
-            title=network,
-            xscale="log",
-            xlabel="Rows in the bin that sets MCE",
-            ylabel="MCE",
-        )
+        ax.set(title=network, xscale="log", xlabel="Rows in the bin that sets MCE", ylabel="MCE")
     return _legend(figure)
 
 
 def _classes(results: pd.DataFrame) -> Figure:
     index = ["method", "network", "label", "seed"]
-    wide = results.dropna(subset="label").pivot(
-        index=index, columns="metric", values="value"
-    )
+    wide = results.dropna(subset="label").pivot(index=index, columns="metric", values="value")
     figure, axes = _grid(1, 2, (5, 4))
     for ax, metric in zip(axes.flat, ["ece", "ace"], strict=True):
         for method, colour in _COLOURS.items():
             own = wide.loc[method].dropna()
-            ax.scatter(
-                own["network_accuracy"], own[metric], s=4, color=colour, alpha=0.25
-            )
+            ax.scatter(own["network_accuracy"], own[metric], s=4, color=colour, alpha=0.25)
             means = own.groupby(["network", "label"]).mean()
             ax.scatter(
                 means["network_accuracy"],
@@ -188,9 +146,7 @@ def _classes(results: pd.DataFrame) -> Figure:
                 label=method,
                 zorder=3,
             )
-        ax.set(
-            xlabel="Class accuracy", ylabel=f"Class {metric.upper()}", ylim=(0, None)
-        )
+        ax.set(xlabel="Class accuracy", ylabel=f"Class {metric.upper()}", ylim=(0, None))
     return _legend(figure)
 
 
@@ -201,11 +157,7 @@ def _sensitivity(results: pd.DataFrame) -> Figure:
             values = own.groupby("tilt")["value"]
             label = method.replace("true shares", "same shares")
             ax.errorbar(
-                values.mean().index,
-                values.mean(),
-                values.agg(margin),
-                fmt="o-",
-                label=label,
+                values.mean().index, values.mean(), values.agg(margin), fmt="o-", label=label
             )
         ax.set(xlabel="Power of the true shares (0: uniform, 1: true)", ylim=(0, None))
     return _legend(figure)

@@ -36,18 +36,12 @@ def write_page(
         '<a href="results.csv">results.csv</a>.</p>',
     ]
     for title, table in tables.items():
-        parts += [
-            f"<h2>{escape(title)}</h2>",
-            table.reset_index().to_html(index=False, border=0),
-        ]
+        parts += [f"<h2>{escape(title)}</h2>", table.reset_index().to_html(index=False, border=0)]
     (out / "figures").mkdir(exist_ok=True)
     for name, caption, figure in figures:
         figure.savefig(out / "figures" / f"{name}.png", dpi=100)
         caption = escape(caption)
-        parts += [
-            f"<h2>{caption}</h2>",
-            f'<img alt="{caption}" src="figures/{name}.png">',
-        ]
+        parts += [f"<h2>{caption}</h2>", f'<img alt="{caption}" src="figures/{name}.png">']
     page = out / "index.html"
     page.write_text("\n".join(parts), encoding="utf-8")
     return page

@@ -44,9 +44,7 @@ def choose(data: DecisionVectors) -> Shared:
             skbacon.predict_confidence(model, X),
             to_logits.transform(X).argmax(1),
         )
-        return -skbacon.expected_calibration_error(
-            y, confidence, y_pred=predicted, **BINNING
-        )
+        return -skbacon.expected_calibration_error(y, confidence, y_pred=predicted, **BINNING)
 
     bacon = BaconClassifier(priors="uniform", classes=CLASSES)
     search = GridSearchCV(
@@ -70,9 +68,7 @@ class Seed:
         to_angles = skbacon.AngleTransformer(data.output_layer)
         self.val_angles = to_angles.fit_transform(data.val_features)
         self.angles = to_angles.transform(data.test_features)
-        self.logits = skbacon.LogitTransformer(data.output_layer).fit_transform(
-            data.test_features
-        )
+        self.logits = skbacon.LogitTransformer(data.output_layer).fit_transform(data.test_features)
         self.predicted = self.logits.argmax(1)
         self.shares = np.bincount(data.test_labels, minlength=len(CLASSES))
 
@@ -82,9 +78,7 @@ class Seed:
 
     def temperature(self, priors: Any) -> NDArray[Any]:
         """Temperature scaling under `priors`; None estimates them. Training is balanced."""
-        adapter = PriorAdapter(
-            self.shared.scaler, priors=priors, source_priors="uniform"
-        )
+        adapter = PriorAdapter(self.shared.scaler, priors=priors, source_priors="uniform")
         return adapter.fit(self.logits).predict_proba(self.logits)
 
     def papers_methods(self) -> dict[str, NDArray[Any]]:
@@ -98,18 +92,14 @@ class Seed:
     def further_methods(self) -> dict[str, NDArray[Any]]:
         data, X = self.data, self.data.test_features
         geometric = skbacon.GeometricCalibrator(data.output_layer, classes=CLASSES)
-        estimated = PriorAdapter(geometric.fit(data.val_features, data.val_labels)).fit(
-            X
-        )
+        estimated = PriorAdapter(geometric.fit(data.val_features, data.val_labels)).fit(X)
         told = PriorAdapter(geometric, priors=self.shares).fit()
         return {
             "BACON, estimated shares": self.bacon(estimated.priors_).predict_confidence(
                 self.angles
             ),
             "Tempered BACON": self.bacon("uniform").predict_proba(self.angles),
-            "Tempered BACON, true shares": self.bacon(self.shares).predict_proba(
-                self.angles
-            ),
+            "Tempered BACON, true shares": self.bacon(self.shares).predict_proba(self.angles),
             RIVAL: self.temperature(self.shares),
             "Temperature, estimated shares": self.temperature(None),
             "Geometric": geometric.predict_proba(X),
@@ -124,14 +114,10 @@ class Seed:
             "ece": skbacon.expected_calibration_error(y, confidence, **top),
             "ace": skbacon.adaptive_calibration_error(y, confidence, **BINNING),
             "mce": skbacon.maximum_calibration_error(y, confidence, **top),
-            "mce_count": bins["count"][
-                (bins["accuracy"] - bins["confidence"]).abs().idxmax()
-            ],
+            "mce_count": bins["count"][(bins["accuracy"] - bins["confidence"]).abs().idxmax()],
             "accuracy": np.mean(confidence.argmax(1) == y),
         }
-        if np.allclose(
-            confidence.sum(1), 1, atol=1e-9, rtol=0
-        ):  # The paper's BACON has none.
+        if np.allclose(confidence.sum(1), 1, atol=1e-9, rtol=0):  # The paper's BACON has none.
             scores["log_loss"] = log_loss(y, confidence, labels=CLASSES)
         return scores
 
@@ -150,26 +136,19 @@ def score(data: DecisionVectors, shared: Shared) -> pd.DataFrame:
     """One seed's rows of results.csv."""
     columns = ["network", "seed", "method", "tilt", "label", "metric", "value"]
     where = data.settings["network"], data.settings["seed"]
-    return pd.DataFrame(
-        [(*where, *row) for row in _rows(Seed(data, shared))], columns=columns
-    )
+    return pd.DataFrame([(*where, *row) for row in _rows(Seed(data, shared))], columns=columns)
 
 
 def _rows(seed: Seed) -> Iterator[tuple[Any, ...]]:
     for method, confidence in (seed.papers_methods() | seed.further_methods()).items():
         for metric, value in seed.overall(confidence).items():
             yield method, None, None, metric, value
-        for metric, values in (
-            seed.by_class(confidence).items() if method in PAPERS_METHODS else ()
-        ):
+        for metric, values in seed.by_class(confidence).items() if method in PAPERS_METHODS else ():
             for label, value in values.items():
                 yield method, None, seed.data.class_names[label], metric, value
     for tilt in TILTS:
         wrong = seed.shares ** float(tilt)
         weighted = seed.bacon(wrong).predict_confidence(seed.angles)
-        for method, confidence in (
-            (WEIGHTED, weighted),
-            (RIVAL, seed.temperature(wrong)),
-        ):
+        for method, confidence in ((WEIGHTED, weighted), (RIVAL, seed.temperature(wrong))):
             for metric, value in seed.overall(confidence).items():
                 yield method, tilt, None, metric, value

@@ -32,19 +32,13 @@ def train_missing(preset: Preset, known: Images, test: Images, out: Path) -> Non
     (out / "vectors").mkdir(parents=True, exist_ok=True)
     for path in sorted((out / "vectors").glob("*.npz")):
         stored = load_decision_vectors(path).settings
-        if differing := [
-            key for key, value in settings.items() if stored.get(key) != value
-        ]:
+        if differing := [key for key, value in settings.items() if stored.get(key) != value]:
             raise ValueError(
                 f"{path} was made with other settings ({', '.join(differing)}). Choose "
                 "another --out, or run with the settings that made it."
             )
     for network in preset.networks:
-        seeds = [
-            s
-            for s in range(preset.n_seeds)
-            if not vectors_path(out, network, s).exists()
-        ]
+        seeds = [s for s in range(preset.n_seeds) if not vectors_path(out, network, s).exists()]
         if not seeds:
             continue
         X, X_test = known.pixels, test.pixels
@@ -55,9 +49,7 @@ def train_missing(preset: Preset, known: Images, test: Images, out: Path) -> Non
             )
         # The vectors come back to be saved here, so that workers need no shared disk.
         results = Parallel(return_as="generator_unordered")(
-            delayed(_train_seed)(
-                preset, network, seed, X, known.labels, X_test, test.labels
-            )
+            delayed(_train_seed)(preset, network, seed, X, known.labels, X_test, test.labels)
             for seed in seeds
         )
         done = preset.n_seeds - len(seeds)
@@ -107,8 +99,6 @@ def _train_seed(
 def _whole(network: Network) -> nn.Module:
     """torchvision's architecture, with the paper's head in place of its own."""
     model = torchvision.models.get_model(network.source, weights=network.weights)
-    name, last = [
-        pair for pair in model.named_modules() if isinstance(pair[1], nn.Linear)
-    ][-1]
+    name, last = [pair for pair in model.named_modules() if isinstance(pair[1], nn.Linear)][-1]
     model.set_submodule(name, head(last.in_features, 10))
     return nn.Sequential(Preprocess(network.size), model)

@@ -10,24 +10,14 @@ from benchmarks.study.scoring import PAPERS_METHODS, SOFTMAX, Shared
 
 # As printed in the paper, in the order of PAPERS_METHODS.
 _PAPER = {
-    ("ece", "ResNet-18"): [
-        "0.0774 ± 0.001",
-        "0.023 ± 0.001",
-        "0.028 ± 0.001",
-        "0.027 ± 0.001",
-    ],
+    ("ece", "ResNet-18"): ["0.0774 ± 0.001", "0.023 ± 0.001", "0.028 ± 0.001", "0.027 ± 0.001"],
     ("ece", "EfficientNet-B0"): [
         "0.0204 ± 0.0008",
         "0.0053 ± 0.0005",
         "0.0469 ± 0.0007",
         "0.0474 ± 0.0007",
     ],
-    ("ace", "ResNet-18"): [
-        "0.051 ± 0.001",
-        "0.0138 ± 0.005",
-        "0.0103 ± 0.0003",
-        "0.0080 ± 0.0003",
-    ],
+    ("ace", "ResNet-18"): ["0.051 ± 0.001", "0.0138 ± 0.005", "0.0103 ± 0.0003", "0.0080 ± 0.0003"],
     ("ace", "EfficientNet-B0"): [
         "0.025 ± 0.001",
         "0.0130 ± 0.0006",
@@ -52,48 +42,26 @@ def make_tables(
     preset: Preset, results: pd.DataFrame, shared: Mapping[str, Shared]
 ) -> dict[str, pd.DataFrame]:
     """Each table, by its title."""
-    groups = overall(results).groupby(["network", "metric", "method"], sort=False)[
-        "value"
-    ]
-    cells = groups.agg(
-        lambda values: f"{values.mean():.4f} ± {margin(values):.4f}"
-    ).sort_index()
+    groups = overall(results).groupby(["network", "metric", "method"], sort=False)["value"]
+    cells = groups.agg(lambda values: f"{values.mean():.4f} ± {margin(values):.4f}").sort_index()
     tables = {}
     for title, metric in ("Table 2: ECE", "ece"), ("Table 3: ACE", "ace"):
         rows = {}
         for network in preset.networks:
             accuracy = groups.mean()[network.name, "accuracy", SOFTMAX]
-            rows[network.name] = [
-                f"{accuracy:.1%}",
-                *cells[network.name, metric][PAPERS_METHODS],
-            ]
+            rows[network.name] = [f"{accuracy:.1%}", *cells[network.name, metric][PAPERS_METHODS]]
             theirs = network.counterpart
-            rows[f"The paper's {theirs}"] = [
-                _PAPER_ACCURACY[theirs],
-                *_PAPER[metric, theirs],
-            ]
-        tables[title] = pd.DataFrame(rows, ["Accuracy", *PAPERS_METHODS]).T.rename_axis(
-            "Network"
-        )
-    headings = {
-        "ece": "ECE",
-        "ace": "ACE",
-        "log_loss": "Log loss",
-        "accuracy": "Accuracy",
-    }
+            rows[f"The paper's {theirs}"] = [_PAPER_ACCURACY[theirs], *_PAPER[metric, theirs]]
+        tables[title] = pd.DataFrame(rows, ["Accuracy", *PAPERS_METHODS]).T.rename_axis("Network")
+    headings = {"ece": "ECE", "ace": "ACE", "log_loss": "Log loss", "accuracy": "Accuracy"}
     for network in preset.networks:
         table = (
-            cells[network.name]
-            .unstack("metric")
-            .loc[results["method"].unique(), list(headings)]
+            cells[network.name].unstack("metric").loc[results["method"].unique(), list(headings)]
         )
         table = table.rename(columns=headings).rename_axis(index="Method", columns=None)
         tables[f"Every method on {network.name}"] = table.fillna("–")
     chosen = {
-        name: [each.delta, round(each.scaler.temperature_, 3)]
-        for name, each in shared.items()
+        name: [each.delta, round(each.scaler.temperature_, 3)] for name, each in shared.items()
     }
-    chosen = pd.DataFrame(chosen, ["δ (degrees)", "Temperature"]).T.rename_axis(
-        "Network"
-    )
+    chosen = pd.DataFrame(chosen, ["δ (degrees)", "Temperature"]).T.rename_axis("Network")
     return tables | {"Chosen on the held-out seed": chosen}

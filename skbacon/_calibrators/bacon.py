@@ -96,9 +96,7 @@ class BaconClassifier(ColumnCalibrator):
         self.priors = priors
         self.classes = classes
 
-    def fit(
-        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
-    ) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the densities of the angles, and β.
 
         Parameters
@@ -120,9 +118,7 @@ class BaconClassifier(ColumnCalibrator):
         n_classes = len(self.classes_)
         self.priors_ = self._shares = shares = count_shares(y, weights, n_classes)
         if self.priors is not None:
-            self.priors_ = read_priors(
-                self.priors, self.classes_, is_sorted=self._is_sorted
-            )
+            self.priors_ = read_priors(self.priors, self.classes_, is_sorted=self._is_sorted)
         warn_if_at_chance(X.argmin(1), y, n_classes)
 
         # β is fitted under the rows' own shares, so that priors are not raised to it.
@@ -134,16 +130,10 @@ class BaconClassifier(ColumnCalibrator):
         self._evidence = np.empty_like(self._own)
         for nodes in row_chunks(*self._own.shape):
             own = self._own[nodes] * mixes[0, nodes, None]
-            c = _hold_ends(
-                own / (own + other[0, nodes]), self._own[nodes], other[0, nodes]
-            )
-            self._evidence[nodes] = (
-                np.log((c + _FLOOR) / (1 - c + _FLOOR)) if tempered else c
-            )
+            c = _hold_ends(own / (own + other[0, nodes]), self._own[nodes], other[0, nodes])
+            self._evidence[nodes] = np.log((c + _FLOOR) / (1 - c + _FLOOR)) if tempered else c
         if tempered:
-            scores = map_rows(
-                lambda rows: look_up(self._evidence, rows).astype(rows.dtype), X
-            )
+            scores = map_rows(lambda rows: look_up(self._evidence, rows).astype(rows.dtype), X)
             beta = fit_beta(scores, y, weights, scores.argmax(1), warn=False)
             self.beta_ = min(beta, _MAX_BETA)
             self._offset = log_ratio(self.priors_, shares)
@@ -174,9 +164,7 @@ class BaconClassifier(ColumnCalibrator):
         else:  # Not from the table, which would blunt the log-normal's edge.
             lognorm = self.lognorm_shape_, self.lognorm_loc_, self.lognorm_scale_
             own = lognormal_mass(X.astype(np.float64), self.delta, *lognorm)
-        return np.asarray(
-            expit(np.log(own * self.priors_ + _TINY) - look_up(self._other, X))
-        )
+        return np.asarray(expit(np.log(own * self.priors_ + _TINY) - look_up(self._other, X)))
 
     def _scores(self, X: Array) -> Array:
         evidence = look_up(self._evidence, X)
@@ -194,8 +182,7 @@ class BaconClassifier(ColumnCalibrator):
         shares = self._shares * (np.arange(len(self._shares)) != node)
         if self.density == "kde":
             own, other = (
-                look_up(t[[node]], angles[:, None])[:, 0]
-                for t in (self._own, self._other)
+                look_up(t[[node]], angles[:, None])[:, 0] for t in (self._own, self._other)
             )
             rest = 1 - self.priors_[node]
             return [own, np.exp(other) / rest] if label is None and rest > 0 else [own]
@@ -233,9 +220,7 @@ class BaconClassifier(ColumnCalibrator):
         check_option("normalize", self.normalize, "tempered", "sum")
         is_number = isinstance(self.delta, Real) and not isinstance(self.delta, bool)
         if not (is_number and 1e-6 <= self.delta <= 180):
-            raise ValueError(
-                f"delta must be from 1e-6 to 180 degrees, got {self.delta!r}."
-            )
+            raise ValueError(f"delta must be from 1e-6 to 180 degrees, got {self.delta!r}.")
 
     def _check_values(self, X: Array) -> None:
         low, high = X.min(), X.max()

@@ -72,11 +72,7 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self._map_scores(log_softmax, X)
 
     def _read_targets(
-        self,
-        y: Any,
-        sample_weight: ArrayLike | None,
-        shape: tuple[int, ...],
-        declared: Any,
+        self, y: Any, sample_weight: ArrayLike | None, shape: tuple[int, ...], declared: Any
     ) -> tuple[Array, Array]:
         """Set `classes_`, and return each row's position in it and each row's weight."""
         n_rows, n_columns = shape

@@ -13,9 +13,7 @@ CAUCHY_PER_SD = 0.612
 _NORMAL_LIMIT = 1e5
 
 
-def fit_cauchys(
-    samples: Array, weights: Array, mean: Array, sd: Array
-) -> tuple[Array, Array]:
+def fit_cauchys(samples: Array, weights: Array, mean: Array, sd: Array) -> tuple[Array, Array]:
     """The location and scale of each row of `samples`, from its mean and deviation.
 
     This is Fisher scoring in the half plane of (location, scale). Each step moves to the
@@ -43,9 +41,7 @@ def fit_cauchys(
     return loc, scale
 
 
-def fit_lognormals(
-    x: Array, groups: Array, weights: Array
-) -> tuple[Array, Array, Array]:
+def fit_lognormals(x: Array, groups: Array, weights: Array) -> tuple[Array, Array, Array]:
     """The shape, location and scale of each group of `x`, as in ``scipy.stats.lognorm``.
 
     Given the gap between the location and the least value, the rest has a closed form,
@@ -84,11 +80,7 @@ def fit_lognormals(
 
     logs = np.log1p(x / gap[groups])
     centre = mean(logs)
-    return (
-        np.sqrt(mean((logs - centre[groups]) ** 2)),
-        least - gap,
-        gap * np.exp(centre),
-    )
+    return (np.sqrt(mean((logs - centre[groups]) ** 2)), least - gap, gap * np.exp(centre))
 
 
 def normal_as_lognormal(mean: float, sd: float) -> tuple[float, float, float]:
@@ -96,13 +88,10 @@ def normal_as_lognormal(mean: float, sd: float) -> tuple[float, float, float]:
     return 1 / _NORMAL_LIMIT, mean - _NORMAL_LIMIT * sd, _NORMAL_LIMIT * sd
 
 
-def lognormal_mass(
-    x: Array, delta: float, shape: Array, loc: Array, scale: Array
-) -> Array:
+def lognormal_mass(x: Array, delta: float, shape: Array, loc: Array, scale: Array) -> Array:
     """The mass in ``x ± delta``."""
     low, high = (
-        np.log(np.maximum((x + end - loc) / scale, 1e-300)) / shape
-        for end in (-delta, delta)
+        np.log(np.maximum((x + end - loc) / scale, 1e-300)) / shape for end in (-delta, delta)
     )
     # In the upper tail, the difference of two CDFs near 1 would round to 0.
     side = np.where(low > 0, -1.0, 1.0)

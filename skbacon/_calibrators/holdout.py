@@ -93,9 +93,7 @@ class HoldoutCalibrator(MetaEstimatorMixin, Calibrator):  # type: ignore[misc]
         self
             The fitted estimator.
         """
-        calibrator = (
-            GeometricCalibrator() if self.calibrator is None else clone(self.calibrator)
-        )
+        calibrator = GeometricCalibrator() if self.calibrator is None else clone(self.calibrator)
         check_takes_network(calibrator)
         if not hasattr(X, "__getitem__") and hasattr(X, "__array__"):
             X = np.asarray(X)
@@ -105,9 +103,7 @@ class HoldoutCalibrator(MetaEstimatorMixin, Calibrator):  # type: ignore[misc]
         self.estimator_ = clone(self.estimator).fit(take_rows(X, train), y[train])
 
         # The labels too, since the calibration rows may lack a class.
-        fill_empty(
-            calibrator, network=self.estimator_, classes=network_labels(self.estimator_)
-        )
+        fill_empty(calibrator, network=self.estimator_, classes=network_labels(self.estimator_))
         extra: dict[str, Array] = {}
         if groups is not None and has_fit_parameter(calibrator, "groups"):
             extra["groups"] = groups[held]
@@ -131,30 +127,22 @@ class HoldoutCalibrator(MetaEstimatorMixin, Calibrator):  # type: ignore[misc]
         return np.asarray(self.estimator_.feature_names_in_)
 
     def _map_scores(self, finish: Callable[[Array], Array], X: Any) -> Array:
-        return map_rows(
-            lambda rows: finish(log_of(rows)), self.calibrator_.predict_proba(X)
-        )
+        return map_rows(lambda rows: finish(log_of(rows)), self.calibrator_.predict_proba(X))
 
     def _split(self, y: Array, groups: Array | None) -> tuple[Array, Array]:
         size = self.calibration_size
         if not (isinstance(size, Real) and 0 < size < 1):
-            raise ValueError(
-                f"calibration_size must lie between 0 and 1, got {size!r}."
-            )
+            raise ValueError(f"calibration_size must lie between 0 and 1, got {size!r}.")
         random = check_random_state(self.random_state)
         if groups is not None:
-            splits = GroupShuffleSplit(50, test_size=size, random_state=random).split(
-                y, y, groups
-            )
+            splits = GroupShuffleSplit(50, test_size=size, random_state=random).split(y, y, groups)
             # The network must see every class.
             return max(splits, key=lambda split: len(pd.unique(y[split[0]])))
         # Unlike scikit-learn's stratified splits, this allows a class of one row.
         labels = pd.Series(y).sample(frac=1, random_state=random)
         by_class = labels.groupby(labels)
         counts = by_class.transform("size")
-        held = by_class.cumcount() < np.minimum(
-            np.maximum((counts * size).round(), 1), counts - 1
-        )
+        held = by_class.cumcount() < np.minimum(np.maximum((counts * size).round(), 1), counts - 1)
         if not held.any():
             raise ValueError(
                 f"With n_samples={len(y)}, no class has a row to spare for calibration. "

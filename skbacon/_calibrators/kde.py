@@ -24,18 +24,14 @@ def tabulate(
     n_points = len(make_grid(delta, n_nodes))
     counts = np.bincount(y, weights, n_nodes)
     own_angles = X[np.arange(len(y)), y][:, None]
-    own = _histogram(
-        own_angles, weights, n_points, offset=y[:, None] * n_points, size=n_nodes
-    )
+    own = _histogram(own_angles, weights, n_points, offset=y[:, None] * n_points, size=n_nodes)
     other = np.empty((len(shares), n_nodes, n_points), np.float32)
     for table, share in zip(other, shares, strict=True):
         tilt = share * counts.sum() / np.maximum(counts, 1e-300)
-        for nodes in row_chunks(n_nodes, len(X), 2**20):
+        for nodes in row_chunks(n_nodes, len(X), values=2**20):
             columns = np.arange(n_nodes)[nodes]
             w = (weights * tilt[y])[:, None] * (y[:, None] != columns)
-            table[nodes] = _histogram(
-                X[:, nodes], w, n_points, offset=0, size=len(columns)
-            )
+            table[nodes] = _histogram(X[:, nodes], w, n_points, offset=0, size=len(columns))
         table[:] = _smooth(table, delta) * (1 - share[:, None] + _LEAST_DENSITY)
     return _smooth(own, delta).astype(np.float32), other
 
@@ -61,6 +57,4 @@ def _smooth(histograms: Array, delta: float) -> Array:
     frequencies = np.pi * np.arange(n_points) / (n_points * step)
     kernel = np.exp(-0.5 * (max(delta, 3 * step) * frequencies) ** 2)
     smooth = fft.idct(fft.dct(histograms, overwrite_x=True) * kernel, overwrite_x=True)
-    return np.asarray(
-        np.abs(smooth) / ((totals + _PSEUDO_ROWS) * step) + _LEAST_DENSITY
-    )
+    return np.asarray(np.abs(smooth) / ((totals + _PSEUDO_ROWS) * step) + _LEAST_DENSITY)

@@ -34,9 +34,8 @@ class Parameters(NamedTuple):
 def fit_parameters(X: Array, y: Array, weights: Array, thin: Array) -> Parameters:
     """Fit every density. Classes marked `thin` take densities pooled over the classes."""
     own = X[np.arange(len(y)), y].astype(np.float64)
-    return Parameters(
-        *_fit_own(own, y, weights, thin), *_fit_others(X, y, weights, thin)
-    )
+    shape, loc, scale = _fit_own(own, y, weights, thin)
+    return Parameters(shape, loc, scale, *_fit_others(X, y, weights, thin))
 
 
 def tabulate(fit: Parameters, delta: float, shares: Array) -> tuple[Array, Array]:
@@ -49,39 +48,29 @@ def tabulate(fit: Parameters, delta: float, shares: Array) -> tuple[Array, Array
     widths = fit.cauchy_scale.min(0, where=others, initial=np.inf)
     grid = make_grid(widths.min(), n_nodes)
     own = np.empty((n_nodes, len(grid)), np.float32)
-    for nodes in row_chunks(*own.shape):
-        own[nodes] = lognormal_mass(
-            grid, delta, *(each[nodes, None] for each in fit[:3])
-        )
+    for part in row_chunks(*own.shape):
+        own[part] = lognormal_mass(grid, delta, *(each[part, None] for each in fit[:3]))
 
     # The K² sum is smooth, so it is taken at 4 points a scale and splined between them.
-    strides = 2 ** np.log2(np.clip(widths / 4 / grid[1], 1, len(grid) // 64)).astype(
-        int
-    )
+    strides = 2 ** np.log2(np.clip(widths / 4 / grid[1], 1, len(grid) // 64)).astype(int)
     other = np.empty((len(shares), *own.shape), np.float32)
     for stride in np.unique(strides):
         coarse, alike = grid[::stride], np.flatnonzero(strides == stride)
-        for part in row_chunks(len(alike), len(grid), 2**18):
+        for part in row_chunks(len(alike), len(grid), values=2**18):
             nodes = alike[part]
-            sums = [
-                _mix(fit, node, coarse, delta, shares * others[node]) for node in nodes
-            ]
+            sums = [_mix(fit, node, coarse, delta, shares * others[node]) for node in nodes]
             logs = np.log(np.stack(sums, 1, dtype=np.float64) + 1e-30)
             other[:, nodes] = np.exp(CubicSpline(coarse, logs, axis=2)(grid))
     return own, other
 
 
-def _mix(
-    fit: Parameters, node: int, points: Array, delta: float, shares: Array
-) -> Array:
+def _mix(fit: Parameters, node: int, points: Array, delta: float, shares: Array) -> Array:
     """The sum over labels of share times Cauchy mass, at one node."""
     loc, scale = (each[:, node, None].astype(np.float32) for each in fit[3:])
     points, shares = points.astype(np.float32), shares.astype(np.float32)
     total = np.zeros((len(shares), len(points)), np.float32)
-    for labels in row_chunks(len(loc), len(points), 2**17):
-        total += shares[:, labels] @ cauchy_mass(
-            points, delta, loc[labels], scale[labels]
-        )
+    for labels in row_chunks(len(loc), len(points), values=2**17):
+        total += shares[:, labels] @ cauchy_mass(points, delta, loc[labels], scale[labels])
     return total
 
 
@@ -109,11 +98,7 @@ def _fit_others(X: Array, y: Array, weights: Array, thin: Array) -> tuple[Array,
             continue
         samples, w = np.array(X[rows].T, np.float64, order="C"), weights[rows]
         mean, square = samples @ w / w.sum(), samples**2 @ w / w.sum()
-        moments += (
-            w.sum()
-            * np.stack([mean**0, mean, square])
-            * (np.arange(n_classes) != label)
-        )
+        moments += w.sum() * np.stack([mean**0, mean, square]) * (np.arange(n_classes) != label)
         if not thin[label]:
             sd = np.sqrt(np.maximum(square - mean**2, 0))
             loc[label], scale[label] = fit_cauchys(samples, w, mean, sd)
@@ -121,8 +106,5 @@ def _fit_others(X: Array, y: Array, weights: Array, thin: Array) -> tuple[Array,
         moments[:, moments[0] == 0] = moments.sum(1, keepdims=True)
         mean, square = moments[1:] / moments[0]
         sd = np.sqrt(np.maximum(square - mean**2, 0))
-        loc[thin], scale[thin] = (
-            mean,
-            CAUCHY_PER_SD * np.where(sd > LEAST_SCALE, sd, _DEFAULT_SD),
-        )
+        loc[thin], scale[thin] = (mean, CAUCHY_PER_SD * np.where(sd > LEAST_SCALE, sd, _DEFAULT_SD))
     return loc, scale

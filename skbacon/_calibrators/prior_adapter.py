@@ -63,18 +63,13 @@ class PriorAdapter(Calibrator, SharesTrained):
 
     _shared = ("estimator",)
 
-    def __init__(
-        self, estimator: Any, *, priors: Any = None, source_priors: Any = None
-    ):
+    def __init__(self, estimator: Any, *, priors: Any = None, source_priors: Any = None):
         self.estimator = estimator
         self.priors = priors
         self.source_priors = source_priors
 
     def fit(
-        self,
-        X: Any = None,
-        y: ArrayLike | None = None,
-        sample_weight: ArrayLike | None = None,
+        self, X: Any = None, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> Self:
         """Estimate the class shares of unlabelled inputs, unless `priors` gives them.
 
@@ -92,10 +87,7 @@ class PriorAdapter(Calibrator, SharesTrained):
         self
             The fitted adapter.
         """
-        if not (
-            hasattr(self.estimator, "predict_proba")
-            and hasattr(self.estimator, "classes_")
-        ):
+        if not (hasattr(self.estimator, "predict_proba") and hasattr(self.estimator, "classes_")):
             raise NotFittedError(
                 "PriorAdapter needs a fitted classifier, with classes_ and predict_proba. "
                 f"Fit the {type(self.estimator).__name__} first."
@@ -108,13 +100,9 @@ class PriorAdapter(Calibrator, SharesTrained):
                 setattr(self, name, getattr(self.estimator, name))
         self.source_priors_ = self._find_source_priors()
         if self.priors is not None:
-            self.priors_ = read_priors(
-                self.priors, self.classes_, is_sorted=self._is_sorted
-            )
+            self.priors_ = read_priors(self.priors, self.classes_, is_sorted=self._is_sorted)
         elif X is None:
-            raise ValueError(
-                "Pass unlabelled inputs X to estimate the shares from, or priors=."
-            )
+            raise ValueError("Pass unlabelled inputs X to estimate the shares from, or priors=.")
         else:
             proba = self._source_proba(X)
             weights = check_weights(sample_weight, len(proba))
@@ -123,9 +111,7 @@ class PriorAdapter(Calibrator, SharesTrained):
 
     def _map_scores(self, finish: Callable[[Array], Array], X: Any) -> Array:
         offset = log_ratio(self.priors_, self.source_priors_)
-        return map_rows(
-            lambda rows: finish(log_of(rows) + offset), self._source_proba(X)
-        )
+        return map_rows(lambda rows: finish(log_of(rows) + offset), self._source_proba(X))
 
     def _source_proba(self, X: Any) -> Array:
         proba = np.asarray(self.estimator.predict_proba(X))
@@ -135,10 +121,7 @@ class PriorAdapter(Calibrator, SharesTrained):
     def _find_source_priors(self) -> Array:
         if self.source_priors is not None:
             source = read_priors(
-                self.source_priors,
-                self.classes_,
-                is_sorted=self._is_sorted,
-                name="source_priors",
+                self.source_priors, self.classes_, is_sorted=self._is_sorted, name="source_priors"
             )
         elif hasattr(model := innermost(self.estimator)[0], "priors_"):
             source = read_priors(np.asarray(model.priors_)[self._order], self.classes_)
@@ -148,9 +131,7 @@ class PriorAdapter(Calibrator, SharesTrained):
                 "shares of the rows that the network was trained on."
             )
         if not source.all():
-            raise ValueError(
-                "source_priors must be positive: a share of 0 cannot be undone."
-            )
+            raise ValueError("source_priors must be positive: a share of 0 cannot be undone.")
         return source
 
     def __sklearn_tags__(self) -> Any:
@@ -167,7 +148,7 @@ def _estimate_shares(proba: Array, weights: Array, source: Array) -> Array:
         counts = ratio * ((weights / (proba @ ratio)) @ proba) + 1
         shares, before = counts / counts.sum(), shares
         if np.abs(shares / before - 1).max() < 1e-7:
-            return shares
+            return np.asarray(shares)
     warnings.warn(
         "The class shares did not converge: the classifier barely tells the classes apart. "
         "Pass priors= if you know them.",

@@ -44,14 +44,10 @@ def read_priors(
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be numbers, got {priors!r:.80}.") from error
     if shares.shape != classes.shape:
-        raise ValueError(
-            f"{name} has shape {shares.shape}, for {len(classes)} classes."
-        )
+        raise ValueError(f"{name} has shape {shares.shape}, for {len(classes)} classes.")
     check_finite(shares, name)
     if shares.min() < 0 or not shares.any():
-        raise ValueError(
-            f"{name} must not be negative or all zero, got {preview(shares)}."
-        )
+        raise ValueError(f"{name} must not be negative or all zero, got {preview(shares)}.")
     return np.asarray(shares / shares.sum())
 
 

@@ -55,15 +55,11 @@ class TemperatureScaler(ColumnCalibrator):
     array([[0.75, 0.25]])
     """
 
-    def __init__(
-        self, *, input: str = "logits", classes: ArrayLike | None = None
-    ) -> None:
+    def __init__(self, *, input: str = "logits", classes: ArrayLike | None = None) -> None:
         self.input = input
         self.classes = classes
 
-    def fit(
-        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
-    ) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Find the temperature.
 
         Parameters
@@ -97,7 +93,7 @@ class TemperatureScaler(ColumnCalibrator):
 
     def _check_values(self, X: Array) -> None:
         check = check_finite if self.input == "logits" else check_probabilities
-        for rows in row_chunks(*X.shape, 2**18):
+        for rows in row_chunks(*X.shape, values=2**18):
             check(X[rows], "X")
 
     def __sklearn_tags__(self) -> Any:

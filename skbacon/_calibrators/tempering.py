@@ -23,20 +23,12 @@ def fit_beta(
         _warn(warn, "The scores do not favour the true labels", "set to flatten them")
         return 1e-3 / float(np.ptp(scores, 1).max())
     if observed == 0:
-        _warn(
-            warn,
-            "Every calibration row is right",
-            "set by Laplace's rule of succession",
-        )
+        _warn(warn, "Every calibration row is right", "set by Laplace's rule of succession")
         observed = float(weights @ _margins(scores, peaks)) / (n_seen + 2)
         observed = min(observed, at_zero / 2)
 
     # Newton's method in log-log, where the gap is nearly straight, inside a bracket.
-    beta, low, high = (
-        min(np.log(at_zero / observed) / at_zero * 3, 1 / observed),
-        0.0,
-        np.inf,
-    )
+    beta, low, high = (min(np.log(at_zero / observed) / at_zero * 3, 1 / observed), 0.0, np.inf)
     for _ in range(200):
         expected, variance = _gap_moments(scores, peaks, weights, beta)
         low, high = (beta, high) if expected > observed else (low, beta)
@@ -48,9 +40,7 @@ def fit_beta(
         beta *= np.exp(np.clip(step, -3, 3))
         if not low < beta < high:
             beta = np.sqrt(low * high) if low > 0 else high / 20
-    raise ValueError(
-        "The temperature did not converge. Check the scores for huge values."
-    )
+    raise ValueError("The temperature did not converge. Check the scores for huge values.")
 
 
 def _gap_moments(scores: Array, peaks: Array, weights: Array, beta: float) -> Array:
@@ -58,7 +48,7 @@ def _gap_moments(scores: Array, peaks: Array, weights: Array, beta: float) -> Ar
     moments = np.zeros(2)
     dtype = np.result_type(scores, np.float32)
     ones = np.ones(scores.shape[1], dtype)
-    for rows in row_chunks(*scores.shape, 2**16):
+    for rows in row_chunks(*scores.shape, values=2**16):
         logits = np.subtract(scores[rows], peaks[rows, None], dtype=dtype)
         logits *= float(beta)
         # Subnormal results would be slow, and are too small to count.
@@ -74,9 +64,7 @@ def _gap_moments(scores: Array, peaks: Array, weights: Array, beta: float) -> Ar
 
 def _row_means(scores: Array) -> Array:
     n_columns = scores.shape[1]
-    return scores @ np.full(
-        n_columns, 1 / n_columns, np.result_type(scores, np.float32)
-    )
+    return scores @ np.full(n_columns, 1 / n_columns, np.result_type(scores, np.float32))
 
 
 def _margins(scores: Array, peaks: Array) -> Array:

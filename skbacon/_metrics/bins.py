@@ -10,12 +10,7 @@ from scipy.special import betaincinv
 from skbacon._arrays import Array, from_torch, row_chunks
 from skbacon._labels import as_labels, find_columns, name_columns
 from skbacon._limits import check_class_count, check_size
-from skbacon._validation import (
-    check_count,
-    check_option,
-    check_probabilities,
-    check_weights,
-)
+from skbacon._validation import check_count, check_option, check_probabilities, check_weights
 
 
 class Forecast(NamedTuple):
@@ -66,9 +61,7 @@ def read_forecast(
     n_rows, n_columns = proba.shape
     check_class_count(n_columns)
     predicted = np.empty(n_rows, np.intp)
-    for rows in row_chunks(
-        n_rows, n_columns, 2**17
-    ):  # Each chunk is read from memory once.
+    for rows in row_chunks(n_rows, n_columns, values=2**17):  # Each chunk is read from memory once.
         check_probabilities(proba[rows], "y_proba", one_vs_rest=one_vs_rest)
         proba[rows].argmax(1, out=predicted[rows])
 
@@ -80,9 +73,7 @@ def read_forecast(
         labels = name_columns(np.r_[y_true, y_pred], n_columns, labels, "labels")
         predicted = find_columns(y_pred, labels, "y_pred")
     truth = find_columns(y_true, labels, "y_true")
-    return Forecast(
-        proba, truth, predicted, check_weights(sample_weight, n_rows), labels
-    )
+    return Forecast(proba, truth, predicted, check_weights(sample_weight, n_rows), labels)
 
 
 def make_bins(
@@ -100,22 +91,14 @@ def make_bins(
     check_option("strategy", strategy, "uniform", "quantile")
     check_option("scope", scope, "top", "classwise")
     if not 0 <= threshold < 1:
-        raise ValueError(
-            f"threshold must be at least 0 and below 1, got {threshold!r}."
-        )
+        raise ValueError(f"threshold must be at least 0 and below 1, got {threshold!r}.")
     proba, truth, predicted, weights, labels = forecast
     if scope == "classwise":
         series = ((k, proba[:, k], truth == k, weights) for k in range(len(labels)))
     else:
         top, right = proba[np.arange(len(proba)), predicted], predicted == truth
-        picks = (
-            {k: predicted == k for k in np.unique(predicted)}
-            if per_class
-            else {-1: ...}
-        )
-        series = (
-            (k, top[rows], right[rows], weights[rows]) for k, rows in picks.items()
-        )
+        picks = {k: predicted == k for k in np.unique(predicted)} if per_class else {-1: ...}
+        series = ((k, top[rows], right[rows], weights[rows]) for k, rows in picks.items())
 
     parts = []
     for column, confidence, hit, w in series:
@@ -139,12 +122,7 @@ def quantile_cells(mass: Array, n_bins: int) -> Array:
 
 
 def _bin(
-    column: int,
-    confidence: Array,
-    hit: Array,
-    weights: Array,
-    n_bins: int,
-    strategy: str,
+    column: int, confidence: Array, hit: Array, weights: Array, n_bins: int, strategy: str
 ) -> Bins:
     if strategy == "uniform":
         cell = np.minimum((confidence * n_bins).astype(np.intp), n_bins - 1)
@@ -156,19 +134,13 @@ def _bin(
         lower, upper = values.take(starts[:-1], mode="clip"), values[starts[1:] - 1]
         cell = cells[rank]
     total, confident, right = (
-        np.bincount(cell, each, n_bins)
-        for each in (weights, weights * confidence, weights * hit)
+        np.bincount(cell, each, n_bins) for each in (weights, weights * confidence, weights * hit)
     )
     used = total > 0
     total = total[used]
     columns = np.full(len(total), column)
     return Bins(
-        columns,
-        lower[used],
-        upper[used],
-        total,
-        confident[used] / total,
-        right[used] / total,
+        columns, lower[used], upper[used], total, confident[used] / total, right[used] / total
     )
 
 
@@ -229,12 +201,8 @@ def calibration_table(
     1    0.9    1.0    1.0        0.95       1.0         0.025          1.000
     """
     if not 0 < confidence_level < 1:
-        raise ValueError(
-            f"confidence_level must lie between 0 and 1, got {confidence_level!r}."
-        )
-    forecast = read_forecast(
-        y_true, y_proba, labels, sample_weight, one_vs_rest, y_pred
-    )
+        raise ValueError(f"confidence_level must lie between 0 and 1, got {confidence_level!r}.")
+    forecast = read_forecast(y_true, y_proba, labels, sample_weight, one_vs_rest, y_pred)
     bins = make_bins(forecast, n_bins, strategy, scope, threshold=threshold)
     right, tail = bins.weight * bins.accuracy, (1 - confidence_level) / 2
     wrong = bins.weight - right
@@ -247,9 +215,7 @@ def calibration_table(
             "confidence": bins.confidence,
             "accuracy": bins.accuracy,
             "accuracy_low": np.where(right > 0, betaincinv(right, wrong + 1, tail), 0),
-            "accuracy_high": np.where(
-                wrong > 0, betaincinv(right + 1, wrong, 1 - tail), 1
-            ),
+            "accuracy_high": np.where(wrong > 0, betaincinv(right + 1, wrong, 1 - tail), 1),
         }
     )
     return table if scope == "classwise" else table.drop(columns="label")

@@ -67,9 +67,7 @@ def expected_calibration_error(
     >>> expected_calibration_error([1, 0], [0.75, 0.75])
     0.25
     """
-    forecast = read_forecast(
-        y_true, y_proba, labels, sample_weight, one_vs_rest, y_pred
-    )
+    forecast = read_forecast(y_true, y_proba, labels, sample_weight, one_vs_rest, y_pred)
     bins = make_bins(forecast, n_bins, strategy, scope, per_class=per_class)
     return _summarise(weighted_gap, bins, forecast.labels, per_class)
 
@@ -128,9 +126,7 @@ def maximum_calibration_error(
     >>> maximum_calibration_error([1, 1, 0], [1.0, 1.0, 0.75])
     0.75
     """
-    forecast = read_forecast(
-        y_true, y_proba, labels, sample_weight, one_vs_rest, y_pred
-    )
+    forecast = read_forecast(y_true, y_proba, labels, sample_weight, one_vs_rest, y_pred)
     bins = make_bins(forecast, n_bins, strategy, scope, per_class=per_class)
     return _summarise(largest_gap, bins, forecast.labels, per_class)
 
@@ -201,9 +197,7 @@ def mean_gap(bins: Bins) -> float:
     return float(bins.gap.mean())
 
 
-def _summarise(
-    error: Callable[[Bins], float], bins: Bins, labels: Array, per_class: bool
-) -> Any:
+def _summarise(error: Callable[[Bins], float], bins: Bins, labels: Array, per_class: bool) -> Any:
     if not per_class:
         return error(bins)
     columns, starts = np.unique(bins.column, return_index=True)

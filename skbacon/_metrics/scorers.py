@@ -55,11 +55,7 @@ class CalibrationScorer:
         self._weight_request: bool | str | None = None
 
     def __call__(
-        self,
-        estimator: Any,
-        X: Any,
-        y_true: ArrayLike,
-        sample_weight: ArrayLike | None = None,
+        self, estimator: Any, X: Any, y_true: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> float:
         """Return the negated error of a fitted `estimator` on `X`."""
         proba, options = respond(estimator, X, self.response_method)
@@ -110,9 +106,7 @@ class CalibrationScorer:
     def __repr__(self) -> str:
         options = {"response_method": self.response_method, **self.metric_options}
         shown = "".join(f", {name}={value!r}" for name, value in options.items())
-        return (
-            f"CalibrationScorer({getattr(self.metric, '__name__', self.metric)}{shown})"
-        )
+        return f"CalibrationScorer({getattr(self.metric, '__name__', self.metric)}{shown})"
 
 
 neg_ece_scorer = CalibrationScorer(expected_calibration_error)

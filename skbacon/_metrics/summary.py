@@ -36,12 +36,11 @@ def summariser(forecast: Forecast, n_bins: int) -> Callable[[Array], Array]:
             if (w := weights[rows]).any():
                 cell = quantile_cells(np.bincount(rank, w), n_bins)[rank]
                 total = np.bincount(cell, w)
-                gaps.append(
-                    np.bincount(cell, w * residuals)[total > 0] / total[total > 0]
-                )
+                gaps.append(np.bincount(cell, w * residuals)[total > 0] / total[total > 0])
         ace = np.abs(np.concatenate(gaps)).mean()
-        return np.r_[
+        scores: Array = np.r_[
             losses @ weights / weights.sum(), weighted_gap(top), ace, largest_gap(top)
         ]
+        return scores
 
     return summarise

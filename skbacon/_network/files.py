@@ -32,11 +32,7 @@ _REQUIRED = {
     "test_labels": (1, "iuf"),
     "class_names": (1, "USiu"),
 }
-_OPTIONAL = {
-    "foreign_features": (2, "f"),
-    "format_version": (0, "iu"),
-    "settings": (0, "US"),
-}
+_OPTIONAL = {"foreign_features": (2, "f"), "format_version": (0, "iu"), "settings": (0, "US")}
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,32 +138,18 @@ def save_decision_vectors(
         "format_version": np.array(FORMAT_VERSION),
         "settings": np.array(json.dumps(dict(settings or {}))),
     }
-    ys = {
-        "val": as_labels(y_val, name="y_val"),
-        "test": as_labels(y_test, name="y_test"),
-    }
+    ys = {"val": as_labels(y_val, name="y_val"), "test": as_labels(y_test, name="y_test")}
     # Opened first, so that a wrong folder fails before the network runs.
     with TemporaryDirectory(dir=path.parent, prefix=".") as folder:
         for split, X in ("val", X_val), ("test", X_test), ("foreign", X_foreign):
             if X is not None:
-                vectors, output = decision_vectors(
-                    network, X, layer=layer, batch_size=batch_size
-                )
+                vectors, output = decision_vectors(network, X, layer=layer, batch_size=batch_size)
                 arrays[f"{split}_features"] = vectors.astype(np.float32, copy=False)
         declared = network_labels(network) if classes is None else classes
-        labels = name_columns(
-            np.r_[ys["val"], ys["test"]], len(output.bias), declared, "classes"
-        )
-        arrays |= {
-            f"{split}_labels": find_columns(y, labels) for split, y in ys.items()
-        }
-        arrays["weight"], arrays["bias"] = (
-            output.weight.astype("f4"),
-            output.bias.astype("f4"),
-        )
-        arrays["class_names"] = np.array(
-            labels if class_names is None else class_names, str
-        )
+        labels = name_columns(np.r_[ys["val"], ys["test"]], len(output.bias), declared, "classes")
+        arrays |= {f"{split}_labels": find_columns(y, labels) for split, y in ys.items()}
+        arrays["weight"], arrays["bias"] = (output.weight.astype("f4"), output.bias.astype("f4"))
+        arrays["class_names"] = np.array(labels if class_names is None else class_names, str)
         _check_bytes(sum(array.nbytes for array in arrays.values()))
         _assemble(arrays)
         draft = Path(folder, "draft.npz")
@@ -209,8 +191,7 @@ def load_decision_vectors(path: str | os.PathLike[str]) -> DecisionVectors:
             members = {
                 key: member
                 for member in archive.infolist()
-                if (key := member.filename.removesuffix(".npy"))
-                in _REQUIRED | _OPTIONAL
+                if (key := member.filename.removesuffix(".npy")) in _REQUIRED | _OPTIONAL
             }
             _check_bytes(sum(member.file_size for member in members.values()))
             arrays = {}
@@ -230,9 +211,7 @@ def _read_array(stream: IO[bytes], key: str, n_bytes: int) -> Array:
     """Check the header first: NumPy would allocate whatever shape it claims."""
     npy = np.lib.format
     is_first_version = npy.read_magic(stream) == (1, 0)
-    read_header = (
-        npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-    )
+    read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
     shape, _, dtype = read_header(stream)
     if dtype.hasobject:
         raise ValueError(f"{key} holds pickled objects. Save it as numbers or as str.")
@@ -263,9 +242,7 @@ def _assemble(arrays: dict[str, Array]) -> DecisionVectors:
     for key, array in arrays.items():
         ndim, kinds = (_REQUIRED | _OPTIONAL)[key]
         if array.ndim != ndim or not array.size:
-            raise ValueError(
-                f"{key} has shape {array.shape}; it must be {ndim}-D and not empty."
-            )
+            raise ValueError(f"{key} has shape {array.shape}; it must be {ndim}-D and not empty.")
         if array.dtype.kind not in kinds:
             raise ValueError(f"{key} cannot have dtype {array.dtype}.")
 
@@ -273,15 +250,11 @@ def _assemble(arrays: dict[str, Array]) -> DecisionVectors:
     n_classes, width = layer.weight.shape
     names = arrays["class_names"].astype(str)
     if len(names) != n_classes:
-        raise ValueError(
-            f"class_names has shape {names.shape}, for {n_classes} classes."
-        )
+        raise ValueError(f"class_names has shape {names.shape}, for {n_classes} classes.")
     rows = {key: array for key, array in arrays.items() if key.endswith("_features")}
     for key, features in rows.items():
         if features.shape[1] != width:
-            raise ValueError(
-                f"{key} has shape {features.shape}, but weight has {width} columns."
-            )
+            raise ValueError(f"{key} has shape {features.shape}, but weight has {width} columns.")
         check_finite(features, key)
     for split in "val", "test":
         key = f"{split}_labels"

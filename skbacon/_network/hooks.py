@@ -48,9 +48,7 @@ def torch_pass(
             stack.callback(setattr, part, "training", part.training)
         module.eval()
         for head in heads:
-            stack.enter_context(
-                head.register_forward_pre_hook(record, with_kwargs=True)
-            )
+            stack.enter_context(head.register_forward_pre_hook(record, with_kwargs=True))
         yield _read(module, batches, calls, verify=layer is None), n_rows
 
 
@@ -58,11 +56,7 @@ def output_scores(output: Any) -> Any:
     """The class scores within whatever a module returns."""
     if isinstance(output, Mapping):
         return output.get("logits")
-    return (
-        output[0]
-        if isinstance(output, list | tuple)
-        else getattr(output, "logits", output)
-    )
+    return output[0] if isinstance(output, list | tuple) else getattr(output, "logits", output)
 
 
 def _read(
@@ -77,9 +71,7 @@ def _read(
         calls.clear()
         output, n_rows = call(module, batch)
         scores = output_scores(output)
-        candidates = [
-            (head, x) for head, x in calls if len(x) == n_rows and found in (None, head)
-        ]
+        candidates = [(head, x) for head, x in calls if len(x) == n_rows and found in (None, head)]
         if candidates and not candidates[-1][1].isfinite().all():
             raise ValueError(
                 "The decision vectors contain NaN or infinity. Check X and the network's "
@@ -110,18 +102,12 @@ def _reproduces(head: nn.Module, x: Tensor, scores: Any) -> bool:
         return False
     # Any of the three may be the narrow one, and CUDA may round float32 to 10 bits.
     floats = [t for t in (x, weight, scores) if t.is_floating_point()]
-    rounding = max(
-        *(torch.finfo(t.dtype).eps for t in floats), 1e-3 if x.is_cuda else 2e-5
-    )
+    rounding = max(*(torch.finfo(t.dtype).eps for t in floats), 1e-3 if x.is_cuda else 2e-5)
     x = _widen(x)
     z = nn.functional.linear(x, weight.to(x), None if bias is None else bias.to(x))
     scores = scores.reshape(z.shape).to(z)
-    forms = [z, z.sigmoid()] + (
-        [z.softmax(1), z.log_softmax(1)] if len(weight) > 1 else []
-    )
-    return any(
-        (form - scores).abs().max() <= 5 * rounding * form.abs().max() for form in forms
-    )
+    forms = [z, z.sigmoid()] + ([z.softmax(1), z.log_softmax(1)] if len(weight) > 1 else [])
+    return any((form - scores).abs().max() <= 5 * rounding * form.abs().max() for form in forms)
 
 
 def _module_and_input(network: Any, X: Any, batch_size: int) -> tuple[nn.Module, Any]:
@@ -138,9 +124,7 @@ def _module_and_input(network: Any, X: Any, batch_size: int) -> tuple[nn.Module,
 def _candidate_heads(module: nn.Module, layer: Any) -> list[nn.Module]:
     heads = {name: part for name, part in module.named_modules() if _is_head(part)}
     if not heads:
-        raise ValueError(
-            f"The network has no Linear or 1×1 Conv2d layer to hook. {_CURE}"
-        )
+        raise ValueError(f"The network has no Linear or 1×1 Conv2d layer to hook. {_CURE}")
     if layer is None:
         return list(heads.values())
     # torch.compile puts a prefix on every name.

@@ -1,11 +1,11 @@
 """Every form of input to a torch network, as batches in input order."""
 
 from collections.abc import Iterable, Mapping, Sized
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch.utils.data import DataLoader, Dataset, IterableDataset, RandomSampler
 
 from skbacon._arrays import count_rows, row_chunks, take_rows
@@ -29,7 +29,7 @@ def input_batches(X: Any, batch_size: int) -> tuple[Iterable[Any], int | None]:
             f"{type(X).__name__}."
         )
     n_rows = count_rows(X)
-    return (take_rows(X, rows) for rows in row_chunks(n_rows, 1, batch_size)), n_rows
+    return (take_rows(X, rows) for rows in row_chunks(n_rows, 1, values=batch_size)), n_rows
 
 
 def call(module: torch.nn.Module, batch: Any) -> tuple[Any, int]:
@@ -49,7 +49,7 @@ def _prepare(batch: Any, module: torch.nn.Module) -> Any:
     if is_list and all(isinstance(item, torch.Tensor) for item in batch):
         return [_prepare(item, module) for item in batch]
     if not isinstance(batch, torch.Tensor):
-        values = np.array(batch.toarray() if sparse.issparse(batch) else batch)
+        values = np.array(batch.toarray() if hasattr(batch, "toarray") else batch)
         if values.dtype.kind not in "biuf":
             raise TypeError(
                 f"X must hold numbers, got dtype {values.dtype}. Tokenise or encode it first."
@@ -68,9 +68,7 @@ def _is_lazy_sequence(X: Any) -> bool:
     """Whether `X` hands out its rows one at a time, as a SliceDataset or a list does."""
     if isinstance(X, list | tuple):
         return bool(X) and isinstance(X[0], torch.Tensor | Mapping)
-    return isinstance(getattr(X, "dataset", None), Dataset) and not isinstance(
-        X, DataLoader
-    )
+    return isinstance(getattr(X, "dataset", None), Dataset) and not isinstance(X, DataLoader)
 
 
 def _check_order(loader: DataLoader[Any]) -> None:
@@ -79,9 +77,7 @@ def _check_order(loader: DataLoader[Any]) -> None:
     elif isinstance(loader.sampler, RandomSampler):
         in_order = False
     else:
-        rows = [
-            row for batch in loader.batch_sampler or [loader.sampler] for row in batch
-        ]
+        rows = list(chain(*loader.batch_sampler) if loader.batch_sampler else loader.sampler)
         in_order = rows == list(range(count_rows(loader.dataset)))
     if not (in_order and loader.in_order):
         raise ValueError(

@@ -39,9 +39,7 @@ class OutputLayer:
     def __init__(self, weight: ArrayLike, bias: ArrayLike | None = None) -> None:
         weight = np.atleast_2d(from_torch(weight))
         if weight.ndim != 2 or not weight.size:
-            raise ValueError(
-                f"weight must have shape (n_classes, n_features), got {weight.shape}."
-            )
+            raise ValueError(f"weight must have shape (n_classes, n_features), got {weight.shape}.")
         narrow = weight.dtype in (np.float16, np.float32)
         weight = np.array(weight, np.float32 if narrow else np.float64, order="C")
         bias = np.zeros(len(weight)) if bias is None else from_torch(bias)

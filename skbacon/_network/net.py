@@ -120,7 +120,7 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
     # The rest overrides skorch's methods, which skorch documents.
 
     def initialize(self) -> Self:
-        vars(self).pop("output_labels_", None)
+        self.__dict__.pop("output_labels_", None)
         super().initialize()
         return self
 
@@ -159,9 +159,7 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
 
     def infer(self, x: Any, **fit_params: Any) -> torch.Tensor:
         dtype = next(self.module_.parameters()).dtype
-        scores: torch.Tensor = output_scores(
-            super().infer(_cast(x, dtype), **fit_params)
-        )
+        scores: torch.Tensor = output_scores(super().infer(_cast(x, dtype), **fit_params))
         scores = scores.reshape(len(scores), -1)
         if scores.shape[1] == 1:
             scores = torch.cat([-scores, scores], 1) / 2
@@ -181,9 +179,7 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
             raise ValueError("X is empty: it has 0 samples, and at least 1 is needed.")
         batch = next(iter(self.get_iterator(dataset, training=False)))
         scores = self.evaluation_step(batch)
-        if isinstance(self.criterion_, torch.nn.CrossEntropyLoss) and _sum_to_one(
-            scores
-        ):
+        if isinstance(self.criterion_, torch.nn.CrossEntropyLoss) and _sum_to_one(scores):
             raise ValueError(
                 "The module's outputs are positive and sum to 1, but the loss takes logits. "
                 "Remove its final softmax, or pass criterion=torch.nn.NLLLoss."
@@ -199,9 +195,7 @@ class _KeepBest(Callback):  # type: ignore[misc]
 
     def on_train_begin(self, net: Any, **_: Any) -> None:
         self.loss_, self.weights_ = math.inf, None
-        overridden = any(
-            getattr(each, "load_best", False) for _, each in net.callbacks_
-        )
+        overridden = any(getattr(each, "load_best", False) for _, each in net.callbacks_)
         self.active_ = net.load_best and not overridden
 
     def on_epoch_end(self, net: Any, **_: Any) -> None:

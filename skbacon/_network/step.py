@@ -20,14 +20,14 @@ class SharesTrained(BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_clone__(self) -> Self:
         hollow = copy.copy(self)
-        vars(hollow).update(dict.fromkeys(self._shared))
+        hollow.__dict__.update(dict.fromkeys(self._shared))
         twin: Self = super(SharesTrained, hollow).__sklearn_clone__()
-        vars(twin).update({name: getattr(self, name) for name in self._shared})
+        twin.__dict__.update({name: getattr(self, name) for name in self._shared})
         return twin
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        twin.__dict__.update(vars(self))
         return twin
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -88,9 +88,7 @@ class NetworkStep(SharesTrained):
             validate_data(self, X, reset=reset, skip_check_array=True)
         return open_pass(self.network, X, self.layer, self.batch_size)
 
-    def _map_fitted(
-        self, function: Callable[[Batch, OutputLayer], Batch], X: Any
-    ) -> Array:
+    def _map_fitted(self, function: Callable[[Batch, OutputLayer], Batch], X: Any) -> Array:
         check_is_fitted(self, "output_layer_")
         checked = None
 

@@ -19,9 +19,7 @@ class _OutputTransformer(TransformerMixin, NetworkStep):  # type: ignore[misc]
 
     _quantity: ClassVar[Callable[[Batch, OutputLayer], Batch]]
 
-    def __init__(
-        self, network: Any = None, *, layer: Any = None, batch_size: int = 256
-    ):
+    def __init__(self, network: Any = None, *, layer: Any = None, batch_size: int = 256):
         self.network = network
         self.layer = layer
         self.batch_size = batch_size
@@ -75,9 +73,7 @@ class _OutputTransformer(TransformerMixin, NetworkStep):  # type: ignore[misc]
         ndarray of shape (n_samples, n_classes)
             Columns in the order of the network's outputs.
         """
-        result, self.output_layer_ = map_vectors(
-            type(self)._quantity, self._open(X, reset=True)
-        )
+        result, self.output_layer_ = map_vectors(type(self)._quantity, self._open(X, reset=True))
         return result
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:

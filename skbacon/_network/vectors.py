@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
-from scipy import sparse
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
@@ -74,9 +73,7 @@ def decision_vectors(
     >>> vectors.shape, output_layer
     ((5, 16), OutputLayer(<3 classes, 16 features>))
     """
-    return map_vectors(
-        lambda vectors, _: vectors, open_pass(network, X, layer, batch_size)
-    )
+    return map_vectors(lambda vectors, _: vectors, open_pass(network, X, layer, batch_size))
 
 
 def map_vectors(
@@ -93,9 +90,7 @@ def map_vectors(
 
     with (
         network_pass as (batches, n_rows),
-        tqdm(
-            total=n_rows, desc="skbacon", unit="row", delay=2, leave=False
-        ) as progress,
+        tqdm(total=n_rows, desc="skbacon", unit="row", delay=2, leave=False) as progress,
     ):
         if n_rows is None:
             return np.concatenate(list(results())), output_layer
@@ -130,9 +125,7 @@ def network_labels(network: Any) -> Array | None:
 
 
 def _is_skorch(network: object) -> bool:
-    return "skorch" in sys.modules and isinstance(
-        network, sys.modules["skorch"].NeuralNet
-    )
+    return "skorch" in sys.modules and isinstance(network, sys.modules["skorch"].NeuralNet)
 
 
 def _array_pass(network: Any, X: Any) -> Pass:
@@ -151,18 +144,14 @@ def _array_pass(network: Any, X: Any) -> Pass:
         if isinstance(network, LogisticRegression):
             layer = OutputLayer(_dense(network.coef_), network.intercept_)
         elif network.n_outputs_ > 1 and network.out_activation_ != "softmax":
-            raise ValueError(
-                "The MLPClassifier is multilabel; skbacon needs one label a row."
-            )
+            raise ValueError("The MLPClassifier is multilabel; skbacon needs one label a row.")
         else:
-            *hidden, (weight, bias) = zip(
-                network.coefs_, network.intercepts_, strict=True
-            )
+            *hidden, (weight, bias) = zip(network.coefs_, network.intercepts_, strict=True)
             layer = OutputLayer(weight.T, bias)
 
     def batches() -> Batches:
         width = max(X.shape[1], *layer.weight.shape)
-        for rows in row_chunks(X.shape[0], width, _PRODUCT_VALUES):
+        for rows in row_chunks(X.shape[0], width, values=_PRODUCT_VALUES):
             vectors = _dense(X[rows]).astype(np.result_type(X.dtype, "f4"), copy=False)
             check_finite(vectors, "X")
             for weight, bias in hidden:
@@ -173,4 +162,4 @@ def _array_pass(network: Any, X: Any) -> Pass:
 
 
 def _dense(matrix: Any) -> Array:
-    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
+    return np.asarray(matrix.toarray() if hasattr(matrix, "toarray") else matrix)

@@ -168,16 +168,10 @@ class AngleDisplay:
                 # Widened, so that equal angles still make a bar.
                 low, high = float(sample.min()) - 0.05, float(sample.max()) + 0.05
                 bins = np.linspace(low, high, n_bins + 1).tolist()
-                ax.hist(
-                    sample, bins, density=True, color=colour, alpha=0.4, label=label
-                )
+                ax.hist(sample, bins, density=True, color=colour, alpha=0.4, label=label)
             if self.densities and name in self.densities:
                 ax.plot(*self.densities[name], color=colour)
-        ax.set(
-            xlabel="Angle (degrees)",
-            ylabel="Density",
-            title=f"Output node: {plain(self.node)}",
-        )
+        ax.set(xlabel="Angle (degrees)", ylabel="Density", title=f"Output node: {plain(self.node)}")
         ax.set_ylim(0, 1.25 * ax.get_ylim()[1])  # Room for the legend.
         ax.legend(loc="upper left", fontsize="small", frameon=False)
         return self
@@ -189,16 +183,10 @@ def _split(
     """The node's angles on its own rows and on the other rows, with both columns."""
     truth = find_columns(as_labels(y, len(angles)), labels)
     j = 0 if node is None else int(find_columns(np.array([node]), labels, "node")[0])
-    i = (
-        None
-        if other is None
-        else int(find_columns(np.array([other]), labels, "other")[0])
-    )
+    i = None if other is None else int(find_columns(np.array([other]), labels, "other")[0])
     if i == j:
         raise ValueError("other must be a different class from node.")
     rows, name = (
-        (truth != j, "Other labels")
-        if i is None
-        else (truth == i, f"Label {plain(other)}")
+        (truth != j, "Other labels") if i is None else (truth == i, f"Label {plain(other)}")
     )
     return {"Own label": angles[truth == j, j], name: angles[rows, j]}, j, i

@@ -128,46 +128,29 @@ def default_calibrators() -> dict[str, Any]:
     return {
         "Temperature": make_pipeline(LogitTransformer(), TemperatureScaler()),
         "BACON": make_pipeline(AngleTransformer(), BaconClassifier()),
-        "BACON (kde)": make_pipeline(
-            AngleTransformer(), BaconClassifier(density="kde", delta=4)
-        ),
+        "BACON (kde)": make_pipeline(AngleTransformer(), BaconClassifier(density="kde", delta=4)),
         "Geometric": GeometricCalibrator(),
     }
 
 
 def fit_calibrators(
-    calibrators: Mapping[str, Any],
-    output: OutputLayer,
-    vectors: Array,
-    y: Array,
-    labels: Array,
+    calibrators: Mapping[str, Any], output: OutputLayer, vectors: Array, y: Array, labels: Array
 ) -> dict[str, Any]:
     """Fit a clone of each calibrator on decision vectors."""
     return {
-        name: fill_empty(clone(calibrator), network=output, classes=labels).fit(
-            vectors, y
-        )
+        name: fill_empty(clone(calibrator), network=output, classes=labels).fit(vectors, y)
         for name, calibrator in calibrators.items()
     }
 
 
 def forecast(
-    models: Mapping[str, Any],
-    output: OutputLayer,
-    vectors: Array,
-    y: Array,
-    labels: Array,
+    models: Mapping[str, Any], output: OutputLayer, vectors: Array, y: Array, labels: Array
 ) -> dict[str, Forecast]:
     """What softmax and each fitted model say of some decision vectors."""
-    plain = map_rows(
-        softmax, np.asarray(LogitTransformer(output).fit_transform(vectors))
-    )
+    plain = map_rows(softmax, np.asarray(LogitTransformer(output).fit_transform(vectors)))
     order = np.argsort(labels)
     said = {"Softmax": (plain[:, order], labels[order])}
-    said |= {
-        name: (model.predict_proba(vectors), model.classes_)
-        for name, model in models.items()
-    }
+    said |= {name: (model.predict_proba(vectors), model.classes_) for name, model in models.items()}
     return {name: read_forecast(y, *each, None, False) for name, each in said.items()}
 
 
@@ -182,9 +165,7 @@ def score_forecasts(
     seed = check_random_state(random_state).randint(2**31)
     scores = {
         name: _resample(each, n_bins, n_bootstrap, seed)
-        for name, each in tqdm(
-            forecasts.items(), desc="Bootstrap", delay=2, leave=False
-        )
+        for name, each in tqdm(forecasts.items(), desc="Bootstrap", delay=2, leave=False)
     }
     table = _with_intervals(scores, "", 0, list(METRICS.values()))
     if baseline is not None:
@@ -210,7 +191,5 @@ def _with_intervals(
         low, middle, high = np.quantile(each[1:], [0.025, 0.5, 0.975], axis=0)
         ends = np.clip(each[0] + (np.array([low, high]) - middle), least, most)
         rows.append(np.c_[each[0], ends.T].ravel())
-    columns = [
-        metric + suffix + end for metric in METRICS for end in ("", "_low", "_high")
-    ]
+    columns = [metric + suffix + end for metric in METRICS for end in ("", "_low", "_high")]
     return pd.DataFrame(rows, list(scores), columns)

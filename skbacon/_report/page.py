@@ -41,9 +41,7 @@ def describe(data: DecisionVectors) -> str:
 def as_text(table: pd.DataFrame) -> str:
     """Each estimate above its interval, to fit a terminal."""
     estimates, intervals = _cells(table)
-    lines = pd.concat(
-        [estimates, intervals.set_axis([""] * len(table))], ignore_index=False
-    )
+    lines = pd.concat([estimates, intervals.set_axis([""] * len(table))], ignore_index=False)
     interleaved = np.arange(len(lines)).reshape(2, -1).T.ravel()
     return lines.iloc[interleaved].rename_axis(None).to_string()
 
@@ -61,39 +59,22 @@ def as_html(
     truth = forecasts["Softmax"].truth
 
     def diagrams(kind: str) -> str:
-        draw = partial(
-            ReliabilityDisplay.from_predictions, names[truth], labels=names, kind=kind
-        )
+        draw = partial(ReliabilityDisplay.from_predictions, names[truth], labels=names, kind=kind)
         return "".join(
-            _image(
-                partial(draw, each.proba, name=name), f"Reliability of {name}", (4, 4.3)
-            )
+            _image(partial(draw, each.proba, name=name), f"Reliability of {name}", (4, 4.3))
             for name, each in forecasts.items()
         )
 
     # The hardest, a middling and the easiest class that has test rows.
     accuracy = (
-        pd.Series(forecasts["Softmax"].predicted == truth)
-        .groupby(truth)
-        .mean()
-        .sort_values()
+        pd.Series(forecasts["Softmax"].predicted == truth).groupby(truth).mean().sort_values()
     )
     nodes = names[accuracy.index[sorted({0, len(accuracy) // 2, len(accuracy) - 1})]]
-    draw = partial(
-        AngleDisplay.from_estimator, models["BACON"], data.test_features, names[truth]
-    )
-    angles = [
-        _image(partial(draw, node=node), f"Angles of {node}", (4, 3.1))
-        for node in nodes
-    ]
+    draw = partial(AngleDisplay.from_estimator, models["BACON"], data.test_features, names[truth])
+    angles = [_image(partial(draw, node=node), f"Angles of {node}", (4, 3.1)) for node in nodes]
 
-    facts = [
-        *notes,
-        *(f"{key}: {json.dumps(value)}" for key, value in data.settings.items()),
-    ]
-    template = Template(
-        files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    )
+    facts = [*notes, *(f"{key}: {json.dumps(value)}" for key, value in data.settings.items())]
+    template = Template(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
     return template.substitute(
         title=escape(title),
         summary=escape(describe(data)),
@@ -103,9 +84,7 @@ def as_html(
         fixed=diagrams("fixed"),
         adaptive=diagrams("adaptive"),
         angles="".join(angles),
-        weights=escape(
-            ", ".join(f"{k} {v:.2f}" for k, v in models["Geometric"].weights_.items())
-        ),
+        weights=escape(", ".join(f"{k} {v:.2f}" for k, v in models["Geometric"].weights_.items())),
         notes="".join(f"<li>{escape(fact)}</li>" for fact in facts),
     )
 
@@ -114,9 +93,7 @@ def _cells(table: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The estimates and the intervals, as text."""
     short = table.map("{:.3f}".format)
     estimates = table[list(_HEADINGS)].map("{:.4f}".format)
-    intervals = pd.DataFrame(
-        {m: short[f"{m}_low"] + "-" + short[f"{m}_high"] for m in _HEADINGS}
-    )
+    intervals = pd.DataFrame({m: short[f"{m}_low"] + "-" + short[f"{m}_high"] for m in _HEADINGS})
     return estimates.rename(columns=_HEADINGS), intervals.rename(columns=_HEADINGS)
 
 
@@ -126,9 +103,7 @@ def _rows(table: pd.DataFrame) -> str:
     is_best = losses == losses.min()
     rows = []
     for name in table.index:
-        cells = zip(
-            is_best.loc[name], estimates.loc[name], intervals.loc[name], strict=True
-        )
+        cells = zip(is_best.loc[name], estimates.loc[name], intervals.loc[name], strict=True)
         row = "".join(
             f"<td class={'best' if best else 'plain'}>{value}<small>{interval}</small></td>"
             for best, value, interval in cells
@@ -137,9 +112,7 @@ def _rows(table: pd.DataFrame) -> str:
     return "\n".join(rows)
 
 
-def _image(
-    draw: Callable[..., object], description: str, size: tuple[float, float]
-) -> str:
+def _image(draw: Callable[..., object], description: str, size: tuple[float, float]) -> str:
     figure, png = Figure(size, layout="constrained"), io.BytesIO()
     draw(ax=figure.subplots())
     figure.savefig(png, format="png", dpi=130)

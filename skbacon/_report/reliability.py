@@ -127,11 +127,7 @@ class ReliabilityDisplay:
         """
         check_option("kind", kind, "fixed", "adaptive")
         if kind == "adaptive":
-            adaptive = {
-                "strategy": "quantile",
-                "scope": "classwise",
-                "threshold": ACE_THRESHOLD,
-            }
+            adaptive = {"strategy": "quantile", "scope": "classwise", "threshold": ACE_THRESHOLD}
             table_options = adaptive | table_options
         table = calibration_table(y_true, y_proba, **table_options)
         if show is not None:
@@ -158,9 +154,7 @@ class ReliabilityDisplay:
         self.ax_ = ax = resolve_axes(ax, size=(4.8, 5.2))
         self.figure_ = ax.figure
         self.count_ax_: Axes | None = None
-        ax.plot(
-            [0, 1], [0, 1], color="C3", linewidth=1, linestyle="--", label="Calibrated"
-        )
+        ax.plot([0, 1], [0, 1], color="C3", linewidth=1, linestyle="--", label="Calibrated")
         ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), ylabel="Accuracy")
         gaps = (self.table["accuracy"] - self.table["confidence"]).abs()
         if "label" in self.table:
@@ -175,24 +169,18 @@ class ReliabilityDisplay:
 
     def _draw_bars(self, ax: "Axes") -> None:
         table = self.table
-        bars = {
+        bars: dict[str, Any] = {
             "x": table["lower"],
             "width": table["upper"] - table["lower"],
             "align": "edge",
         }
-        ax.bar(
-            height=table["accuracy"], color="C0", alpha=0.35, edgecolor="white", **bars
-        )
+        ax.bar(height=table["accuracy"], color="C0", alpha=0.35, edgecolor="white", **bars)
         _draw_points(ax, table, color="C0", label="Bin, with its interval")
         ax.tick_params(labelbottom=False)
         self.count_ax_ = counts = ax.inset_axes((0, -0.3, 1, 0.25), sharex=ax)
-        counts.bar(
-            height=table["count"], color="0.55", edgecolor="white", log=True, **bars
-        )
+        counts.bar(height=table["count"], color="0.55", edgecolor="white", log=True, **bars)
         counts.set(
-            xlabel="Confidence",
-            ylabel="Count",
-            ylim=(0.5, max(20, 2 * table["count"].max())),
+            xlabel="Confidence", ylabel="Count", ylim=(0.5, max(20, 2 * table["count"].max()))
         )
         counts.minorticks_off()
 
@@ -203,9 +191,7 @@ class ReliabilityDisplay:
             errors = errors.nlargest(3)
             rest = table[~table["label"].isin(errors.index)]
             label = f"{rest['label'].nunique()} other classes"
-            ax.scatter(
-                rest["confidence"], rest["accuracy"], s=5, color="0.75", label=label
-            )
+            ax.scatter(rest["confidence"], rest["accuracy"], s=5, color="0.75", label=label)
         for label in errors.index:
             _draw_points(ax, table[table["label"] == label], label=plain(label))
         ax.set(xlabel="Confidence")
@@ -213,8 +199,7 @@ class ReliabilityDisplay:
 
 def _draw_points(ax: "Axes", bins: pd.DataFrame, **style: Any) -> None:
     reach = np.abs(
-        bins[["accuracy_low", "accuracy_high"]].to_numpy().T
-        - bins["accuracy"].to_numpy()
+        bins[["accuracy_low", "accuracy_high"]].to_numpy().T - bins["accuracy"].to_numpy()
     )
     ax.errorbar(
         bins["confidence"],

@@ -40,9 +40,7 @@ def skewed(n_rows=900, n_classes=3, spread=1.0, seed=0):
 def test_confidence_is_the_oracles(spread, delta, priors, dtype):
     X, y = skewed(spread=spread)
     everywhere = np.linspace([0] * 3, [180] * 3, 5003).astype(dtype)
-    expected = oracle.confidence(
-        oracle.densities(X, y), everywhere.astype(float), priors, delta
-    )
+    expected = oracle.confidence(oracle.densities(X, y), everywhere.astype(float), priors, delta)
     model = BaconClassifier(delta=delta, priors=priors).fit(X.astype(dtype), y)
     assert_allclose(model.predict_confidence(everywhere), expected, atol=1e-4, rtol=0)
 
@@ -51,18 +49,12 @@ def test_the_coarsest_table_stays_near_the_exact_sum():
     X, y = skewed(130 * 40, 130, spread=0.3)
     model = BaconClassifier().fit(X, y)
     X, masses = X[:130], []
-    lognorm = stats.lognorm(
-        model.lognorm_shape_, model.lognorm_loc_, model.lognorm_scale_
-    )
+    lognorm = stats.lognorm(model.lognorm_shape_, model.lognorm_loc_, model.lognorm_scale_)
     for label in range(130):
         cauchy = stats.cauchy(model.cauchy_loc_[label], model.cauchy_scale_[label])
-        masses.append(
-            (cauchy.cdf(X + 0.45) - cauchy.cdf(X - 0.45)) * (np.arange(130) != label)
-        )
+        masses.append((cauchy.cdf(X + 0.45) - cauchy.cdf(X - 0.45)) * (np.arange(130) != label))
     own = lognorm.cdf(X + 0.45) - lognorm.cdf(X - 0.45)
-    assert_allclose(
-        model.predict_confidence(X), own / (own + sum(masses)), atol=1e-4, rtol=0
-    )
+    assert_allclose(model.predict_confidence(X), own / (own + sum(masses)), atol=1e-4, rtol=0)
 
 
 def test_tempering_is_the_oracles_and_priors_are_not_raised_to_beta():
@@ -78,9 +70,7 @@ def test_tempering_is_the_oracles_and_priors_are_not_raised_to_beta():
 
     tilted = model.predict_proba(X) * [1, 3, 6]
     weighted = BaconClassifier(priors=[1, 3, 6]).fit(X, y)
-    assert_allclose(
-        weighted.predict_proba(X), tilted / tilted.sum(1, keepdims=True), atol=1e-5
-    )
+    assert_allclose(weighted.predict_proba(X), tilted / tilted.sum(1, keepdims=True), atol=1e-5)
 
 
 def test_sum_divides_the_confidence_by_its_row_sum():
@@ -97,9 +87,7 @@ def test_kernel_densities_are_the_oracles():
 
     def density(node, weights):
         """Each node's kernel sum, and ten rows of their mean."""
-        sums = [
-            stats.norm.pdf(points[:, None], X[:, j], 2) @ weights(j) for j in range(3)
-        ]
+        sums = [stats.norm.pdf(points[:, None], X[:, j], 2) @ weights(j) for j in range(3)]
         totals = [weights(j).sum() for j in range(3)]
         return (sums[node] + 10 * sum(sums) / sum(totals)) / (totals[node] + 10)
 
@@ -114,9 +102,7 @@ def test_kernel_densities_are_the_oracles():
 def test_better_calibrated_than_an_overconfident_softmax(problem, density):
     model = BaconClassifier(density=density, delta=4).fit(problem.angles, problem.y)
     plain = softmax(problem.X_test @ problem.layer.weight.T, axis=1)
-    ours = expected_calibration_error(
-        problem.y_test, model.predict_proba(problem.test_angles)
-    )
+    ours = expected_calibration_error(problem.y_test, model.predict_proba(problem.test_angles))
     assert ours < expected_calibration_error(problem.y_test, plain) / 2
 
 
@@ -134,9 +120,7 @@ def test_the_surest_inputs_keep_their_class(density, normalize):
 @NORMALIZE
 def test_far_from_all_data(density, normalize):
     model = BaconClassifier(density=density, normalize=normalize).fit(*TINY)
-    assert_allclose(
-        model.predict_proba([[150, 150], [0, 0], [180, 180]]), 0.5, atol=1e-4
-    )
+    assert_allclose(model.predict_proba([[150, 150], [0, 0], [180, 180]]), 0.5, atol=1e-4)
 
 
 @DENSITIES
@@ -144,13 +128,10 @@ def test_far_from_all_data(density, normalize):
 @pytest.mark.parametrize("own", [[], [30], [30, 30, 30]])
 def test_a_class_with_no_one_or_only_equal_rows(density, normalize, own):
     X = np.r_[
-        np.c_[TINY[0], [85, 86, 88, 84, 87, 89]],
-        np.reshape([[80, 80, a] for a in own], (-1, 3)),
+        np.c_[TINY[0], [85, 86, 88, 84, 87, 89]], np.reshape([[80, 80, a] for a in own], (-1, 3))
     ]
     y = np.array(["ant", "bee", "cat"])[TINY[1] + [2] * len(own)]
-    model = BaconClassifier(
-        density=density, normalize=normalize, classes=["ant", "bee", "cat"]
-    )
+    model = BaconClassifier(density=density, normalize=normalize, classes=["ant", "bee", "cat"])
     with pytest.warns(UserWarning, match="'cat'.*pooled"):
         model.fit(X, y)
     proba = model.predict_proba([[30, 80, 85], [80, 80, 30], [150, 150, 150]])
@@ -164,12 +145,8 @@ def test_left_skewed_angles_take_the_normal_limit():
     X, y = skewed()
     X[y == 0, 0] = 120 - X[y == 0, 0]
     model, own = BaconClassifier().fit(X, y), X[y == 0, 0]
-    fitted = stats.lognorm(
-        model.lognorm_shape_[0], model.lognorm_loc_[0], model.lognorm_scale_[0]
-    )
-    assert_allclose(
-        fitted.cdf(own), stats.norm(own.mean(), own.std()).cdf(own), atol=1e-4
-    )
+    fitted = stats.lognorm(model.lognorm_shape_[0], model.lognorm_loc_[0], model.lognorm_scale_[0])
+    assert_allclose(fitted.cdf(own), stats.norm(own.mean(), own.std()).cdf(own), atol=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -177,15 +154,12 @@ def test_left_skewed_angles_take_the_normal_limit():
 @NORMALIZE
 @given(
     st.lists(
-        st.tuples(*[st.sampled_from([0, 30, 30.001, 90, 180])] * 3, st.integers(0, 2)),
-        min_size=1,
+        st.tuples(*[st.sampled_from([0, 30, 30.001, 90, 180])] * 3, st.integers(0, 2)), min_size=1
     )
 )
 def test_degenerate_samples_never_give_nan(density, normalize, rows):
     X, y = np.array(rows)[:, :3], [row[3] for row in rows]
-    model = BaconClassifier(density=density, normalize=normalize, classes=range(3)).fit(
-        X, y
-    )
+    model = BaconClassifier(density=density, normalize=normalize, classes=range(3)).fit(X, y)
     assert_allclose(model.predict_proba(X).sum(1), 1)
     assert (abs(model.predict_confidence(X) - 0.5) <= 0.5).all()
 
@@ -196,8 +170,7 @@ def test_degenerate_samples_never_give_nan(density, normalize, rows):
 def test_forms_of_priors(priors):
     X, y = skewed()
     assert_allclose(
-        BaconClassifier(priors=priors).fit(X, np.array(list("abc"))[y]).priors_,
-        [0.1, 0.3, 0.6],
+        BaconClassifier(priors=priors).fit(X, np.array(list("abc"))[y]).priors_, [0.1, 0.3, 0.6]
     )
 
 
@@ -236,16 +209,10 @@ def test_too_many_classes_for_the_papers_densities():
 
 def test_predict_confidence_through_wrappers(problem):
     search = GridSearchCV(BaconClassifier(), {"delta": [2]}, cv=2)
-    model = make_pipeline(AngleTransformer(problem.layer), search).fit(
-        problem.X, problem.y
-    )
+    model = make_pipeline(AngleTransformer(problem.layer), search).fit(problem.X, problem.y)
     expected = (
-        BaconClassifier(delta=2)
-        .fit(problem.angles, problem.y)
-        .predict_confidence(problem.angles)
+        BaconClassifier(delta=2).fit(problem.angles, problem.y).predict_confidence(problem.angles)
     )
     assert_allclose(predict_confidence(FrozenEstimator(model), problem.X), expected)
     with pytest.raises(TypeError, match="only BaconClassifier"):
-        predict_confidence(
-            TemperatureScaler().fit(-problem.angles, problem.y), problem.angles
-        )
+        predict_confidence(TemperatureScaler().fit(-problem.angles, problem.y), problem.angles)

@@ -20,9 +20,7 @@ HIDDEN = make_problem(1000, hidden=3)
 def against_temperature(problem, **arguments):
     """The ratio of test log losses."""
     model = GeometricCalibrator(problem.layer).fit(problem.X, problem.y, **arguments)
-    scaled = softmax(
-        problem.X_test @ problem.layer.weight.T / model.temperature_, axis=1
-    )
+    scaled = softmax(problem.X_test @ problem.layer.weight.T / model.temperature_, axis=1)
     ours = log_loss(problem.y_test, model.predict_proba(problem.X_test))
     return ours / log_loss(problem.y_test, scaled)
 
@@ -60,9 +58,7 @@ def test_a_rare_or_absent_class_is_still_predicted(kept):
 
 def test_an_absent_class_is_named():
     with pytest.warns(UserWarning, match="no calibration rows: 3"):
-        GeometricCalibrator(HIDDEN.layer).fit(
-            HIDDEN.X[HIDDEN.y < 3], HIDDEN.y[HIDDEN.y < 3]
-        )
+        GeometricCalibrator(HIDDEN.layer).fit(HIDDEN.X[HIDDEN.y < 3], HIDDEN.y[HIDDEN.y < 3])
 
 
 def test_skewed_calibration_shares_are_learnt_and_can_be_undone():
@@ -71,9 +67,7 @@ def test_skewed_calibration_shares_are_learnt_and_can_be_undone():
     skewed = GeometricCalibrator(layer).fit(X[rows], y[rows])
     undone = GeometricCalibrator(layer, priors="uniform").fit(X[rows], y[rows])
     assert skewed.predict_proba(X_test).mean(0)[0] > 0.3
-    assert_allclose(
-        undone.predict_proba(X_test).mean(0), np.bincount(y_test) / 2000, atol=0.03
-    )
+    assert_allclose(undone.predict_proba(X_test).mean(0), np.bincount(y_test) / 2000, atol=0.03)
 
 
 def test_exact_duplicates_change_nothing(problem):
@@ -82,9 +76,7 @@ def test_exact_duplicates_change_nothing(problem):
     for groups in None, np.arange(len(y)):
         often = GeometricCalibrator(problem.layer).fit(X, y, groups=groups)
         assert_allclose(
-            often.predict_proba(problem.X_test),
-            once.predict_proba(problem.X_test),
-            atol=1e-6,
+            often.predict_proba(problem.X_test), once.predict_proba(problem.X_test), atol=1e-6
         )
 
 
@@ -103,10 +95,7 @@ def test_related_rows_share_a_fold():
     original = cdist(rows.vectors, X).argmin(1)
     # The last row ties group 7 to group 0, whose first row has the same direction.
     joined = np.where(groups == 7, 0, groups)[original]
-    for folds in (
-        plain_folds(rows.units, rows.y),
-        cluster(normalize(rows.vectors), rows.units),
-    ):
+    for folds in (plain_folds(rows.units, rows.y), cluster(normalize(rows.vectors), rows.units)):
         assert len(set(zip(joined, folds, strict=True))) == 99
         assert len(set(folds)) >= 10
 
@@ -120,17 +109,13 @@ def test_the_cap_keeps_rare_classes_and_the_shares():
 
 def test_keep_prediction():
     layer, X, y, X_test, _ = HIDDEN
-    free, kept = (
-        GeometricCalibrator(layer, keep_prediction=k).fit(X, y) for k in (False, True)
-    )
+    free, kept = (GeometricCalibrator(layer, keep_prediction=k).fit(X, y) for k in (False, True))
     networks = (X_test @ layer.weight.T).argmax(1)
     agree = free.predict(X_test) == networks
     assert not agree.all()
     assert_array_equal(kept.predict(X_test), networks)
     assert_array_equal(kept.predict_proba(X_test).argmax(1), networks)
-    assert_allclose(
-        kept.predict_proba(X_test)[agree], free.predict_proba(X_test)[agree], atol=1e-6
-    )
+    assert_allclose(kept.predict_proba(X_test)[agree], free.predict_proba(X_test)[agree], atol=1e-6)
 
 
 def test_foreign_inputs_score_lower():
@@ -147,8 +132,7 @@ def test_torch_in_float32_agrees_with_numpy_in_float64(n_features):
     module = torch.nn.Linear(n_features, 4, bias=False)
     module.weight.data = torch.tensor(layer.weight).float()
     exact, quick = (
-        GeometricCalibrator(net).fit(X, y).predict_proba(X_test)
-        for net in (layer, module)
+        GeometricCalibrator(net).fit(X, y).predict_proba(X_test) for net in (layer, module)
     )
     assert_allclose(quick, exact, atol=2e-3)
 
@@ -183,11 +167,7 @@ def test_each_source_on_a_worked_row(name, expected):
     distances[:2, 0, 0], distances[0, 0, 1] = [0.04, 0.16], 0.16
     references = References(None, np.array([[1.0, 0], [0, 2]]), np.array([2, 1]), None)
     densities = _densities(distances, references.counts)
-    logits, log_lengths, whitened = (
-        np.array([[2.0, -1]]),
-        np.array([0.5]),
-        np.array([[3.0, 4]]),
-    )
+    logits, log_lengths, whitened = (np.array([[2.0, -1]]), np.array([0.5]), np.array([[3.0, 4]]))
     query = Query(logits, log_lengths, whitened, distances[0], densities, references)
     assert_allclose(SOURCES[name](query)[0], expected)
 
@@ -202,6 +182,4 @@ def test_each_source_on_a_worked_row(name, expected):
 )
 def test_bad_options(problem, options, arguments, cause):
     with pytest.raises(ValueError, match=cause):
-        GeometricCalibrator(problem.layer, **options).fit(
-            problem.X, problem.y, **arguments
-        )
+        GeometricCalibrator(problem.layer, **options).fit(problem.X, problem.y, **arguments)

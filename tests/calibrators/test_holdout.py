@@ -36,8 +36,7 @@ def test_the_calibrator_never_sees_training_rows(problem, groups):
     model = HoldoutCalibrator(Network(), Calibrator(), random_state=0)
     model.fit(problem.X, problem.y, groups=groups)
     trained, held = (
-        np.isin(problem.X[:, 0], part.seen_)
-        for part in (model.estimator_, model.calibrator_)
+        np.isin(problem.X[:, 0], part.seen_) for part in (model.estimator_, model.calibrator_)
     )
     assert (trained != held).all()
     assert held.sum() == 120
@@ -51,12 +50,8 @@ def test_the_calibrator_never_sees_training_rows(problem, groups):
 def test_a_skorch_net_is_trained_in_each_fold(problem):
     module = torch.nn.Linear(16, 4)
     before = module.weight.detach().clone()
-    model = HoldoutCalibrator(
-        DecisionNetClassifier(module, lr=0.5, verbose=0), random_state=0
-    )
-    scores = cross_val_score(
-        model, problem.X, NAMES[problem.y], cv=2, scoring=neg_ece_scorer
-    )
+    model = HoldoutCalibrator(DecisionNetClassifier(module, lr=0.5, verbose=0), random_state=0)
+    scores = cross_val_score(model, problem.X, NAMES[problem.y], cv=2, scoring=neg_ece_scorer)
     assert ((scores > -0.15) & (scores < 0)).all()
     assert torch.equal(module.weight, before)
 
@@ -67,22 +62,15 @@ def test_nested_calibrators_and_a_class_of_one_row(problem):
     bacon = make_pipeline(AngleTransformer(), BaconClassifier())
     search = GridSearchCV(bacon, {"baconclassifier__delta": [1, 2]}, cv=2)
     with pytest.warns(UserWarning, match="'e'"):
-        model = HoldoutCalibrator(LogisticRegression(), search, random_state=0).fit(
-            problem.X, y
-        )
+        model = HoldoutCalibrator(LogisticRegression(), search, random_state=0).fit(problem.X, y)
     assert predict_confidence(model, problem.X).shape == (600, 5)
     assert model.score(problem.X, y) > 0.75
-    assert PriorAdapter(model).fit(problem.X).source_priors_ == pytest.approx(
-        model.priors_
-    )
+    assert PriorAdapter(model).fit(problem.X).source_priors_ == pytest.approx(model.priors_)
 
 
 @pytest.mark.parametrize(
     ("options", "cause"),
-    [
-        ({"calibrator": BaconClassifier()}, "empty network"),
-        ({"calibration_size": 1}, "between"),
-    ],
+    [({"calibrator": BaconClassifier()}, "empty network"), ({"calibration_size": 1}, "between")],
 )
 def test_bad_options(problem, options, cause):
     with pytest.raises(ValueError, match=cause):

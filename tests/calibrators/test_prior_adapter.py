@@ -19,12 +19,8 @@ class Echo(ClassifierMixin, BaseEstimator):
 
 
 def test_known_new_priors():
-    adapter = PriorAdapter(
-        Echo().fit([0, 1, 2]), priors=[0.1, 0.3, 0.6], source_priors="uniform"
-    )
-    assert_allclose(
-        adapter.fit().predict_proba([[0.6, 0.3, 0.1]]), [[2 / 7, 3 / 7, 2 / 7]]
-    )
+    adapter = PriorAdapter(Echo().fit([0, 1, 2]), priors=[0.1, 0.3, 0.6], source_priors="uniform")
+    assert_allclose(adapter.fit().predict_proba([[0.6, 0.3, 0.1]]), [[2 / 7, 3 / 7, 2 / 7]])
 
 
 def test_estimated_priors_and_weights():
@@ -32,22 +28,17 @@ def test_estimated_priors_and_weights():
     repeated = adapter.fit([[0.9, 0.1]] * 700 + [[0.1, 0.9]] * 300).priors_
     assert_allclose(repeated, [0.75, 0.25], atol=0.005)
     assert_allclose(
-        adapter.fit([[0.9, 0.1], [0.1, 0.9]], sample_weight=[700, 300]).priors_,
-        repeated,
+        adapter.fit([[0.9, 0.1], [0.1, 0.9]], sample_weight=[700, 300]).priors_, repeated
     )
 
 
 def test_rare_classes_are_not_driven_to_zero():
-    adapter = PriorAdapter(Echo().fit([0, 1]), source_priors="uniform").fit(
-        [[1, 0]] * 98
-    )
+    adapter = PriorAdapter(Echo().fit([0, 1]), source_priors="uniform").fit([[1, 0]] * 98)
     assert_allclose(adapter.priors_, [0.99, 0.01])
 
 
 def test_unsorted_classes_are_sorted():
-    adapter = PriorAdapter(
-        Echo().fit(["b", "a"]), priors={"a": 3, "b": 1}, source_priors="uniform"
-    )
+    adapter = PriorAdapter(Echo().fit(["b", "a"]), priors={"a": 3, "b": 1}, source_priors="uniform")
     assert_allclose(adapter.fit().predict_proba([[0.9, 0.1]]), [[0.25, 0.75]])
     assert adapter.predict([[0.9, 0.1]]).tolist() == ["b"]
 
@@ -62,9 +53,7 @@ def test_weighted_bacon_without_an_oracle():
     assert_allclose(adapter.priors_, np.bincount(y_new[new]) / new.sum(), atol=0.03)
     weighted = BaconClassifier(density="kde", delta=4, priors=adapter.priors_)
     weighted = make_pipeline(AngleTransformer(layer), weighted).fit(X, names[y])
-    assert_allclose(
-        weighted.predict_proba(X_new), adapter.predict_proba(X_new), atol=1e-5
-    )
+    assert_allclose(weighted.predict_proba(X_new), adapter.predict_proba(X_new), atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -74,11 +63,7 @@ def test_weighted_bacon_without_an_oracle():
         (PriorAdapter(TemperatureScaler().fit(*D)), D[0], "source_priors="),
         (PriorAdapter(Echo().fit([0, 1]), source_priors=[1, 0]), [[1, 0]], "positive"),
         (PriorAdapter(Echo().fit([0, 1]), source_priors="uniform"), None, "unlabelled"),
-        (
-            PriorAdapter(Echo().fit([0, 1]), source_priors="uniform"),
-            [[np.nan, 1]],
-            "NaN",
-        ),
+        (PriorAdapter(Echo().fit([0, 1]), source_priors="uniform"), [[np.nan, 1]], "NaN"),
     ],
 )
 def test_errors(adapter, X, cause):

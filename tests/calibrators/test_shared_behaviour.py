@@ -36,9 +36,7 @@ few = settings(max_examples=4)
 @pytest.fixture(params=KINDS, scope="module")
 def fit(request):
     def fit(X=X, y=Y, weights=None, layer=LAYER, **options):
-        steps = zip(
-            ["first", "last"], KINDS[request.param](layer, **options), strict=True
-        )
+        steps = zip(["first", "last"], KINDS[request.param](layer, **options), strict=True)
         return Pipeline(list(steps)).fit(X, y, last__sample_weight=weights)
 
     return fit
@@ -49,9 +47,7 @@ def fit(request):
 def test_row_order(fit, random):
     rows = random.permutation(len(Y))
     assert_allclose(
-        fit(X[rows], Y[rows]).predict_proba(X_TEST),
-        fit().predict_proba(X_TEST),
-        atol=1e-6,
+        fit(X[rows], Y[rows]).predict_proba(X_TEST), fit().predict_proba(X_TEST), atol=1e-6
     )
 
 
@@ -59,9 +55,7 @@ def test_row_order(fit, random):
 @given(st.permutations(range(4)))
 def test_class_permutation(fit, order):
     renamed = fit(y=np.argsort(order)[Y], layer=OutputLayer(LAYER.weight[order]))
-    assert_allclose(
-        renamed.predict_proba(X_TEST), fit().predict_proba(X_TEST)[:, order], atol=1e-5
-    )
+    assert_allclose(renamed.predict_proba(X_TEST), fit().predict_proba(X_TEST)[:, order], atol=1e-5)
 
 
 @few
@@ -69,18 +63,14 @@ def test_class_permutation(fit, order):
 def test_weights_equal_repeated_rows(fit, random):
     counts = random.integers(0, 4, len(Y))
     weighted, repeated = fit(weights=counts), fit(X.repeat(counts, 0), Y.repeat(counts))
-    assert_allclose(
-        weighted.predict_proba(X_TEST), repeated.predict_proba(X_TEST), atol=1e-6
-    )
+    assert_allclose(weighted.predict_proba(X_TEST), repeated.predict_proba(X_TEST), atol=1e-6)
 
 
 @few
 @given(st.floats(0.01, 100))
 def test_rescaled_vectors(fit, scale):
     assert_allclose(
-        fit(X * scale).predict_proba(X_TEST * scale),
-        fit().predict_proba(X_TEST),
-        atol=1e-5,
+        fit(X * scale).predict_proba(X_TEST * scale), fit().predict_proba(X_TEST), atol=1e-5
     )
 
 

@@ -17,12 +17,7 @@ def test_dtype(dtype):
     assert_allclose(model.predict_proba(Z), [[0.75, 0.25]] * 4, rtol=1e-6)
 
 
-@given(
-    st.integers(-6, 6),
-    st.integers(2, 40),
-    st.floats(0.5, 5),
-    st.sampled_from(["f4", "f8"]),
-)
+@given(st.integers(-6, 6), st.integers(2, 40), st.floats(0.5, 5), st.sampled_from(["f4", "f8"]))
 def test_the_optimum_is_the_oracles_at_any_scale(power, n_classes, signal, dtype):
     random, y = np.random.default_rng(0), np.arange(2000) % n_classes
     Z = random.standard_t(4, (2000, n_classes)) + signal * np.eye(n_classes)[y]
@@ -47,10 +42,7 @@ def test_rows_that_are_all_right_follow_the_rule_of_succession():
 
 def test_equal_logits():
     with pytest.warns(UserWarning, match="all equal"):
-        assert (
-            TemperatureScaler().fit(np.full((4, 3), 0.1), [0, 1, 2, 0]).temperature_
-            == 1
-        )
+        assert TemperatureScaler().fit(np.full((4, 3), 0.1), [0, 1, 2, 0]).temperature_ == 1
 
 
 @pytest.mark.parametrize(("kind", "temperature"), [("logits", 0.728191), ("proba", 2)])

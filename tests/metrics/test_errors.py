@@ -53,12 +53,7 @@ def test_against_the_oracle(random):
 
 @pytest.mark.parametrize(
     ("metric", "options"),
-    [
-        (ece, {}),
-        (ece, {"strategy": "quantile"}),
-        (mce, {"scope": "classwise"}),
-        (ace, {}),
-    ],
+    [(ece, {}), (ece, {"strategy": "quantile"}), (mce, {"scope": "classwise"}), (ace, {})],
 )
 @given(seeds)
 def test_row_order_class_order_and_weights(metric, options, random):
@@ -67,19 +62,13 @@ def test_row_order_class_order_and_weights(metric, options, random):
     rows = random.permutation(np.arange(len(y)).repeat(counts))
     repeated = metric(y[rows], proba[rows][:, order], labels=order, **options)
     for scale in 1, 1e-3:
-        assert metric(
-            y, proba, sample_weight=scale * counts, **options
-        ) == pytest.approx(repeated)
+        assert metric(y, proba, sample_weight=scale * counts, **options) == pytest.approx(repeated)
 
 
 def test_per_class():
     y, proba = ["a", "b", "c"], [[0.7, 0.3, 0], [0.7, 0.3, 0], [0.1, 0.9, 0]]
-    assert ece(y, proba, per_class=True).to_dict() == pytest.approx(
-        {"a": 0.2, "b": 0.9}
-    )
-    assert ace(y, proba, per_class=True).to_dict() == pytest.approx(
-        {"a": 0.15, "b": 0.55}
-    )
+    assert ece(y, proba, per_class=True).to_dict() == pytest.approx({"a": 0.2, "b": 0.9})
+    assert ace(y, proba, per_class=True).to_dict() == pytest.approx({"a": 0.15, "b": 0.55})
     worst = mce(y, proba, scope="classwise", per_class=True)
     assert worst.to_dict() == pytest.approx({"a": 0.2, "b": 0.9, "c": 1 / 3})
 
@@ -92,18 +81,12 @@ def test_a_nearly_empty_bin():
 def test_intervals_are_exact_and_bins_hold_their_rows():
     y, proba = draw(np.random.default_rng(0))
     table = calibration_table(
-        pd.Series(y),
-        pd.DataFrame(proba),
-        strategy="quantile",
-        scope="classwise",
-        n_bins=4,
+        pd.Series(y), pd.DataFrame(proba), strategy="quantile", scope="classwise", n_bins=4
     )
     assert table["count"].tolist() == [30] * 12
     for row in table.itertuples():
         inside = (proba[:, row.label] >= row.lower) & (proba[:, row.label] <= row.upper)
-        exact = stats.binomtest(
-            (y[inside] == row.label).sum(), inside.sum()
-        ).proportion_ci()
+        exact = stats.binomtest((y[inside] == row.label).sum(), inside.sum()).proportion_ci()
         assert (row.accuracy_low, row.accuracy_high) == pytest.approx(exact)
 
 

@@ -35,9 +35,7 @@ class Fixed:
 def by_hand(model, X, y, weights, metric):
     scores = []
     for fit, held in KFold(2).split(X):
-        proba = model.fit(X[fit], y[fit], sample_weight=weights[fit]).predict_proba(
-            X[held]
-        )
+        proba = model.fit(X[fit], y[fit], sample_weight=weights[fit]).predict_proba(X[held])
         scores.append(-metric(y[held], proba, sample_weight=weights[held]))
     return scores
 
@@ -56,12 +54,7 @@ def test_a_parallel_weighted_search_with_several_scorers(n_classes):
     weights = np.random.default_rng(0).uniform(0.5, 3, len(y))
     scoring = {name: scorer for name, (scorer, _) in METRICS.items()}
     search = GridSearchCV(
-        BaconClassifier(),
-        {"delta": [2]},
-        scoring=scoring,
-        refit="ece",
-        cv=KFold(2),
-        n_jobs=2,
+        BaconClassifier(), {"delta": [2]}, scoring=scoring, refit="ece", cv=KFold(2), n_jobs=2
     )
     search.fit(X, y, sample_weight=weights)
     for name, (_, metric) in METRICS.items():
@@ -74,26 +67,18 @@ def test_metadata_routing(problem):
     scorer = CalibrationScorer(expected_calibration_error)
     with config_context(enable_metadata_routing=True):
         model = TemperatureScaler().set_fit_request(sample_weight=True)
-        options = {
-            "scoring": scorer,
-            "cv": KFold(2),
-            "params": {"sample_weight": weights},
-        }
+        options = {"scoring": scorer, "cv": KFold(2), "params": {"sample_weight": weights}}
         with pytest.raises(ValueError, match="sample_weight"):
             cross_val_score(model, X, y, **options)
         scorer.set_score_request(sample_weight=True)
         scores = cross_val_score(model, X, y, n_jobs=2, **options)
-    assert_allclose(
-        scores, by_hand(TemperatureScaler(), X, y, weights, expected_calibration_error)
-    )
+    assert_allclose(scores, by_hand(TemperatureScaler(), X, y, weights, expected_calibration_error))
 
 
 def test_folds_that_lack_a_class_score_no_nan(problem):
     rows = np.argsort(problem.y)
     model, X, y = LogisticRegression(), problem.X[rows], problem.y[rows]
-    assert np.isfinite(
-        cross_val_score(model, X, y, cv=KFold(3), scoring=neg_ace_scorer)
-    ).all()
+    assert np.isfinite(cross_val_score(model, X, y, cv=KFold(3), scoring=neg_ace_scorer)).all()
 
 
 def test_scoring_the_papers_confidence(problem):
@@ -102,7 +87,5 @@ def test_scoring_the_papers_confidence(problem):
         adaptive_calibration_error, response_method="predict_confidence", n_bins=3
     )
     confidence = model.predict_confidence(problem.angles)
-    expected = adaptive_calibration_error(
-        problem.y, confidence, n_bins=3, one_vs_rest=True
-    )
+    expected = adaptive_calibration_error(problem.y, confidence, n_bins=3, one_vs_rest=True)
     assert scorer(model, problem.angles, problem.y) == -expected

@@ -12,20 +12,12 @@ import torchvision
 from numpy.testing import assert_allclose
 from torch import nn
 
-from skbacon import (
-    AngleTransformer,
-    DecisionNetClassifier,
-    GeometricCalibrator,
-    decision_vectors,
-)
+from skbacon import AngleTransformer, DecisionNetClassifier, GeometricCalibrator, decision_vectors
 from tests.problems import make_problem
 
-pytestmark = pytest.mark.skipif(
-    not torch.cuda.is_available(), reason="needs a CUDA device"
-)
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 DTYPES = pytest.mark.parametrize(
-    ("dtype", "error"),
-    [(torch.float32, 0.01), (torch.float16, 0.03), (torch.bfloat16, 0.2)],
+    ("dtype", "error"), [(torch.float32, 0.01), (torch.float16, 0.03), (torch.bfloat16, 0.2)]
 )
 
 
@@ -41,9 +33,7 @@ def test_extraction_and_angles(dtype, error):
     on_gpu = copy.deepcopy(on_cpu).to("cuda", dtype)
     expected, found = (decision_vectors(net, images)[0] for net in (on_cpu, on_gpu))
     assert_allclose(found, expected, atol=error * expected.max())
-    expected, found = (
-        AngleTransformer(net).fit_transform(images) for net in (on_cpu, on_gpu)
-    )
+    expected, found = (AngleTransformer(net).fit_transform(images) for net in (on_cpu, on_gpu))
     assert_allclose(found, expected, atol=10 * error)
     assert next(on_gpu.parameters()).is_cuda
 

@@ -38,12 +38,8 @@ def test_round_trip(problem, path):
 
 @pytest.mark.parametrize("dtype", ["f2", "f8", ">f4", np.longdouble])
 def test_any_float_dtype_and_no_optional_keys(problem, path, dtype):
-    rewrite(
-        path, val_features=problem.X.astype(dtype), settings=None, format_version=None
-    )
-    assert_array_equal(
-        load_decision_vectors(path).val_features, problem.X.astype(dtype)
-    )
+    rewrite(path, val_features=problem.X.astype(dtype), settings=None, format_version=None)
+    assert_array_equal(load_decision_vectors(path).val_features, problem.X.astype(dtype))
 
 
 @pytest.mark.parametrize(
@@ -97,7 +93,5 @@ def test_a_file_that_unpacks_past_the_limit(path, monkeypatch):
 def test_a_failed_save_keeps_the_old_file(problem, path):
     before = path.read_bytes()
     with pytest.raises(ValueError, match="Inconsistent"):
-        save_decision_vectors(
-            path, problem.layer, problem.X, problem.y[1:], problem.X, problem.y
-        )
+        save_decision_vectors(path, problem.layer, problem.X, problem.y[1:], problem.X, problem.y)
     assert path.read_bytes() == before

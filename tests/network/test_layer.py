@@ -39,9 +39,7 @@ def test_rounding_past_one(dtype):
 def test_angles_match_the_oracle(problem, dtype, error):
     found = angles(problem.layer, problem.X.astype(dtype))
     assert found.dtype == dtype
-    assert_allclose(
-        found, oracle.angles(problem.X, problem.layer.weight), atol=error, rtol=0
-    )
+    assert_allclose(found, oracle.angles(problem.X, problem.layer.weight), atol=error, rtol=0)
 
 
 @given(st.integers(-30, 30))

@@ -24,12 +24,7 @@ NAMES = np.array(["c", "a", "b"])
 
 def make_net(n_outputs=3, end=(), **options):
     module = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, n_outputs), *end)
-    defaults = {
-        "max_epochs": 30,
-        "optimizer": torch.optim.Adam,
-        "lr": 0.05,
-        "verbose": 0,
-    }
+    defaults = {"max_epochs": 30, "optimizer": torch.optim.Adam, "lr": 0.05, "verbose": 0}
     return DecisionNetClassifier(module, **defaults | options)
 
 
@@ -41,9 +36,7 @@ def test_string_labels_and_float64(classes):
     assert net.history[-1, "valid_acc"] > 0.8
     layer = net.output_layer_
     proba = softmax(net.decision_vectors(X) @ layer.weight.T + layer.bias, axis=1)
-    assert_allclose(
-        proba[:, np.argsort(net.output_labels_)], net.predict_proba(X), atol=1e-5
-    )
+    assert_allclose(proba[:, np.argsort(net.output_labels_)], net.predict_proba(X), atol=1e-5)
     assert GeometricCalibrator(net).fit(X, NAMES[y]).score(X, NAMES[y]) > 0.9
     assert_array_equal(pickle.loads(pickle.dumps(net)).predict(X), net.predict(X))
 
@@ -52,9 +45,7 @@ def test_a_single_logit():
     net = make_net(1).fit(X, y > 0)
     assert net.score(X, y > 0) > 0.95
     assert_allclose(
-        softmax(LogitTransformer(net).fit_transform(X), axis=1),
-        net.predict_proba(X),
-        atol=1e-5,
+        softmax(LogitTransformer(net).fit_transform(X), axis=1), net.predict_proba(X), atol=1e-5
     )
 
 
@@ -64,9 +55,7 @@ def test_the_classes_come_from_the_outputs():
     assert set(net.predict(X[y == 2])) == {2}
 
 
-@pytest.mark.parametrize(
-    ("load_best", "pick"), [(True, min), (False, lambda losses: losses[-1])]
-)
+@pytest.mark.parametrize(("load_best", "pick"), [(True, min), (False, lambda losses: losses[-1])])
 def test_the_best_validation_weights_are_kept(load_best, pick):
     wrong = (y + 1) % 3  # So that the validation loss rises as the net learns.
     net = make_net(
@@ -76,17 +65,13 @@ def test_the_best_validation_weights_are_kept(load_best, pick):
     ).fit(X, y)
     losses = net.history[:, "valid_loss"]
     assert losses[-1] > min(losses) + 0.01
-    assert log_loss(wrong, net.predict_proba(X)) == pytest.approx(
-        pick(losses), rel=1e-4
-    )
+    assert log_loss(wrong, net.predict_proba(X)) == pytest.approx(pick(losses), rel=1e-4)
 
 
 def test_a_module_that_ends_in_softmax_needs_its_loss():
     with pytest.raises(ValueError, match="NLLLoss"):
         make_net(end=[nn.Softmax(1)]).fit(X, y)
-    assert (
-        make_net(end=[nn.Softmax(1)], criterion=nn.NLLLoss).fit(X, y).score(X, y) > 0.9
-    )
+    assert make_net(end=[nn.Softmax(1)], criterion=nn.NLLLoss).fit(X, y).score(X, y) > 0.9
 
 
 def test_training_to_nan_is_an_error():
@@ -96,7 +81,5 @@ def test_training_to_nan_is_an_error():
 
 def test_the_device_is_the_gpu_if_there_is_one(monkeypatch):
     for available, device in (True, "cuda"), (False, "cpu"):
-        monkeypatch.setattr(
-            torch.cuda, "is_available", lambda available=available: available
-        )
+        monkeypatch.setattr(torch.cuda, "is_available", lambda available=available: available)
         assert make_net().device == device

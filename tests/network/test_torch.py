@@ -16,12 +16,7 @@ from skorch.helper import SliceDataset, SliceDict
 from torch import nn
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
-from skbacon import (
-    AngleTransformer,
-    BaconClassifier,
-    LogitTransformer,
-    decision_vectors,
-)
+from skbacon import AngleTransformer, BaconClassifier, LogitTransformer, decision_vectors
 from skbacon._network.portable import _Travelling
 from tests import oracle
 
@@ -34,9 +29,7 @@ class Net(nn.Module):
 
     def __init__(self, route=None):
         super().__init__()
-        self.body = nn.Sequential(
-            nn.Linear(4, 6), nn.Dropout(), nn.BatchNorm1d(6), nn.Tanh()
-        )
+        self.body = nn.Sequential(nn.Linear(4, 6), nn.Dropout(), nn.BatchNorm1d(6), nn.Tanh())
         self.head, self.auxiliary = nn.Linear(6, 3), nn.Linear(6, 3)
         self.route = route
 
@@ -53,20 +46,14 @@ class Stream(IterableDataset):
 
 
 def has_hooks(module):
-    return any(
-        part._forward_pre_hooks or part._forward_hooks for part in module.modules()
-    )
+    return any(part._forward_pre_hooks or part._forward_hooks for part in module.modules())
 
 
-@pytest.mark.parametrize(
-    "end", [nn.Identity(), nn.Softmax(1), nn.LogSoftmax(1), nn.Sigmoid()]
-)
+@pytest.mark.parametrize("end", [nn.Identity(), nn.Softmax(1), nn.LogSoftmax(1), nn.Sigmoid()])
 def test_how_a_module_ends(end):
     head = nn.Linear(2, 2, bias=False)
     nn.init.eye_(head.weight)
-    assert_allclose(
-        LogitTransformer(nn.Sequential(head, end)).fit_transform([[2, 0]]), [[2, 0]]
-    )
+    assert_allclose(LogitTransformer(nn.Sequential(head, end)).fit_transform([[2, 0]]), [[2, 0]])
 
 
 def test_a_single_logit_becomes_two():
@@ -94,14 +81,11 @@ def test_a_single_logit_becomes_two():
 )
 def test_forms_of_input(inputs):
     net = Net()
-    assert_allclose(
-        decision_vectors(net, inputs, batch_size=5)[0], net.vectors(), atol=1e-6
-    )
+    assert_allclose(decision_vectors(net, inputs, batch_size=5)[0], net.vectors(), atol=1e-6)
 
 
 @pytest.mark.parametrize(
-    "options",
-    [{"shuffle": True}, {"drop_last": True}, {"sampler": [1, 0, *range(2, 12)]}],
+    "options", [{"shuffle": True}, {"drop_last": True}, {"sampler": [1, 0, *range(2, 12)]}]
 )
 def test_loaders_that_misalign_rows(options):
     with pytest.raises(ValueError, match="shuffles or drops"):
@@ -132,9 +116,7 @@ def test_a_compiled_model_that_has_run():
     with torch.no_grad():
         compiled(torch.tensor(X).float())
     for layer in None, "head":
-        assert_allclose(
-            decision_vectors(compiled, X, layer=layer)[0], net.vectors(), atol=1e-6
-        )
+        assert_allclose(decision_vectors(compiled, X, layer=layer)[0], net.vectors(), atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -171,9 +153,7 @@ def test_a_convolution_as_head():
     module = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Conv2d(3, 5, 1), nn.Flatten())
     images = torch.rand(4, 3, 6, 6)
     assert_allclose(
-        LogitTransformer(module).fit_transform(images),
-        module(images).detach(),
-        atol=1e-6,
+        LogitTransformer(module).fit_transform(images), module(images).detach(), atol=1e-6
     )
 
 
@@ -195,9 +175,7 @@ def test_torchvision(build, width):
     model, images = build(), torch.rand(3, 3, 32, 32)
     vectors, layer = decision_vectors(model, images, batch_size=2)
     assert vectors.shape == (3, width)
-    assert_allclose(
-        vectors @ layer.weight.T + layer.bias, model.eval()(images).detach(), atol=1e-4
-    )
+    assert_allclose(vectors @ layer.weight.T + layer.bias, model.eval()(images).detach(), atol=1e-4)
     expected = oracle.angles(vectors.astype(float), layer.weight)
     assert_allclose(AngleTransformer(model).fit_transform(images), expected, atol=1e-3)
 
@@ -209,16 +187,9 @@ def test_squeezenet_is_refused():
 
 def test_a_transformers_classifier():
     sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
-    config = transformers.BertConfig(
-        vocab_size=20, intermediate_size=8, num_labels=3, **sizes
-    )
-    model, ids = (
-        transformers.BertForSequenceClassification(config),
-        torch.randint(20, (5, 7)),
-    )
-    tokens = transformers.BatchEncoding(
-        {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
-    )
+    config = transformers.BertConfig(vocab_size=20, intermediate_size=8, num_labels=3, **sizes)
+    model, ids = (transformers.BertForSequenceClassification(config), torch.randint(20, (5, 7)))
+    tokens = transformers.BatchEncoding({"input_ids": ids, "attention_mask": torch.ones_like(ids)})
     transformer = LogitTransformer(model, batch_size=2).fit(ids[:, :4])
     assert_allclose(
         transformer.transform(tokens), model.eval()(**tokens).logits.detach(), atol=1e-6
@@ -303,8 +274,6 @@ def test_long_passes_show_progress(monkeypatch, capsys):
     from skbacon._network import vectors
 
     tqdm = vectors.tqdm
-    monkeypatch.setattr(
-        vectors, "tqdm", lambda **options: tqdm(**options | {"delay": 0})
-    )
+    monkeypatch.setattr(vectors, "tqdm", lambda **options: tqdm(**options | {"delay": 0}))
     decision_vectors(Net(), X)
     assert "/12" in capsys.readouterr().err

@@ -10,9 +10,7 @@ from skbacon.__main__ import main
 def file(problem, tmp_path):
     names = ["<script>x</script>", r"$\broken{$", "twin", "twin"]
     path = tmp_path / "a&b.npz"
-    save_decision_vectors(
-        path, *problem, class_names=names, settings={"<i>": "<script>"}
-    )
+    save_decision_vectors(path, *problem, class_names=names, settings={"<i>": "<script>"})
     return path
 
 

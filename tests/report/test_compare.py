@@ -33,15 +33,11 @@ def test_the_table(problem):
             by_hand(y_test, proba), abs=1e-4
         )
     for metric in METRICS:
-        assert (
-            table[metric].between(table[f"{metric}_low"], table[f"{metric}_high"]).all()
-        )
+        assert table[metric].between(table[f"{metric}_low"], table[f"{metric}_high"]).all()
 
     row = table.loc["Softmax"]
     binomial = 2 * 1.96 * np.sqrt(row["accuracy"] * (1 - row["accuracy"]) / len(y_test))
-    assert row["accuracy_high"] - row["accuracy_low"] == pytest.approx(
-        binomial, rel=0.2
-    )
+    assert row["accuracy_high"] - row["accuracy_low"] == pytest.approx(binomial, rel=0.2)
     # Temperature keeps every prediction, so a paired interval has no width.
     assert row["accuracy_diff_low"] == row["accuracy_diff_high"] == 0
     assert row["log_loss_diff_low"] > 0

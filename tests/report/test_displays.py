@@ -6,12 +6,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from skbacon import (
-    AngleDisplay,
-    BaconClassifier,
-    ReliabilityDisplay,
-    adaptive_calibration_error,
-)
+from skbacon import AngleDisplay, BaconClassifier, ReliabilityDisplay, adaptive_calibration_error
 from tests.problems import make_problem
 
 AWKWARD = np.array([r"$\broken{$", "_hidden", "<b>", "x" * 200])
@@ -27,9 +22,7 @@ def legend(display):
 
 
 def test_fixed_bins_show_accuracy_and_counts(ax):
-    display = ReliabilityDisplay.from_predictions(
-        [1, 1, 0], [0.95, 0.65, 0.65], n_bins=10, ax=ax
-    )
+    display = ReliabilityDisplay.from_predictions([1, 1, 0], [0.95, 0.65, 0.65], n_bins=10, ax=ax)
     assert [bar.get_height() for bar in ax.patches] == [0.5, 1]
     assert [bar.get_height() for bar in display.count_ax_.patches] == [2, 1]
     assert_allclose(ax.collections[0].get_segments()[1], [[0.95, 0.025], [0.95, 1]])
@@ -42,10 +35,7 @@ def test_adaptive_bins_stay_legible(ax, n_classes, n_entries):
     X, y = problem.test_angles, problem.y_test
     display = ReliabilityDisplay.from_estimator(model, X, y, kind="adaptive", ax=ax)
     assert len(legend(display)) == n_entries
-    assert (
-        ax.get_title()
-        == f"ACE {adaptive_calibration_error(y, model.predict_proba(X)):.3f}"
-    )
+    assert ax.get_title() == f"ACE {adaptive_calibration_error(y, model.predict_proba(X)):.3f}"
 
 
 def test_class_names_stay_text(problem):
@@ -53,26 +43,16 @@ def test_class_names_stay_text(problem):
     model = BaconClassifier(classes=AWKWARD).fit(X, y)
     figure = Figure()
     left, right = figure.subplots(1, 2)
-    options = {
-        "kind": "adaptive",
-        "show": AWKWARD[:2],
-        "response_method": "predict_confidence",
-    }
-    display = ReliabilityDisplay.from_estimator(
-        model, X, y, name=AWKWARD[0], ax=left, **options
-    )
-    AngleDisplay.from_estimator(
-        model, X, y, node=AWKWARD[0], other=AWKWARD[3], ax=right
-    )
+    options = {"kind": "adaptive", "show": AWKWARD[:2], "response_method": "predict_confidence"}
+    display = ReliabilityDisplay.from_estimator(model, X, y, name=AWKWARD[0], ax=left, **options)
+    AngleDisplay.from_estimator(model, X, y, node=AWKWARD[0], other=AWKWARD[3], ax=right)
     figure.savefig(io.BytesIO())
     assert legend(display)[1:] == [r"\$\broken{\$", " _hidden"]
 
 
 def test_the_curves_are_the_fitted_densities(problem, ax):
     model = BaconClassifier().fit(problem.angles, problem.y)
-    display = AngleDisplay.from_estimator(
-        model, problem.angles, problem.y, node=2, other=1, ax=ax
-    )
+    display = AngleDisplay.from_estimator(model, problem.angles, problem.y, node=2, other=1, ax=ax)
     assert_allclose(display.samples["Label 1"], problem.angles[problem.y == 1, 2])
     x, heights = ax.lines[1].get_data()
     assert_allclose(

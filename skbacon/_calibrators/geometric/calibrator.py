@@ -13,25 +13,9 @@ from skbacon._arrays import Array, Batch, from_torch, map_rows, stack_rows
 from skbacon._calibrators.base import Calibrator, row_max, softmax
 from skbacon._calibrators.geometric import pooling
 from skbacon._calibrators.geometric.evidence import SOURCES, familiarity
-from skbacon._calibrators.geometric.neighbours import (
-    References,
-    Search,
-    fit_references,
-)
-from skbacon._calibrators.geometric.queries import (
-    Query,
-    Space,
-    fit_space,
-    make_queries,
-    project,
-)
-from skbacon._calibrators.geometric.rows import (
-    N_FOLDS,
-    Rows,
-    cluster,
-    plain_folds,
-    select_rows,
-)
+from skbacon._calibrators.geometric.neighbours import References, Search, fit_references
+from skbacon._calibrators.geometric.queries import Query, Space, fit_space, make_queries, project
+from skbacon._calibrators.geometric.rows import N_FOLDS, Rows, cluster, plain_folds, select_rows
 from skbacon._calibrators.priors import count_shares, log_ratio, read_priors
 from skbacon._calibrators.tempering import fit_beta
 from skbacon._labels import as_groups, as_labels, preview, warn_if_at_chance
@@ -189,25 +173,13 @@ class GeometricCalibrator(Calibrator, NetworkStep):
             terms, signs, scored = self._cross_fit(rows, points, views, template)
             self._usual = np.stack([signs.mean(0), signs.std(0) + 1e-6])
             if (right := predicted == rows.y).any() and not right.all():
-                worth = pooling.independent_rows(
-                    right - confidence, rows.weights, clusters
-                )
+                worth = pooling.independent_rows(right - confidence, rows.weights, clusters)
                 worth *= len(scored) / len(views) / len(rows.y)
                 pool = pooling.fit_pool(
-                    terms,
-                    rows.y[scored],
-                    rows.weights[scored],
-                    worth,
-                    self._references["counts"],
+                    terms, rows.y[scored], rows.weights[scored], worth, self._references["counts"]
                 )
-        self._coefficients, self.bias_, self.gain_ = (
-            pool.coefficients,
-            pool.bias,
-            pool.gain,
-        )
-        self.weights_ = dict(
-            zip(["logits", *self._sources], pool.weights.tolist(), strict=True)
-        )
+        self._coefficients, self.bias_, self.gain_ = (pool.coefficients, pool.bias, pool.gain)
+        self.weights_ = dict(zip(["logits", *self._sources], pool.weights.tolist(), strict=True))
         return self
 
     def score_samples(self, X: Any) -> Array:
@@ -228,9 +200,7 @@ class GeometricCalibrator(Calibrator, NetworkStep):
         """
         check_is_fitted(self, "weights_")
         mean, sd = self._usual
-        return self._map_queries(
-            lambda query: ((familiarity(query) - mean) / sd).mean(1), X
-        )
+        return self._map_queries(lambda query: ((familiarity(query) - mean) / sd).mean(1), X)
 
     def _map_scores(self, finish: Callable[[Array], Array], X: Any) -> Array:
         def scores(query: Query) -> Array:
@@ -240,9 +210,7 @@ class GeometricCalibrator(Calibrator, NetworkStep):
                 kept = query.logits.argmax(1)[:, None]
                 own = np.take_along_axis(pooled, kept, 1)
                 np.put_along_axis(pooled, kept, -np.inf, 1)
-                np.put_along_axis(
-                    pooled, kept, np.maximum(own, row_max(pooled) + 1e-6), 1
-                )
+                np.put_along_axis(pooled, kept, np.maximum(own, row_max(pooled) + 1e-6), 1)
             return finish(pooled)
 
         return self._map_queries(scores, X)
@@ -253,21 +221,13 @@ class GeometricCalibrator(Calibrator, NetworkStep):
         def on_batch(batch: Batch, _: OutputLayer) -> Array:
             nonlocal search  # The references go to the device once.
             search = search or Search(References(**self._references), batch)
-            vectors = from_torch(batch).astype(
-                search.references.points.dtype, copy=False
-            )
-            return stack_rows(
-                map(function, self._queries(vectors, layer, search)), len(vectors)
-            )
+            vectors = from_torch(batch).astype(search.references.points.dtype, copy=False)
+            return stack_rows(map(function, self._queries(vectors, layer, search)), len(vectors))
 
         return self._map_fitted(on_batch, X)
 
-    def _queries(
-        self, vectors: Array, layer: OutputLayer, search: Search
-    ) -> Iterator[Query]:
-        return make_queries(
-            vectors, layer, self.temperature_, Space(**self._space), search
-        )
+    def _queries(self, vectors: Array, layer: OutputLayer, search: Search) -> Iterator[Query]:
+        return make_queries(vectors, layer, self.temperature_, Space(**self._space), search)
 
     def _terms(self, query: Query) -> Array:
         scores = [SOURCES[name](query) for name in self._sources]
@@ -275,11 +235,7 @@ class GeometricCalibrator(Calibrator, NetworkStep):
 
     def _sorted_layer(self) -> OutputLayer:
         layer, order = self.output_layer_, self._order
-        return (
-            layer
-            if self._is_sorted
-            else OutputLayer(layer.weight[order], layer.bias[order])
-        )
+        return layer if self._is_sorted else OutputLayer(layer.weight[order], layer.bias[order])
 
     def _cross_fit(
         self, rows: Rows, points: Array, views: Sequence[Array], template: Batch
@@ -291,9 +247,7 @@ class GeometricCalibrator(Calibrator, NetworkStep):
         terms, signs, scored, filled = np.empty(shape, points.dtype), [], [], 0
         folds = [view == fold for view in views for fold in np.unique(view[:n_scored])]
         for held in tqdm(folds, desc="Cross-fitting", delay=2, leave=False):
-            search = Search(
-                fit_references(points[~held], rows.y[~held], n_classes), template
-            )
+            search = Search(fit_references(points[~held], rows.y[~held], n_classes), template)
             scored.append(np.flatnonzero(held[:n_scored]))
             for query in self._queries(rows.vectors[scored[-1]], layer, search):
                 terms[:, filled : filled + len(query.logits)] = self._terms(query)
@@ -302,11 +256,7 @@ class GeometricCalibrator(Calibrator, NetworkStep):
         return terms, np.concatenate(signs, dtype=np.float64), np.concatenate(scored)
 
     def _read_rows(
-        self,
-        X: Any,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None,
-        groups: ArrayLike | None,
+        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, groups: ArrayLike | None
     ) -> tuple[Rows, Batch]:
         """Set the classes and priors. Return the rows, and a batch on the network's device."""
         y, template = as_labels(y), None
@@ -316,16 +266,10 @@ class GeometricCalibrator(Calibrator, NetworkStep):
             template = batch
             return batch
 
-        vectors, self.output_layer_ = map_vectors(
-            note_device, self._open(X, reset=True)
-        )
+        vectors, self.output_layer_ = map_vectors(note_device, self._open(X, reset=True))
         n_classes = len(self.output_layer_.bias)
-        declared = (
-            network_labels(self.network) if self.classes is None else self.classes
-        )
-        y, weights = self._read_targets(
-            y, sample_weight, (len(vectors), n_classes), declared
-        )
+        declared = network_labels(self.network) if self.classes is None else self.classes
+        y, weights = self._read_targets(y, sample_weight, (len(vectors), n_classes), declared)
         groups = None if groups is None else as_groups(groups, len(y))
 
         self.priors_ = shares = count_shares(y, weights, n_classes)
@@ -337,12 +281,8 @@ class GeometricCalibrator(Calibrator, NetworkStep):
             )
         self._offset = np.zeros(n_classes)
         if self.priors is not None:
-            self.priors_ = read_priors(
-                self.priors, self.classes_, is_sorted=self._is_sorted
-            )
-            self._offset = log_ratio(
-                self.priors_, np.where(absent, 1 / n_classes, shares)
-            )
+            self.priors_ = read_priors(self.priors, self.classes_, is_sorted=self._is_sorted)
+            self._offset = log_ratio(self.priors_, np.where(absent, 1 / n_classes, shares))
 
         used = slice(None) if weights.all() else weights > 0
         groups = None if groups is None else groups[used]

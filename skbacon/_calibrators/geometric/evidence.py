@@ -23,9 +23,7 @@ def remoteness(query: Query) -> Array:
 def discriminant(query: Query) -> Array:
     """The log density of a Gaussian about the class's mean, up to a constant."""
     means = query.references.means
-    return np.asarray(
-        query.whitened @ means.T - np.einsum("ij,ij->i", means, means) / 2
-    )
+    return np.asarray(query.whitened @ means.T - np.einsum("ij,ij->i", means, means) / 2)
 
 
 def centroid(query: Query) -> Array:
@@ -46,9 +44,7 @@ def density(query: Query) -> Array:
 
 def vote(query: Query) -> Array:
     """The class's share of all the classes' densities, which a far class cannot sink."""
-    return np.asarray(
-        np.log(query.densities / query.densities.sum(1, keepdims=True) + 0.01)
-    )
+    return np.asarray(np.log(query.densities / query.densities.sum(1, keepdims=True) + 0.01))
 
 
 def familiarity(query: Query) -> Array:

@@ -27,10 +27,7 @@ class References(NamedTuple):
 def fit_references(points: Array, y: Array, n_classes: int) -> References:
     """Whiten by the shrunk within-class covariance."""
     counts = np.bincount(y, minlength=n_classes)
-    means = (
-        sum_by(y, points, n_classes)
-        / np.maximum(counts, 1).astype(points.dtype)[:, None]
-    )
+    means = sum_by(y, points, n_classes) / np.maximum(counts, 1).astype(points.dtype)[:, None]
     residuals = points - means[y]
     covariance = (residuals.T @ residuals).astype(np.float64) / len(y)
     # The shrinkage does not depend on n, so cross-fitted scores keep the final scale.
@@ -39,9 +36,7 @@ def fit_references(points: Array, y: Array, n_classes: int) -> References:
     root = linalg.cholesky(covariance + (_SHRINKAGE * typical + 1e-12) * identity)
     whitening = linalg.solve_triangular(root, identity).astype(points.dtype)
     order = np.lexsort((y, counts[y]))
-    return References(
-        whitening, means @ whitening, counts, directions(points[order] @ whitening)
-    )
+    return References(whitening, means @ whitening, counts, directions(points[order] @ whitening))
 
 
 class Search:
@@ -58,9 +53,7 @@ class Search:
         """
         counts = self.references.counts
         cosines = like(queries, self._points) @ self._points.T
-        found = np.full(
-            (N_NEIGHBOURS, len(queries), len(counts)), np.inf, queries.dtype
-        )
+        found = np.full((N_NEIGHBOURS, len(queries), len(counts)), np.inf, queries.dtype)
         start = 0
         # Classes of one size lie side by side, so one call serves them all.
         for size in np.unique(counts[counts > 0]).tolist():

@@ -29,28 +29,27 @@ class Pool(NamedTuple):
 def make_terms(logits: Array, evidence: list[Array], counts: Array) -> Array:
     """Stack the logits, then the logits again and each source as corrections to them.
 
-    A correction is centred under the network's probabilities, and fades as a class's
-    references grow few. So a class with none keeps its temperature-scaled score.
+    A correction is centred under the network's probabilities. It fades as its class's
+    references grow few, and a whole row's fade when the network favours such a class.
+    So a class with none keeps its temperature-scaled probability.
     """
     trust = _trust(counts).astype(logits.dtype)
-    mass = softmax(np.where(counts > 0, logits, -np.inf)).astype(logits.dtype) * trust
-    mass /= mass.sum(1, keepdims=True)
+    mass = softmax(logits).astype(logits.dtype) * trust
+    row_trust = mass.sum(1, keepdims=True)
     terms = np.stack([logits, logits, *evidence], dtype=logits.dtype)
-    terms[1:] -= np.einsum("snk,nk->sn", terms[1:], mass)[:, :, None]
+    centres = np.einsum("snk,nk->sn", terms[1:], mass)[:, :, None]
+    terms[1:] *= row_trust
+    terms[1:] -= centres
     terms[1:] *= trust
     return terms
 
 
 def plain_pool(n_sources: int, n_classes: int) -> Pool:
     """Temperature scaling alone."""
-    return Pool(
-        np.eye(n_sources + 2)[0], np.zeros(n_classes), np.eye(n_sources + 1)[0], 0.0
-    )
+    return Pool(np.eye(n_sources + 2)[0], np.zeros(n_classes), np.eye(n_sources + 1)[0], 0.0)
 
 
-def fit_pool(
-    terms: Array, y: Array, weights: Array, n_independent: float, counts: Array
-) -> Pool:
+def fit_pool(terms: Array, y: Array, weights: Array, n_independent: float, counts: Array) -> Pool:
     """Fit on cross-fitted `terms`, whose rows are worth `n_independent` unrelated ones."""
     weights = weights / weights.sum()
     n_terms, _, n_classes = terms.shape
@@ -74,24 +73,24 @@ def fit_pool(
     sizes = [n_terms - 1, n_classes]
     ridges = np.repeat([ridge, 1 / (variance * n_independent)], sizes)
     # Solving for rescaled unknowns of like curvature takes far fewer steps.
-    scale = 1 / np.sqrt(
-        np.r_[np.ones(n_terms - 1), trust**2 * bias_information] + ridges
-    )
+    scale = 1 / np.sqrt(np.r_[np.ones(n_terms - 1), trust**2 * bias_information] + ridges)
+
+    def fade(bias: Array) -> Array:
+        """Centred, or the other classes could rise together against a rare one."""
+        return np.asarray(trust * (bias - trust @ bias / trust.sum()))
 
     def unpack(x: Array) -> tuple[Array, Array]:
         steps, bias = np.split(x * scale, [n_terms - 1])
-        return plain.coefficients + basis @ steps, trust * bias
+        return plain.coefficients + basis @ steps, fade(bias)
 
     def objective(x: Array) -> tuple[float, Array]:
         loss, by_term, by_class = _loss(terms, y, weights, *unpack(x))
         pull = ridges * scale * x
         return loss + pull @ (scale * x) / 2, scale * (
-            np.r_[by_term @ basis, trust * by_class] + pull
+            np.r_[by_term @ basis, fade(by_class)] + pull
         )
 
-    x = minimize(
-        objective, np.zeros(len(scale)), jac=True, method="L-BFGS-B", tol=1e-8
-    ).x
+    x = minimize(objective, np.zeros(len(scale)), jac=True, method="L-BFGS-B", tol=1e-8).x
     coefficients, bias = unpack(x)
     gain = 1 - _loss(terms, y, weights, coefficients, bias)[0] / plain_loss
     shown = (x * scale)[1 : n_terms - 1] / np.sqrt(covariance[0, 0])
@@ -101,9 +100,7 @@ def fit_pool(
 def independent_rows(residuals: Array, weights: Array, clusters: Array) -> float:
     """How many unrelated rows these are worth, given that near copies err together."""
     errors = weights * residuals
-    inflation = (np.bincount(clusters, errors) ** 2).sum() / max(
-        errors @ errors, 1e-300
-    )
+    inflation = (np.bincount(clusters, errors) ** 2).sum() / max(errors @ errors, 1e-300)
     return float(weights.sum() ** 2 / (weights @ weights) / max(inflation, 1))
 
 
@@ -116,9 +113,7 @@ def _bias_variance(excess: Array, information: Array, n_independent: float) -> f
     information = n_independent * information + 1
     freedom = max(len(excess) - 1, 1)
     surplus = ((n_independent * excess) ** 2 / information).sum() - freedom
-    return _BIAS_SD**2 + max(surplus - 2 * np.sqrt(2 * freedom), 0) / float(
-        information.sum()
-    )
+    return _BIAS_SD**2 + max(surplus - 2 * np.sqrt(2 * freedom), 0) / float(information.sum())
 
 
 def _loss(
@@ -126,11 +121,8 @@ def _loss(
 ) -> tuple[float, Array, Array]:
     """The log loss, and its gradients by the coefficients and by the bias."""
     loss, by_term, by_class = 0.0, np.zeros(len(terms)), np.zeros(len(bias))
-    for rows in row_chunks(*terms.shape[1:], 2**14):
-        chunk, w = (
-            terms[:, rows].reshape(len(terms), -1).astype(np.float64),
-            weights[rows],
-        )
+    for rows in row_chunks(*terms.shape[1:], values=2**14):
+        chunk, w = (terms[:, rows].reshape(len(terms), -1).astype(np.float64), weights[rows])
         truth = np.arange(len(w)), y[rows]
         log_proba = log_softmax((coefficients @ chunk).reshape(len(w), -1) + bias)
         loss -= float(w @ log_proba[truth])
@@ -145,7 +137,7 @@ def _loss(
 def _information(terms: Array, weights: Array) -> tuple[Array, Array]:
     """The Fisher information at temperature scaling, of the terms and of each bias."""
     covariance, by_class = np.zeros((len(terms), len(terms))), np.zeros(terms.shape[2])
-    for rows in row_chunks(*terms.shape[1:], 2**14):
+    for rows in row_chunks(*terms.shape[1:], values=2**14):
         chunk, w = terms[:, rows].astype(np.float64), weights[rows]
         proba = softmax(chunk[0])
         chunk -= np.einsum("snk,nk->sn", chunk, proba)[:, :, None]

@@ -40,10 +40,7 @@ def fit_space(vectors: Array, n_classes: int) -> Space:
     """Keep 256 to 512 axes, so that the search's cost does not grow with the features."""
     unit = directions(vectors)
     n_axes = min(max(2 * n_classes, 256), 512, len(unit))
-    centre, usual_log_length = (
-        unit.mean(0),
-        float(np.median(_log_lengths(vectors, unit))),
-    )
+    centre, usual_log_length = (unit.mean(0), float(np.median(_log_lengths(vectors, unit))))
     if unit.shape[1] <= n_axes or not np.ptp(unit, axis=0).any():
         return Space(
             centre,
@@ -65,7 +62,7 @@ def make_queries(
     """Yield a query for each chunk of `vectors`."""
     references = search.references
     width = max(len(references.points), N_NEIGHBOURS * len(layer.bias))
-    for rows in row_chunks(len(vectors), width, _SEARCH_VALUES):
+    for rows in row_chunks(len(vectors), width, values=_SEARCH_VALUES):
         unit = directions(vectors[rows])
         log_lengths = _log_lengths(vectors[rows], unit) - space.usual_log_length
         whitened = project(unit, space) @ references.whitening

@@ -26,9 +26,7 @@ class Rows(NamedTuple):
     units: Array
 
 
-def select_rows(
-    vectors: Array, y: Array, weights: Array, groups: Array | None, most: int
-) -> Rows:
+def select_rows(vectors: Array, y: Array, weights: Array, groups: Array | None, most: int) -> Rows:
     """Merge duplicates, and keep at most `most` rows, in an order set by their content."""
     random = np.random.default_rng(0)
     twins, lengths = _find_twins(vectors, random)
@@ -36,9 +34,7 @@ def select_rows(
 
     order = np.lexsort((lengths, y, twins))
     longer = np.diff(lengths[order]) > _ROUNDING * lengths[order][1:]
-    is_new = np.r_[
-        True, (np.diff(twins[order]) != 0) | (np.diff(y[order]) != 0) | longer
-    ]
+    is_new = np.r_[True, (np.diff(twins[order]) != 0) | (np.diff(y[order]) != 0) | longer]
     merged = np.bincount(np.cumsum(is_new) - 1, weights[order])
     shuffle = random.permutation(len(merged))
     rows, merged = order[is_new][shuffle], merged[shuffle]
@@ -73,9 +69,7 @@ def cluster(points: Array, units: Array) -> Array:
 def sum_by(keys: Array, values: Array, n_keys: int) -> Array:
     """The sum of the rows of `values` that have each key."""
     ones, rows = np.ones(len(keys), values.dtype), np.arange(len(keys))
-    return np.asarray(
-        sparse.csr_array((ones, (keys, rows)), (n_keys, len(keys))) @ values
-    )
+    return np.asarray(sparse.csr_array((ones, (keys, rows)), (n_keys, len(keys))) @ values)
 
 
 def _find_twins(vectors: Array, random: np.random.Generator) -> tuple[Array, Array]:
@@ -99,7 +93,5 @@ def _find_twins(vectors: Array, random: np.random.Generator) -> tuple[Array, Arr
 def _join(twins: Array, groups: Array) -> Array:
     """Units within which rows are linked by a shared direction or a shared group."""
     n_twins, size = twins.max() + 1, twins.max() + groups.max() + 2
-    links = sparse.coo_array(
-        (np.ones(len(twins)), (twins, n_twins + groups)), (size, size)
-    )
+    links = sparse.coo_array((np.ones(len(twins)), (twins, n_twins + groups)), (size, size))
     return np.asarray(connected_components(links, directed=False)[1][twins])
