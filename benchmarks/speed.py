@@ -82,7 +82,7 @@ def ece(device: str) -> Rows:
 
 def extraction(device: str) -> Rows:
     network = torchvision.models.resnet18().eval().to(device)
-    images, batch_size = torch.rand(128 if device == "cpu" else 4096, 3, 224, 224), 32
+    images, batch_size = torch.rand(32 if device == "cpu" else 4096, 3, 224, 224), 16
 
     def forward() -> torch.Tensor:
         with torch.no_grad():

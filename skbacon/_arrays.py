@@ -17,6 +17,8 @@ Batch: TypeAlias = Any
 
 # Small enough that a chunk and its temporaries stay in a core's cache.
 _CHUNK_VALUES = 2**15
+# On rows this short, NumPy spends more on starting each row than on its values.
+_SHORT_ROW = 32
 
 
 def row_chunks(n_rows: int, width: int, *, values: int = _CHUNK_VALUES) -> Iterator[slice]:
@@ -42,6 +44,22 @@ def stack_rows(parts: Iterable[Array], n_rows: int) -> Array:
 def map_rows(function: Callable[[Array], Array], X: Array) -> Array:
     """Apply `function` to a matrix, chunk by chunk."""
     return stack_rows((function(X[rows]) for rows in row_chunks(*X.shape)), len(X))
+
+
+def column_major_if_short(chunk: Array) -> Array:
+    """The chunk in the memory order in which NumPy reduces its rows fastest."""
+    return np.asfortranarray(chunk) if chunk.shape[1] <= _SHORT_ROW else chunk
+
+
+def row_peaks(values: Array) -> tuple[Array, Array]:
+    """Each row's argmax and maximum, for values without NaN."""
+    width = values.shape[1]
+    if width > _SHORT_ROW or values.size > 2**20:
+        where = values.argmax(1)
+        return where, values[np.arange(len(values)), where]
+    columns = column_major_if_short(values).T
+    peaks, countdown = columns.max(0), np.arange(width, 0, -1, dtype=np.uint8)[:, None]
+    return (width - ((columns == peaks) * countdown).max(0)).astype(np.intp), peaks
 
 
 def is_torch(value: object, *path: str) -> bool:

@@ -63,6 +63,8 @@ def name_columns(y: Array, n_columns: int, declared: ArrayLike | None, option: s
         if len(np.unique(labels)) != n_columns:
             raise ValueError(f"{option} repeats a label. Name each column once.")
         return labels
+    if y.dtype.kind in "iu" and y.min() == 0 and y.max() < n_columns:
+        return np.arange(n_columns)
     seen = np.sort(pd.unique(y))
     if len(seen) == n_columns:
         return seen

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skbacon._arrays import Array, from_torch, map_rows
+from skbacon._arrays import Array, from_torch, map_rows, row_peaks
 from skbacon._labels import as_labels, find_columns, name_columns
 from skbacon._limits import check_class_count, check_size
 from skbacon._validation import FLOATS, check_weights
@@ -159,5 +159,5 @@ def log_of(proba: Array) -> Array:
 
 
 def row_max(scores: Array) -> Array:
-    """Each row's largest value, as a column. On short rows this is faster than max."""
-    return np.take_along_axis(scores, scores.argmax(1)[:, None], 1)
+    """Each row's largest value, as a column."""
+    return row_peaks(scores)[1][:, None]

@@ -16,12 +16,13 @@ _NORMAL_LIMIT = 1e5
 def fit_cauchys(samples: Array, weights: Array, mean: Array, sd: Array) -> tuple[Array, Array]:
     """The location and scale of each row of `samples`, from its mean and deviation.
 
-    This is Fisher scoring in the half plane of (location, scale). Each step moves to the
-    conformal barycentre's estimate, and takes one pass over the rows not yet settled.
+    Standardise x to t, and map it to z = (t − i) / (t + i) on the unit circle. The
+    likelihood is greatest where the mean of z is 0, and Newton's method on that needs only
+    the means of z and z². Each step takes one pass over the rows not yet settled.
     """
     loc, scale = mean.copy(), np.maximum(CAUCHY_PER_SD * sd, LEAST_SCALE)
     weights, active = weights / weights.sum(), np.arange(len(samples))
-    for _ in range(300):
+    for _ in range(100):
         before = scale[active]
         t = samples - loc[active, None]
         t *= 1 / before[:, None]
@@ -29,15 +30,22 @@ def fit_cauchys(samples: Array, weights: Array, mean: Array, sd: Array) -> tuple
         pull += 1
         np.reciprocal(pull, out=pull)
         t *= pull
-        a, b = pull @ weights, t @ weights
-        shift, stretch = b / (a**2 + b**2), a / (a**2 + b**2) - 1
-        loc[active] += before * shift
-        scale[active] = np.maximum(before * stretch, LEAST_SCALE)
-        moving = np.abs(shift) + np.abs(scale[active] / before - 1) > 1e-5
+        first = pull @ weights + 1j * (t @ weights)
+        t *= pull
+        pull *= pull
+        second = pull @ weights + 1j * (t @ weights)
+        z, z_squared = 1 - 2 * first, 1 - 4 * (first.real + first) + 8 * second
+        # Far from the optimum this leaves the plain step to the mean, which is always safe.
+        z_squared *= np.maximum(1 - 3 * np.abs(z), 0) * (1 - 1e-9)
+        centre = (z + z_squared * z.conj()) / (1 - np.abs(z_squared) ** 2)
+        step = 1j * (1 + centre) / (1 - centre)
+        loc[active] += before * step.real
+        scale[active] = np.maximum(before * step.imag, LEAST_SCALE)
+        # Convergence is quadratic, so a step this small leaves an error of about 1e-6.
+        moving = np.abs(step.real) + np.abs(scale[active] / before - 1) > 1e-3
         if not moving.any():
             break
-        if moving.mean() < 0.75:
-            active, samples = active[moving], samples[moving]
+        active, samples = active[moving], samples[moving]
     return loc, scale
 
 

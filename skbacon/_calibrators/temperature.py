@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skbacon._arrays import Array, row_chunks
+from skbacon._arrays import Array, row_chunks, row_peaks
 from skbacon._calibrators.base import ColumnCalibrator
 from skbacon._calibrators.tempering import fit_beta
 from skbacon._labels import warn_if_at_chance
@@ -78,7 +78,7 @@ class TemperatureScaler(ColumnCalibrator):
         """
         check_option("input", self.input, "logits", "proba")
         X, y, weights = self._read_calibration_set(X, y, sample_weight)
-        predicted = X.argmax(1)
+        predicted = row_peaks(X)[0]
         warn_if_at_chance(predicted, y, len(self.classes_))
         self.temperature_ = 1 / fit_beta(self._logits(X), y, weights, predicted)
         return self

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import betaincinv
 
-from skbacon._arrays import Array, from_torch, row_chunks
+from skbacon._arrays import Array, column_major_if_short, from_torch, row_chunks, row_peaks
 from skbacon._labels import as_labels, find_columns, name_columns
 from skbacon._limits import check_class_count, check_size
 from skbacon._validation import check_count, check_option, check_probabilities, check_weights
@@ -19,6 +19,8 @@ class Forecast(NamedTuple):
     proba: Array
     truth: Array
     predicted: Array
+    # The probability of the predicted column.
+    top: Array
     weights: Array
     labels: Array
 
@@ -60,10 +62,12 @@ def read_forecast(
         )
     n_rows, n_columns = proba.shape
     check_class_count(n_columns)
-    predicted = np.empty(n_rows, np.intp)
-    for rows in row_chunks(n_rows, n_columns, values=2**17):  # Each chunk is read from memory once.
-        check_probabilities(proba[rows], "y_proba", one_vs_rest=one_vs_rest)
-        proba[rows].argmax(1, out=predicted[rows])
+    predicted, top = np.empty(n_rows, np.intp), np.empty(n_rows)
+    # Chunk by chunk, so that the checks and the argmax read from memory once.
+    for rows in row_chunks(n_rows, n_columns, values=2**17):
+        chunk = column_major_if_short(proba[rows])
+        check_probabilities(chunk, "y_proba", one_vs_rest=one_vs_rest)
+        predicted[rows], top[rows] = row_peaks(chunk)
 
     y_true = as_labels(y_true, n_rows, "y_true")
     if y_pred is None:
@@ -72,8 +76,9 @@ def read_forecast(
         y_pred = as_labels(y_pred, n_rows, "y_pred")
         labels = name_columns(np.r_[y_true, y_pred], n_columns, labels, "labels")
         predicted = find_columns(y_pred, labels, "y_pred")
+        top[:] = proba[np.arange(n_rows), predicted]
     truth = find_columns(y_true, labels, "y_true")
-    return Forecast(proba, truth, predicted, check_weights(sample_weight, n_rows), labels)
+    return Forecast(proba, truth, predicted, top, check_weights(sample_weight, n_rows), labels)
 
 
 def make_bins(
@@ -92,17 +97,17 @@ def make_bins(
     check_option("scope", scope, "top", "classwise")
     if not 0 <= threshold < 1:
         raise ValueError(f"threshold must be at least 0 and below 1, got {threshold!r}.")
-    proba, truth, predicted, weights, labels = forecast
+    proba, truth, predicted, top, weights, labels = forecast
     if scope == "classwise":
         series = ((k, proba[:, k], truth == k, weights) for k in range(len(labels)))
     else:
-        top, right = proba[np.arange(len(proba)), predicted], predicted == truth
+        right = predicted == truth
         picks = {k: predicted == k for k in np.unique(predicted)} if per_class else {-1: ...}
         series = ((k, top[rows], right[rows], weights[rows]) for k, rows in picks.items())
 
     parts = []
     for column, confidence, hit, w in series:
-        confidence = confidence.astype(np.float64)
+        confidence = confidence.astype(np.float64, copy=False)
         if not (keep := (confidence >= threshold) & (w > 0)).all():
             confidence, hit, w = confidence[keep], hit[keep], w[keep]
         if len(w):
@@ -133,9 +138,9 @@ def _bin(
         starts = np.searchsorted(cells, np.arange(n_bins + 1))
         lower, upper = values.take(starts[:-1], mode="clip"), values[starts[1:] - 1]
         cell = cells[rank]
-    total, confident, right = (
-        np.bincount(cell, each, n_bins) for each in (weights, weights * confidence, weights * hit)
-    )
+    confident = np.bincount(cell, weights * confidence, n_bins)
+    wrong, right = np.bincount(2 * cell + hit, weights, 2 * n_bins).reshape(n_bins, 2).T
+    total = wrong + right
     used = total > 0
     total = total[used]
     columns = np.full(len(total), column)

@@ -164,7 +164,8 @@ class ReliabilityDisplay:
             self._draw_bars(ax)
             title = f"ECE {np.average(gaps, weights=self.table['count']):.3f}"
         ax.set_title(title if self.name is None else f"{plain(self.name)}: {title}")
-        ax.legend(loc="upper left", fontsize="small", frameon=False)
+        n_entries = len(ax.get_legend_handles_labels()[0])
+        ax.legend(loc="best", ncols=1 + n_entries // 7, fontsize="x-small", edgecolor="none")
         return self
 
     def _draw_bars(self, ax: "Axes") -> None:
@@ -175,7 +176,7 @@ class ReliabilityDisplay:
             "align": "edge",
         }
         ax.bar(height=table["accuracy"], color="C0", alpha=0.35, edgecolor="white", **bars)
-        _draw_points(ax, table, color="C0", label="Bin, with its interval")
+        _draw_points(ax, table, color="C0", label="Bin")
         ax.tick_params(labelbottom=False)
         self.count_ax_ = counts = ax.inset_axes((0, -0.3, 1, 0.25), sharex=ax)
         counts.bar(height=table["count"], color="0.55", edgecolor="white", log=True, **bars)
