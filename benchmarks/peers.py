@@ -6,7 +6,7 @@ import numpy as np
 from netcal.scaling import TemperatureScaling
 from numpy.typing import NDArray
 from probmetrics.calibrators import get_calibrator
-from scipy.special import softmax
+from scipy.special import logit, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
@@ -43,7 +43,7 @@ class Peer(ClassifierMixin, BaseEstimator):
     def fit(self, X: NDArray[Any], y: NDArray[Any]) -> Self:
         self.classes_ = np.arange(X.shape[1])
         if self.library == "scikit-learn":
-            self.model_ = scikit_learn(self.method, X.astype(np.float64), y)
+            self.model_ = scikit_learn(self.method, self._input(X), y)
         elif self.library == "probmetrics":
             self.model_ = get_calibrator(self.method).fit(self._input(X), y)
         else:
@@ -58,7 +58,12 @@ class Peer(ClassifierMixin, BaseEstimator):
 
     def _input(self, logits: NDArray[Any]) -> NDArray[Any]:
         logits = logits.astype(np.float64)
-        return logits if self.library == "scikit-learn" else softmax(logits, axis=1)
+        if self.library != "scikit-learn":
+            return softmax(logits, axis=1)
+        if self.method == "temperature":
+            return logits
+        # One class against the rest does far better on log-odds than on raw logits.
+        return logit(softmax(logits, axis=1).clip(1e-300, 1 - 1e-16))
 
 
 PEERS = {

@@ -99,20 +99,32 @@ def find_columns(y: Array, labels: Array, name: str = "y") -> Array:
     return columns
 
 
-def warn_if_at_chance(predicted: Array, y: Array, n_classes: int) -> None:
-    """Warn when the network's columns have nothing to do with the labels."""
-    n_rows = len(y)
-    shares = [np.bincount(each, minlength=n_classes) / n_rows for each in (predicted, y)]
-    chance, agreement = float(shares[0] @ shares[1]), float(np.mean(predicted == y))
+def warn_if_mislabelled(predicted: Array, y: Array, n_classes: int) -> None:
+    """Warn when the network's columns look unrelated to the labels, or swapped."""
+    n_rows, right = len(y), predicted == y
+    counts = np.bincount(y, minlength=n_classes)
+    chance = float(counts @ np.bincount(predicted, minlength=n_classes)) / n_rows**2
     noise = 2 * np.sqrt(chance * max(1 - chance, 0) / n_rows)
     # Above 60%, a lopsided y is the likelier reason for agreeing only at chance.
-    if n_rows >= 30 and agreement <= min(chance + noise, 0.6):
-        warnings.warn(
-            f"The network agrees with y on {agreement:.0%} of rows, no better than chance "
-            f"({chance:.0%}). The label order is probably wrong: pass classes= in the order "
-            "of the network's outputs, and check that X and y line up.",
-            stacklevel=4,
-        )
+    if n_rows >= 30 and right.mean() <= min(chance + noise, 0.6):
+        sign = f"agrees with y on {right.mean():.0%} of rows, no better than chance ({chance:.0%})"
+    elif _has_swap(predicted[~right], y[~right], counts):
+        sign = "takes some classes for each other on most of their rows"
+    else:
+        return
+    warnings.warn(
+        f"The network {sign}. Unless it is untrained, the label order is wrong: pass classes= "
+        "in the order of the network's outputs, and check that X and y line up.",
+        stacklevel=4,
+    )
+
+
+def _has_swap(predicted: Array, y: Array, counts: Array) -> bool:
+    """Whether, in these errors, a class mostly goes to one that mostly goes elsewhere."""
+    pairs, sizes = np.unique(y * len(counts) + predicted, return_counts=True)
+    source, target = np.divmod(pairs, len(counts))
+    moved = sizes >= np.maximum(0.6 * counts[source], 6)
+    return bool(np.isin(target[moved], source[moved]).any())
 
 
 def preview(labels: Array, most: int = 8) -> str:

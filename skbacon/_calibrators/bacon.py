@@ -12,12 +12,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from skbacon._arrays import Array, map_rows, row_chunks
 from skbacon._calibrators import kde, parametric
-from skbacon._calibrators.base import ColumnCalibrator
+from skbacon._calibrators.base import ColumnCalibrator, all_or_nothing
 from skbacon._calibrators.distributions import lognormal_mass
 from skbacon._calibrators.priors import count_shares, log_ratio, read_priors
 from skbacon._calibrators.tables import look_up
 from skbacon._calibrators.tempering import fit_beta
-from skbacon._labels import preview, warn_if_at_chance
+from skbacon._labels import preview, warn_if_mislabelled
 from skbacon._limits import MAX_PARAMETRIC_CLASSES
 from skbacon._validation import check_finite, check_option
 
@@ -96,6 +96,7 @@ class BaconClassifier(ColumnCalibrator):
         self.priors = priors
         self.classes = classes
 
+    @all_or_nothing
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the densities of the angles, and β.
 
@@ -114,12 +115,18 @@ class BaconClassifier(ColumnCalibrator):
             The fitted calibrator.
         """
         self._check_options()
+        for name in "beta", *parametric.Parameters._fields:  # Not every fit sets these.
+            self.__dict__.pop(f"{name}_", None)
+        # Copied, so that set_params without a new fit cannot mix two models.
+        self._density, self._delta = self.density, float(self.delta)
         X, y, weights = self._read_calibration_set(X, y, sample_weight)
         n_classes = len(self.classes_)
         self.priors_ = self._shares = shares = count_shares(y, weights, n_classes)
         if self.priors is not None:
             self.priors_ = read_priors(self.priors, self.classes_, is_sorted=self._is_sorted)
-        warn_if_at_chance(X.argmin(1), y, n_classes)
+        warn_if_mislabelled(X.argmin(1), y, n_classes)
+        if X.max() <= np.pi:
+            warnings.warn("No angle exceeds π. X must be in degrees, not radians.", stacklevel=3)
 
         # β is fitted under the rows' own shares, so that priors are not raised to it.
         tempered = self.normalize == "tempered"
@@ -155,20 +162,20 @@ class BaconClassifier(ColumnCalibrator):
         ndarray of shape (n_samples, n_classes)
             Columns in the order of `classes_`.
         """
-        check_is_fitted(self, "_evidence")
+        check_is_fitted(self, "classes_")
         return self._map_columns(self._confidence, X)
 
     def _confidence(self, X: Array) -> Array:
-        if self.density == "kde":
+        if self._density == "kde":
             own = look_up(self._own, X)
         else:  # Not from the table, which would blunt the log-normal's edge.
             lognorm = self.lognorm_shape_, self.lognorm_loc_, self.lognorm_scale_
-            own = lognormal_mass(X.astype(np.float64), self.delta, *lognorm)
+            own = lognormal_mass(X.astype(np.float64), self._delta, *lognorm)
         return np.asarray(expit(np.log(own * self.priors_ + _TINY) - look_up(self._other, X)))
 
     def _scores(self, X: Array) -> Array:
         evidence = look_up(self._evidence, X)
-        if self.normalize == "tempered":
+        if hasattr(self, "beta_"):
             evidence *= self.beta_
             evidence += self._offset
             return evidence
@@ -180,7 +187,7 @@ class BaconClassifier(ColumnCalibrator):
     def _densities(self, angles: Array, node: int, label: int | None) -> list[Array]:
         """A node's density under its own label, then under `label` or all the others."""
         shares = self._shares * (np.arange(len(self._shares)) != node)
-        if self.density == "kde":
+        if self._density == "kde":
             own, other = (
                 look_up(t[[node]], angles[:, None])[:, 0] for t in (self._own, self._other)
             )
@@ -206,14 +213,14 @@ class BaconClassifier(ColumnCalibrator):
             warnings.warn(
                 f"These classes have fewer than 3 distinct rows: {preview(self.classes_[thin])}. "
                 "Their densities are pooled over all classes. Calibrate on more rows.",
-                stacklevel=3,
+                stacklevel=4,
             )
         if self.density == "kde":
-            return kde.tabulate(X, y, weights, float(self.delta), mixes)
+            return kde.tabulate(X, y, weights, self._delta, mixes)
         fit = parametric.fit_parameters(X, y, weights, thin)
         self.lognorm_shape_, self.lognorm_loc_, self.lognorm_scale_ = fit[:3]
         self.cauchy_loc_, self.cauchy_scale_ = fit[3:]
-        return parametric.tabulate(fit, float(self.delta), mixes)
+        return parametric.tabulate(fit, self._delta, mixes)
 
     def _check_options(self) -> None:
         check_option("density", self.density, "parametric", "kde")

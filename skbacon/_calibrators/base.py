@@ -1,7 +1,8 @@
 """What every calibrator derives from its scores."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +13,23 @@ from skbacon._arrays import Array, from_torch, map_rows, row_peaks
 from skbacon._labels import as_labels, find_columns, name_columns
 from skbacon._limits import check_class_count, check_size
 from skbacon._validation import FLOATS, check_weights
+
+Fit = TypeVar("Fit", bound=Callable[..., Any])
+
+
+def all_or_nothing(fit: Fit) -> Fit:
+    """Put the estimator's attributes back if `fit` fails, or two models would be mixed."""
+
+    @wraps(fit)
+    def guarded(self: Any, *args: Any, **kwargs: Any) -> Any:
+        before = self.__dict__.copy()
+        try:
+            return fit(self, *args, **kwargs)
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    return cast(Fit, guarded)
 
 
 class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -134,8 +152,13 @@ class ColumnCalibrator(Calibrator):
         return self._sort_columns(X[rows]), y[rows], weights[rows]
 
     def _read_matrix(self, X: Any, *, reset: bool) -> Array:
+        if getattr(X := from_torch(X), "ndim", None) == 1:
+            raise ValueError(
+                "Expected 2D array with one column per class, got 1D. Reshape your data: one row "
+                "is X[None], and binary logits z are np.c_[-z, z] / 2."
+            )
         checks = {"dtype": FLOATS, "ensure_all_finite": False}
-        return np.asarray(validate_data(self, from_torch(X), reset=reset, **checks))
+        return np.asarray(validate_data(self, X, reset=reset, **checks))
 
 
 def softmax(scores: Array) -> Array:

@@ -7,13 +7,16 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from sklearn import get_config
 from sklearn.base import MetaEstimatorMixin, clone
 from sklearn.model_selection import GroupShuffleSplit
+from sklearn.pipeline import Pipeline
 from sklearn.utils import check_random_state, get_tags
-from sklearn.utils.validation import has_fit_parameter
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from skbacon._arrays import Array, count_rows, map_rows, take_rows
-from skbacon._calibrators.base import Calibrator, log_of
+from skbacon._arrays import Array, count_rows, is_torch, map_rows, take_rows
+from skbacon._calibrators.base import Calibrator, all_or_nothing, log_of
 from skbacon._calibrators.geometric.calibrator import GeometricCalibrator
 from skbacon._labels import as_groups, as_labels
 from skbacon._network.vectors import network_labels
@@ -75,6 +78,7 @@ class HoldoutCalibrator(MetaEstimatorMixin, Calibrator):  # type: ignore[misc]
         self.calibration_size = calibration_size
         self.random_state = random_state
 
+    @all_or_nothing
     def fit(self, X: Any, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Split the rows, train the network, and fit the calibrator.
 
@@ -86,7 +90,7 @@ class HoldoutCalibrator(MetaEstimatorMixin, Calibrator):  # type: ignore[misc]
             The labels.
         groups : array-like of shape (n_samples,), default=None
             Rows of one group stay on one side of the split. They are passed on to a
-            calibrator whose ``fit`` takes them.
+            calibrator whose ``fit`` takes them, and to a search's splitter.
 
         Returns
         -------
@@ -95,6 +99,10 @@ class HoldoutCalibrator(MetaEstimatorMixin, Calibrator):  # type: ignore[misc]
         """
         calibrator = GeometricCalibrator() if self.calibrator is None else clone(self.calibrator)
         check_takes_network(calibrator)
+        if is_torch(self.estimator, "nn", "Module"):
+            raise TypeError("A module cannot train itself. Wrap it in DecisionNetClassifier.")
+        if is_torch(X, "utils", "data", "DataLoader"):
+            raise TypeError("A DataLoader cannot be split. Pass its dataset.")
         if not hasattr(X, "__getitem__") and hasattr(X, "__array__"):
             X = np.asarray(X)
         y = as_labels(y, count_rows(X))
@@ -104,12 +112,27 @@ class HoldoutCalibrator(MetaEstimatorMixin, Calibrator):  # type: ignore[misc]
 
         # The labels too, since the calibration rows may lack a class.
         fill_empty(calibrator, network=self.estimator_, classes=network_labels(self.estimator_))
-        extra: dict[str, Array] = {}
-        if groups is not None and has_fit_parameter(calibrator, "groups"):
-            extra["groups"] = groups[held]
+        extra = {} if groups is None else dict.fromkeys(_groups_keys(calibrator), groups[held])
         self.calibrator_ = calibrator.fit(take_rows(X, held), y[held], **extra)
         self.classes_ = self.calibrator_.classes_
         return self
+
+    @available_if(lambda self: self.calibrator is None or hasattr(self.calibrator, "score_samples"))  # type: ignore[untyped-decorator]
+    def score_samples(self, X: Any) -> Array:
+        """Rate how familiar each input is, if the calibrator can.
+
+        Parameters
+        ----------
+        X : array-like, tensor, dict or Dataset
+            The network's input.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Higher for familiar inputs.
+        """
+        check_is_fitted(self, "calibrator_")
+        return np.asarray(self.calibrator_.score_samples(X))
 
     @property
     def priors_(self) -> Array:
@@ -135,6 +158,8 @@ class HoldoutCalibrator(MetaEstimatorMixin, Calibrator):  # type: ignore[misc]
             raise ValueError(f"calibration_size must lie between 0 and 1, got {size!r}.")
         random = check_random_state(self.random_state)
         if groups is not None:
+            if not groups.any():
+                raise ValueError("All rows are of one group, so they cannot be split.")
             splits = GroupShuffleSplit(50, test_size=size, random_state=random).split(y, y, groups)
             # The network must see every class.
             return max(splits, key=lambda split: len(pd.unique(y[split[0]])))
@@ -148,9 +173,19 @@ class HoldoutCalibrator(MetaEstimatorMixin, Calibrator):  # type: ignore[misc]
                 f"With n_samples={len(y)}, no class has a row to spare for calibration. "
                 "Each needs at least 2."
             )
-        return labels.index[~held].to_numpy(), labels.index[held].to_numpy()
+        return labels.index[~held].to_numpy(copy=True), labels.index[held].to_numpy(copy=True)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = get_tags(self.estimator).input_tags.sparse
         return tags
+
+
+def _groups_keys(estimator: Any) -> list[str]:
+    """The name under which ``estimator.fit`` takes groups, if it does."""
+    if isinstance(estimator, Pipeline):
+        name, last = estimator.steps[-1]
+        prefix = "" if get_config()["enable_metadata_routing"] else f"{name}__"
+        return [prefix + key for key in _groups_keys(last)]
+    # A search takes them for its splitter.
+    return ["groups"] if has_fit_parameter(estimator, "groups") or hasattr(estimator, "cv") else []

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from skbacon._arrays import Array, map_rows
-from skbacon._calibrators.base import Calibrator, log_of
+from skbacon._calibrators.base import Calibrator, all_or_nothing, log_of
 from skbacon._calibrators.priors import log_ratio, read_priors
 from skbacon._network.step import SharesTrained
 from skbacon._validation import check_probabilities, check_weights
@@ -68,6 +68,7 @@ class PriorAdapter(Calibrator, SharesTrained):
         self.priors = priors
         self.source_priors = source_priors
 
+    @all_or_nothing
     def fit(
         self, X: Any = None, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> Self:
@@ -90,7 +91,7 @@ class PriorAdapter(Calibrator, SharesTrained):
         if not (hasattr(self.estimator, "predict_proba") and hasattr(self.estimator, "classes_")):
             raise NotFittedError(
                 "PriorAdapter needs a fitted classifier, with classes_ and predict_proba. "
-                f"Fit the {type(self.estimator).__name__} first."
+                f"Fit the {type(self.estimator).__name__}, or for a network, a calibrator on it."
             )
         labels = np.asarray(self.estimator.classes_)
         self._order = np.argsort(labels)
@@ -110,6 +111,8 @@ class PriorAdapter(Calibrator, SharesTrained):
         return self
 
     def _map_scores(self, finish: Callable[[Array], Array], X: Any) -> Array:
+        if not np.array_equal(self._find_source_priors(), self.source_priors_):
+            raise ValueError("The classifier's priors have changed. Fit the PriorAdapter again.")
         offset = log_ratio(self.priors_, self.source_priors_)
         return map_rows(lambda rows: finish(log_of(rows) + offset), self._source_proba(X))
 
@@ -124,7 +127,8 @@ class PriorAdapter(Calibrator, SharesTrained):
                 self.source_priors, self.classes_, is_sorted=self._is_sorted, name="source_priors"
             )
         elif hasattr(model := innermost(self.estimator)[0], "priors_"):
-            source = read_priors(np.asarray(model.priors_)[self._order], self.classes_)
+            assumed = getattr(model, "_assumed_priors", model.priors_)
+            source = read_priors(np.asarray(assumed)[self._order], self.classes_)
         else:
             raise ValueError(
                 f"The {type(model).__name__} has no priors_. Pass source_priors=, the class "
@@ -153,6 +157,6 @@ def _estimate_shares(proba: Array, weights: Array, source: Array) -> Array:
         "The class shares did not converge: the classifier barely tells the classes apart. "
         "Pass priors= if you know them.",
         ConvergenceWarning,
-        stacklevel=3,
+        stacklevel=4,
     )
     return shares

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skbacon._arrays import Array, row_chunks, row_peaks
-from skbacon._calibrators.base import ColumnCalibrator
+from skbacon._calibrators.base import ColumnCalibrator, all_or_nothing
 from skbacon._calibrators.tempering import fit_beta
-from skbacon._labels import warn_if_at_chance
+from skbacon._labels import warn_if_mislabelled
 from skbacon._validation import check_finite, check_option, check_probabilities
 
 # Below float32's least value, so that only true zeros are raised.
@@ -59,6 +59,7 @@ class TemperatureScaler(ColumnCalibrator):
         self.input = input
         self.classes = classes
 
+    @all_or_nothing
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Find the temperature.
 
@@ -79,7 +80,7 @@ class TemperatureScaler(ColumnCalibrator):
         check_option("input", self.input, "logits", "proba")
         X, y, weights = self._read_calibration_set(X, y, sample_weight)
         predicted = row_peaks(X)[0]
-        warn_if_at_chance(predicted, y, len(self.classes_))
+        warn_if_mislabelled(predicted, y, len(self.classes_))
         self.temperature_ = 1 / fit_beta(self._logits(X), y, weights, predicted)
         return self
 

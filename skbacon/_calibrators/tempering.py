@@ -79,5 +79,5 @@ def _warn(enabled: bool, cause: str, remedy: str) -> None:
         warnings.warn(
             f"{cause}, so no finite temperature is best, and it is {remedy}. Calibrate on "
             "more held-out rows, and check their labels.",
-            stacklevel=4,
+            stacklevel=5,
         )

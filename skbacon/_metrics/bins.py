@@ -70,6 +70,12 @@ def read_forecast(
         predicted[rows], top[rows] = row_peaks(chunk)
 
     y_true = as_labels(y_true, n_rows, "y_true")
+    if (
+        labels is None
+        and isinstance(y_proba, pd.DataFrame)
+        and np.isin(y_true, y_proba.columns).all()
+    ):
+        labels = y_proba.columns
     if y_pred is None:
         labels = name_columns(y_true, n_columns, labels, "labels")
     else:
@@ -172,7 +178,8 @@ def calibration_table(
     y_proba : array-like of shape (n_samples, n_classes) or (n_samples,)
         Probabilities. A vector ``p`` means the two columns ``[1 - p, p]``.
     labels : array-like of shape (n_classes,), default=None
-        The label of each column. By default, the sorted labels of `y_true`.
+        The label of each column. By default the column names of a DataFrame, if they are
+        labels, or else the sorted labels of `y_true`.
     n_bins : int, default=15
         The number of bins.
     sample_weight : array-like of shape (n_samples,), default=None

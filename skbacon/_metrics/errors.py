@@ -38,7 +38,8 @@ def expected_calibration_error(
     y_proba : array-like of shape (n_samples, n_classes) or (n_samples,)
         Probabilities. A vector ``p`` means the two columns ``[1 - p, p]``.
     labels : array-like of shape (n_classes,), default=None
-        The label of each column. By default, the sorted labels of `y_true`.
+        The label of each column. By default the column names of a DataFrame, if they are
+        labels, or else the sorted labels of `y_true`.
     n_bins : int, default=15
         The number of bins.
     sample_weight : array-like of shape (n_samples,), default=None
@@ -97,7 +98,8 @@ def maximum_calibration_error(
     y_proba : array-like of shape (n_samples, n_classes) or (n_samples,)
         Probabilities. A vector ``p`` means the two columns ``[1 - p, p]``.
     labels : array-like of shape (n_classes,), default=None
-        The label of each column. By default, the sorted labels of `y_true`.
+        The label of each column. By default the column names of a DataFrame, if they are
+        labels, or else the sorted labels of `y_true`.
     n_bins : int, default=15
         The number of bins.
     sample_weight : array-like of shape (n_samples,), default=None
@@ -154,7 +156,8 @@ def adaptive_calibration_error(
     y_proba : array-like of shape (n_samples, n_classes) or (n_samples,)
         Probabilities. A vector ``p`` means the two columns ``[1 - p, p]``.
     labels : array-like of shape (n_classes,), default=None
-        The label of each column. By default, the sorted labels of `y_true`.
+        The label of each column. By default the column names of a DataFrame, if they are
+        labels, or else the sorted labels of `y_true`.
     n_bins : int, default=15
         The number of bins.
     sample_weight : array-like of shape (n_samples,), default=None

@@ -1,5 +1,6 @@
 """Scorers for GridSearchCV and cross_val_score."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -8,7 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from skbacon._calibrators.confidence import RESPONSE_METHODS, respond
-from skbacon._labels import as_labels
+from skbacon._labels import as_labels, preview
 from skbacon._metrics.errors import (
     adaptive_calibration_error,
     expected_calibration_error,
@@ -66,6 +67,11 @@ class CalibrationScorer:
         present = np.unique(y_true)
         unseen = present[~np.isin(present, labels)]
         if 0 < len(unseen) < len(present):
+            warnings.warn(
+                f"The estimator does not know the labels {preview(unseen)}, so they are scored "
+                "at probability 0.",
+                stacklevel=2,
+            )
             options["labels"] = np.r_[labels, unseen]
             proba = np.pad(proba, [(0, 0), (0, len(unseen))])
         return -float(self.metric(y_true, proba, **options | self.metric_options))

@@ -139,7 +139,8 @@ def save_decision_vectors(
         "settings": np.array(json.dumps(dict(settings or {}))),
     }
     ys = {"val": as_labels(y_val, name="y_val"), "test": as_labels(y_test, name="y_test")}
-    # Opened first, so that a wrong folder fails before the network runs.
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"The folder {path.parent} does not exist. Create it first.")
     with TemporaryDirectory(dir=path.parent, prefix=".") as folder:
         for split, X in ("val", X_val), ("test", X_test), ("foreign", X_foreign):
             if X is not None:
@@ -244,7 +245,10 @@ def _assemble(arrays: dict[str, Array]) -> DecisionVectors:
         if array.ndim != ndim or not array.size:
             raise ValueError(f"{key} has shape {array.shape}; it must be {ndim}-D and not empty.")
         if array.dtype.kind not in kinds:
-            raise ValueError(f"{key} cannot have dtype {array.dtype}.")
+            raise ValueError(
+                f"{key} has dtype {array.dtype}. Weights and features must be floats, labels "
+                "class numbers from 0, and names and settings text."
+            )
 
     layer = OutputLayer(arrays["weight"], arrays["bias"])
     n_classes, width = layer.weight.shape

@@ -83,7 +83,7 @@ def _read(
         else:
             raise ValueError(
                 f"No Linear or 1×1 Conv2d layer takes one vector a row and reproduces the "
-                f"network's output. {_CURE}"
+                f"network's output. Check that X has rows along its first axis. {_CURE}"
                 if verify
                 else "The layer given as layer= did not run on exactly one vector a row. "
                 "Pool the vectors yourself, and pass OutputLayer(weight, bias) as the network."

@@ -8,19 +8,20 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset, RandomSampler
 
-from skbacon._arrays import count_rows, row_chunks, take_rows
+from skbacon._arrays import Array, count_rows, row_chunks, take_rows
 
 _TARGET_KEYS = ("label", "labels")
 
 
 def input_batches(X: Any, batch_size: int) -> tuple[Iterable[Any], int | None]:
     """Return the batches of `X`, and its number of rows if that is known."""
+    if isinstance(X, tuple) and X and np.ndim(X[0]) > 1:
+        raise TypeError("Pass several inputs as a dict of the network's arguments, not a tuple.")
     if isinstance(X, Dataset) or _is_lazy_sequence(X):
         X = DataLoader(X, batch_size=batch_size)
     if isinstance(X, DataLoader):
         _check_order(X)
-        # Datasets yield (input, target).
-        batches = (item[0] if isinstance(item, list | tuple) else item for item in X)
+        batches = map(input_of, X)
         counted = isinstance(X.dataset, Sized) and X.batch_sampler is not None
         return batches, count_rows(X.dataset) if counted else None
     if not isinstance(X, Sized) or isinstance(X, str):
@@ -30,6 +31,29 @@ def input_batches(X: Any, batch_size: int) -> tuple[Iterable[Any], int | None]:
         )
     n_rows = count_rows(X)
     return (take_rows(X, rows) for rows in row_chunks(n_rows, 1, values=batch_size)), n_rows
+
+
+def input_of(item: Any) -> Any:
+    """The input within what a Dataset yields."""
+    if not isinstance(item, list | tuple):
+        return item
+    if len(item) > 2:
+        raise ValueError(
+            f"The dataset yields {len(item)} items a row, and all but the first would be lost. "
+            "Yield (input, target), with a dict as the input if the network takes several."
+        )
+    return item[0]
+
+
+def to_numbers(rows: Any) -> Array:
+    """A list, frame or matrix as a new, dense array."""
+    values = np.array(rows.toarray() if hasattr(rows, "toarray") else rows)
+    if values.dtype.kind in "biuf":
+        return values
+    try:
+        return np.array(rows, object).astype(np.float64)  # A frame of mixed or nullable columns.
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"X must hold numbers ({error}). Tokenise or encode it first.") from error
 
 
 def call(module: torch.nn.Module, batch: Any) -> tuple[Any, int]:
@@ -49,12 +73,7 @@ def _prepare(batch: Any, module: torch.nn.Module) -> Any:
     if is_list and all(isinstance(item, torch.Tensor) for item in batch):
         return [_prepare(item, module) for item in batch]
     if not isinstance(batch, torch.Tensor):
-        values = np.array(batch.toarray() if hasattr(batch, "toarray") else batch)
-        if values.dtype.kind not in "biuf":
-            raise TypeError(
-                f"X must hold numbers, got dtype {values.dtype}. Tokenise or encode it first."
-            )
-        batch = torch.from_numpy(values)
+        batch = torch.from_numpy(to_numbers(batch))
     # A list has no dtype: its integers are token ids only if the module can look them up.
     embeds = (torch.nn.Embedding, torch.nn.EmbeddingBag)
     as_float = batch.is_floating_point() or (

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -10,13 +11,17 @@ import pandas as pd
 import torch
 from numpy.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import validate_data
 from skorch import NeuralNetClassifier
 from skorch.callbacks import Callback
+from torch import nn
+from torch.utils.data import Dataset, Subset
 
 from skbacon._arrays import Array, count_rows
 from skbacon._labels import as_labels, find_columns, name_columns
 from skbacon._network.hooks import output_scores
-from skbacon._network.layer import OutputLayer
+from skbacon._network.inputs import input_of, to_numbers
+from skbacon._network.layer import OutputLayer, logits
 from skbacon._network.vectors import decision_vectors, open_pass
 
 
@@ -42,7 +47,8 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
         An ``EarlyStopping`` or ``Checkpoint`` with its own ``load_best=True`` overrides it.
     **skorch_options : dict
         Any other option of ``skorch.NeuralNetClassifier``. Its ``classes`` names the
-        module's outputs in order.
+        module's outputs in order. Scoring callbacks see labels as output numbers, and the
+        targets of a Dataset that comes without ``y`` must be output numbers too.
 
     Attributes
     ----------
@@ -100,18 +106,18 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
     @property
     def output_layer_(self) -> OutputLayer:
         """The module's output layer, found by running it on a training row."""
-        if not hasattr(self, "probe_"):
+        if not hasattr(self, "_probe_"):
             raise NotFittedError(
                 "output_layer_ is known after fit. For a net that was only initialised, "
                 "use skbacon.decision_vectors(net, X)."
             )
-        with open_pass(self.module_, self.probe_, None, 1) as (batches, _):
+        with open_pass(self.module_, self._probe_, None, 1) as (batches, _):
             return next(batches)[1]
 
     @property
     def classes_(self) -> Array:
         """The labels, sorted."""
-        if getattr(self, "encoded_", False):
+        if getattr(self, "_encoded_", False):
             return np.arange(len(self.output_labels_))
         if hasattr(self, "output_labels_"):
             return np.sort(self.output_labels_)
@@ -120,7 +126,8 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
     # The rest overrides skorch's methods, which skorch documents.
 
     def initialize(self) -> Self:
-        self.__dict__.pop("output_labels_", None)
+        for name in "output_labels_", "feature_names_in_", "n_features_in_":
+            self.__dict__.pop(name, None)
         super().initialize()
         return self
 
@@ -137,14 +144,21 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
         if not hasattr(self, "output_labels_"):
             self._name_outputs(X, y, self.classes if classes is None else classes)
         if y is not None:
-            y = find_columns(y, self.classes_).astype(np.int64)
+            y = find_columns(y, self.output_labels_).astype(np.int64)
         # Scoring callbacks compare predictions with the encoded y.
-        self.encoded_ = True
+        self._encoded_ = True
         try:
             super().partial_fit(X, y, **fit_params)
         finally:
-            del self.encoded_
+            del self._encoded_
         return self
+
+    def predict_proba(self, X: Any) -> Array:
+        proba: Array = super().predict_proba(X)
+        labels = getattr(self, "output_labels_", self.classes)
+        return (
+            proba if labels is None or hasattr(self, "_encoded_") else proba[:, np.argsort(labels)]
+        )
 
     def predict(self, X: Any) -> Array:
         columns = super().predict(X)
@@ -152,25 +166,22 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
         return np.asarray(self.classes_[columns] if known else columns)
 
     def get_dataset(self, X: Any, y: Any = None) -> Any:
-        # skorch would pass a frame's columns as keyword arguments.
-        if isinstance(X, pd.DataFrame):
-            X = X.to_numpy(copy=True)
+        if isinstance(X, pd.DataFrame):  # skorch would pass its columns as keyword arguments.
+            validate_data(self, X, reset=not hasattr(self, "n_features_in_"), skip_check_array=True)
+            X = to_numbers(X)
+        if isinstance(X, Dataset) and y is not None:  # skorch would ignore y.
+            return _Relabelled(X, y)
         return super().get_dataset(dict(X.items()) if isinstance(X, Mapping) else X, y)
 
     def infer(self, x: Any, **fit_params: Any) -> torch.Tensor:
         dtype = next(self.module_.parameters()).dtype
         scores: torch.Tensor = output_scores(super().infer(_cast(x, dtype), **fit_params))
         scores = scores.reshape(len(scores), -1)
-        if scores.shape[1] == 1:
-            scores = torch.cat([-scores, scores], 1) / 2
-        labels = getattr(self, "output_labels_", self.classes)
-        if labels is None or len(labels) != scores.shape[1]:
-            return scores
-        return scores[:, np.argsort(labels)]
+        return torch.cat([-scores, scores], 1) / 2 if scores.shape[1] == 1 else scores
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
-        state.pop("encoded_", None)  # Checkpoint can pickle the net while it trains.
+        state.pop("_encoded_", None)  # Checkpoint can pickle the net while it trains.
         return state
 
     def _name_outputs(self, X: Any, y: Array | None, declared: Any) -> None:
@@ -179,15 +190,46 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
             raise ValueError("X is empty: it has 0 samples, and at least 1 is needed.")
         batch = next(iter(self.get_iterator(dataset, training=False)))
         scores = self.evaluation_step(batch)
-        if isinstance(self.criterion_, torch.nn.CrossEntropyLoss) and _sum_to_one(scores):
+        self._probe_ = Subset([(_first_row(input_of(batch)), 0)], [0])  # type: ignore[arg-type]
+        self._check_loss(scores[0].double().cpu().numpy())
+        seen = np.arange(scores.shape[1]) if y is None else y
+        self.output_labels_ = name_columns(seen, scores.shape[1], declared, "classes")
+
+    def _check_loss(self, scores: Array) -> None:
+        """Refuse a loss that does not suit the module's `scores` on the probe."""
+        loss = self.criterion_
+        if isinstance(loss, nn.BCELoss | nn.BCEWithLogitsLoss) or (
+            isinstance(loss, nn.NLLLoss) and scores.min() < 0
+        ):
             raise ValueError(
-                "The module's outputs are positive and sum to 1, but the loss takes logits. "
-                "Remove its final softmax, or pass criterion=torch.nn.NLLLoss."
+                f"{type(loss).__name__} does not suit this module. Leave criterion out: the "
+                "default takes logits, log-probabilities or a single logit."
             )
-        n_outputs = scores.shape[1]
-        seen = np.arange(n_outputs) if y is None else y
-        self.output_labels_ = name_columns(seen, n_outputs, declared, "classes")
-        self.probe_ = _first_row(batch[0])
+        if not isinstance(loss, nn.CrossEntropyLoss):
+            return
+        try:
+            expected = logits(*decision_vectors(self.module_, self._probe_))[0]
+        except ValueError:  # It has no output layer to compare with, but can still train.
+            return
+        if np.ptp(scores - expected) > 0.1 * np.ptp(expected) + 1e-6:
+            raise ValueError(
+                "The module ends in softmax or sigmoid, but the loss takes logits. Remove that "
+                "last step, or after softmax pass criterion=torch.nn.NLLLoss."
+            )
+
+
+@dataclass
+class _Relabelled(Dataset[Any]):
+    """A dataset's inputs with other targets."""
+
+    dataset: Any
+    y: Array
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __getitem__(self, index: int) -> tuple[Any, Any]:
+        return input_of(self.dataset[index]), self.y[index]
 
 
 class _KeepBest(Callback):  # type: ignore[misc]
@@ -222,17 +264,8 @@ def _cast(x: Any, dtype: torch.dtype) -> Any:
 
 
 def _first_row(x: Any) -> Any:
-    """A dataset of one (input, target) pair, whatever the input's structure."""
-    return torch.utils.data.Subset([(_pick_first(x), 0)], [0])  # type: ignore[arg-type]
-
-
-def _pick_first(x: Any) -> Any:
     if isinstance(x, Mapping):
-        return {key: _pick_first(value) for key, value in x.items()}
+        return {key: _first_row(value) for key, value in x.items()}
     if isinstance(x, list | tuple):
-        return [_pick_first(item) for item in x]
+        return [_first_row(item) for item in x]
     return x[0].cpu().clone()
-
-
-def _sum_to_one(scores: torch.Tensor) -> bool:
-    return bool((scores >= 0).all() and ((scores.sum(1) - 1).abs() < 1e-5).all())

@@ -84,7 +84,8 @@ class NetworkStep(SharesTrained):
                 f"{type(self).__name__} has no network. Pass a trained one, or an "
                 "OutputLayer(weight, bias) if X holds decision vectors."
             )
-        if len(getattr(X, "shape", ())) == 2 and not _takes_any_width(self.network):
+        is_matrix = len(getattr(X, "shape", ())) == 2
+        if hasattr(X, "columns") or (is_matrix and not _takes_any_width(self.network)):
             validate_data(self, X, reset=reset, skip_check_array=True)
         return open_pass(self.network, X, self.layer, self.batch_size)
 

@@ -105,6 +105,10 @@ def compare_calibrators(
     check_count("n_bootstrap", n_bootstrap)
     check_count("n_bins", n_bins)
     calibrators = default_calibrators() if calibrators is None else calibrators
+    if not isinstance(calibrators, Mapping) or "Softmax" in calibrators:
+        raise ValueError(
+            'calibrators must be a dict from names, other than "Softmax", to estimators.'
+        )
     for calibrator in calibrators.values():
         check_takes_network(calibrator)
     if baseline is not None:

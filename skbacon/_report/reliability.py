@@ -126,6 +126,8 @@ class ReliabilityDisplay:
             The plot.
         """
         check_option("kind", kind, "fixed", "adaptive")
+        if "scope" in table_options:
+            raise ValueError('The kind sets the scope. Pass kind="adaptive" to see each class.')
         if kind == "adaptive":
             adaptive = {"strategy": "quantile", "scope": "classwise", "threshold": ACE_THRESHOLD}
             table_options = adaptive | table_options

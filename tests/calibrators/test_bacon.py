@@ -216,3 +216,17 @@ def test_predict_confidence_through_wrappers(problem):
     assert_allclose(predict_confidence(FrozenEstimator(model), problem.X), expected)
     with pytest.raises(TypeError, match="only BaconClassifier"):
         predict_confidence(TemperatureScaler().fit(-problem.angles, problem.y), problem.angles)
+
+
+def test_new_parameters_wait_for_a_new_fit():
+    X, y = skewed()
+    model = BaconClassifier().fit(X, y)
+    before = model.predict_proba(X), model.predict_confidence(X)
+    model.set_params(normalize="sum", density="kde", delta=4)
+    assert_allclose((model.predict_proba(X), model.predict_confidence(X)), before)
+    assert not {"beta_", "cauchy_loc_"} & set(vars(model.fit(X, y)))
+
+
+def test_radians_are_noticed():
+    with pytest.warns(UserWarning, match="radians"):
+        BaconClassifier().fit(np.radians(TINY[0]), TINY[1])

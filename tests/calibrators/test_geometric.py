@@ -7,7 +7,7 @@ from scipy.special import softmax
 from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.preprocessing import normalize
 
-from skbacon import GeometricCalibrator, OutputLayer
+from skbacon import GeometricCalibrator, OutputLayer, PriorAdapter
 from skbacon._calibrators.geometric.evidence import SOURCES
 from skbacon._calibrators.geometric.neighbours import References, Search, fit_references
 from skbacon._calibrators.geometric.queries import Query, _densities
@@ -177,9 +177,23 @@ def test_each_source_on_a_worked_row(name, expected):
     [
         ({"max_references": 0}, {}, "max_references"),
         ({"evidence": ["luck"]}, {}, "evidence"),
+        ({"evidence": "vote"}, {}, "list of names"),
+        ({"keep_prediction": "no"}, {}, "bool"),
         ({}, {"groups": [1, 2]}, "groups"),
     ],
 )
 def test_bad_options(problem, options, arguments, cause):
     with pytest.raises(ValueError, match=cause):
         GeometricCalibrator(problem.layer, **options).fit(problem.X, problem.y, **arguments)
+
+
+@pytest.mark.filterwarnings("ignore:These classes")
+@pytest.mark.parametrize("kept", [0, 2, 8])
+def test_new_priors_do_not_inflate_a_rare_class(problem, kept):
+    layer, X, y, X_test, y_test = problem
+    rows = (y != 3) | (np.cumsum(y == 3) <= kept)
+    plain = GeometricCalibrator(layer).fit(X[rows], y[rows])
+    told = GeometricCalibrator(layer, priors="uniform").fit(X[rows], y[rows])
+    for model in told, PriorAdapter(plain).fit(X_test):
+        loss = log_loss(y_test, model.predict_proba(X_test))
+        assert loss < 1.1 * log_loss(y_test, plain.predict_proba(X_test))

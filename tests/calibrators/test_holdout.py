@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 
 from skbacon import (
@@ -75,3 +75,13 @@ def test_nested_calibrators_and_a_class_of_one_row(problem):
 def test_bad_options(problem, options, cause):
     with pytest.raises(ValueError, match=cause):
         HoldoutCalibrator(LogisticRegression(), **options).fit(problem.X, problem.y)
+
+
+def test_groups_reach_pipelines_and_searches(problem):
+    groups = np.arange(600) // 10
+    model = HoldoutCalibrator(Network(), make_pipeline(Calibrator()), random_state=0)
+    assert len(model.fit(problem.X, problem.y, groups).calibrator_[-1].groups_) == 120
+    assert model.score_samples(problem.X).shape == (600,)
+    search = GridSearchCV(GeometricCalibrator(), {"priors": [None]}, cv=GroupKFold(2))
+    model.set_params(calibrator=search).fit(problem.X, problem.y, groups)
+    assert model.calibrator_.best_score_ > 0.7

@@ -69,3 +69,11 @@ def test_weighted_bacon_without_an_oracle():
 def test_errors(adapter, X, cause):
     with pytest.raises(ValueError, match=cause):
         adapter.fit(X)
+
+
+def test_a_refitted_classifier_is_noticed(problem):
+    bacon = BaconClassifier().fit(problem.angles, problem.y)
+    adapter = PriorAdapter(bacon).fit(problem.angles)
+    bacon.set_params(priors=[9, 1, 1, 1]).fit(problem.angles, problem.y)
+    with pytest.raises(ValueError, match="changed"):
+        adapter.predict(problem.angles)

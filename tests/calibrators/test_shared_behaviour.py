@@ -125,3 +125,18 @@ def test_an_output_past_the_limit_is_refused(fit):
     model = fit()[-1]
     with pytest.raises(ValueError, match="past the limit"):
         model.predict_proba(np.broadcast_to(45.0, (2**30, model.n_features_in_)))
+
+
+def test_two_swapped_classes_are_noticed(fit):
+    with pytest.warns(UserWarning, match="for each other"):
+        fit(y=np.array([1, 0, 2, 3])[Y])
+
+
+def test_a_failed_fit_changes_nothing(fit):
+    model = fit()
+    before, last = model.predict_proba(X_TEST), model[-1]
+    last.set_params(classes=[1, 0, 2, 9])
+    with pytest.raises(ValueError, match="unknown labels"):
+        model.fit(X, Y)
+    assert last.classes_.tolist() == [0, 1, 2, 3]
+    assert_array_equal(model.predict_proba(X_TEST), before)

@@ -42,7 +42,8 @@ def by_hand(model, X, y, weights, metric):
 
 def test_a_class_absent_from_the_fold_or_from_the_model():
     assert neg_ece_scorer(Fixed(), None, ["a", "c"]) == pytest.approx(-0.3)
-    assert neg_ece_scorer(Fixed(), None, ["a", "new"]) == pytest.approx(-0.2)
+    with pytest.warns(UserWarning, match="'new'"):
+        assert neg_ece_scorer(Fixed(), None, ["a", "new"]) == pytest.approx(-0.2)
     with pytest.raises(ValueError, match="unknown labels"):
         neg_ece_scorer(Fixed(), None, [0, 2])
 
@@ -75,6 +76,7 @@ def test_metadata_routing(problem):
     assert_allclose(scores, by_hand(TemperatureScaler(), X, y, weights, expected_calibration_error))
 
 
+@pytest.mark.filterwarnings("ignore:The estimator does not know")
 def test_folds_that_lack_a_class_score_no_nan(problem):
     rows = np.argsort(problem.y)
     model, X, y = LogisticRegression(), problem.X[rows], problem.y[rows]

@@ -14,6 +14,7 @@ from skorch.callbacks import EarlyStopping
 from skorch.dataset import Dataset
 from skorch.helper import predefined_split
 from torch import nn
+from torch.utils.data import TensorDataset
 
 from skbacon import DecisionNetClassifier, GeometricCalibrator, LogitTransformer
 
@@ -83,3 +84,36 @@ def test_the_device_is_the_gpu_if_there_is_one(monkeypatch):
     for available, device in (True, "cuda"), (False, "cpu"):
         monkeypatch.setattr(torch.cuda, "is_available", lambda available=available: available)
         assert make_net().device == device
+
+
+def test_datasets_train_in_the_order_of_the_outputs():
+    dataset = TensorDataset(torch.tensor(X), torch.tensor(y))
+    net = make_net(classes=NAMES, train_split=None).fit(dataset, None)
+    assert net.score(X, NAMES[y]) > 0.9
+
+
+def test_y_overrides_a_datasets_targets():
+    dataset = TensorDataset(torch.tensor(X), torch.zeros(len(X)))
+    assert make_net().fit(dataset, NAMES[y]).score(dataset, NAMES[y]) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"n_outputs": 1, "end": [nn.Sigmoid()]}, "sigmoid"),
+        ({"n_outputs": 1, "criterion": nn.BCEWithLogitsLoss}, "Leave criterion out"),
+        ({"end": [nn.LogSoftmax(1)], "criterion": nn.NLLLoss}, "Leave criterion out"),
+    ],
+)
+def test_losses_that_do_not_suit_the_module(options, cause):
+    with pytest.raises(ValueError, match=cause):
+        make_net(**options).fit(X, y % 2)
+
+
+def test_frames_of_mixed_columns_keep_their_order():
+    frame = pd.DataFrame(X, columns=list("abcd")).assign(a=X[:, 0] > 0)
+    net = make_net(end=[nn.LogSoftmax(1)]).fit(frame, y)
+    for model in net, GeometricCalibrator(net.module_).fit(frame, y):
+        assert model.score(frame, y) > 0.9
+        with pytest.raises(ValueError, match="feature names"):
+            model.predict(frame[list("dcba")])

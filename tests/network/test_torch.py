@@ -277,3 +277,10 @@ def test_long_passes_show_progress(monkeypatch, capsys):
     monkeypatch.setattr(vectors, "tqdm", lambda **options: tqdm(**options | {"delay": 0}))
     decision_vectors(Net(), X)
     assert "/12" in capsys.readouterr().err
+
+
+def test_several_inputs_must_come_as_a_dict():
+    with pytest.raises(ValueError, match="3 items a row"):
+        decision_vectors(Net(), TensorDataset(*[torch.tensor(X)] * 3))
+    with pytest.raises(TypeError, match="dict"):
+        decision_vectors(Net(), (X, X))

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
 from skbacon._arrays import Array, Batch, from_torch, map_rows, stack_rows
-from skbacon._calibrators.base import Calibrator, row_max, softmax
+from skbacon._calibrators.base import Calibrator, all_or_nothing, row_max, softmax
 from skbacon._calibrators.geometric import pooling
 from skbacon._calibrators.geometric.evidence import SOURCES, familiarity
 from skbacon._calibrators.geometric.neighbours import References, Search, fit_references
@@ -18,7 +18,7 @@ from skbacon._calibrators.geometric.queries import Query, Space, fit_space, make
 from skbacon._calibrators.geometric.rows import N_FOLDS, Rows, cluster, plain_folds, select_rows
 from skbacon._calibrators.priors import count_shares, log_ratio, read_priors
 from skbacon._calibrators.tempering import fit_beta
-from skbacon._labels import as_groups, as_labels, preview, warn_if_at_chance
+from skbacon._labels import as_groups, as_labels, preview, warn_if_mislabelled
 from skbacon._network.layer import OutputLayer, logits
 from skbacon._network.step import NetworkStep
 from skbacon._network.vectors import map_vectors, network_labels
@@ -76,7 +76,9 @@ class GeometricCalibrator(Calibrator, NetworkStep):
     temperature_ : float
         The temperature that it starts from.
     priors_ : ndarray of shape (n_classes,)
-        The class shares that the probabilities assume.
+        The class shares that the probabilities assume. Without `priors`, a class of fewer
+        than 10 rows is the exception: it keeps part of the share that the network gives it.
+        :class:`PriorAdapter` allows for that.
     classes_ : ndarray of shape (n_classes,)
         The labels, sorted.
     output_layer_ : OutputLayer
@@ -117,6 +119,7 @@ class GeometricCalibrator(Calibrator, NetworkStep):
         self.max_references = max_references
         self.evidence = evidence
 
+    @all_or_nothing
     def fit(
         self,
         X: Any,
@@ -144,6 +147,10 @@ class GeometricCalibrator(Calibrator, NetworkStep):
             The fitted calibrator.
         """
         check_count("max_references", self.max_references)
+        if not isinstance(self.keep_prediction, bool | np.bool_):
+            raise ValueError(f"keep_prediction must be a bool, got {self.keep_prediction!r}.")
+        if isinstance(self.evidence, str):
+            raise ValueError(f"evidence must be a list of names, such as [{self.evidence!r}].")
         self._sources = list(SOURCES if self.evidence is None else self.evidence)
         for name in self._sources:
             check_option("Each source of evidence", name, *SOURCES)
@@ -153,9 +160,13 @@ class GeometricCalibrator(Calibrator, NetworkStep):
         layer = self._sorted_layer()
         scores = logits(rows.vectors, layer)
         predicted = scores.argmax(1)
-        warn_if_at_chance(predicted, rows.y, n_classes)
+        warn_if_mislabelled(predicted, rows.y, n_classes)
         self.temperature_ = 1 / fit_beta(scores, rows.y, rows.weights, predicted)
-        confidence = map_rows(lambda z: softmax(z / self.temperature_).max(1), scores)
+        scores /= self.temperature_
+        confidence = map_rows(lambda chunk: softmax(chunk).max(1), scores)
+        shares = pooling.assumed_shares(scores, rows.y, rows.weights)
+        self._assumed_priors = shares if self.priors is None else self.priors_
+        self._offset = log_ratio(self._assumed_priors, shares)
 
         space = fit_space(rows.vectors, n_classes)
         points = project(rows.vectors, space)
@@ -272,17 +283,15 @@ class GeometricCalibrator(Calibrator, NetworkStep):
         y, weights = self._read_targets(y, sample_weight, (len(vectors), n_classes), declared)
         groups = None if groups is None else as_groups(groups, len(y))
 
-        self.priors_ = shares = count_shares(y, weights, n_classes)
+        self.priors_ = count_shares(y, weights, n_classes)
         if (absent := np.bincount(y, weights, n_classes) == 0).any():
             warnings.warn(
                 f"These classes have no calibration rows: {preview(self.classes_[absent])}. "
-                "They keep their temperature-scaled scores, whatever priors_ says of them.",
-                stacklevel=3,
+                "They keep their temperature-scaled scores. Calibrate on more rows.",
+                stacklevel=4,
             )
-        self._offset = np.zeros(n_classes)
         if self.priors is not None:
             self.priors_ = read_priors(self.priors, self.classes_, is_sorted=self._is_sorted)
-            self._offset = log_ratio(self.priors_, np.where(absent, 1 / n_classes, shares))
 
         used = slice(None) if weights.all() else weights > 0
         groups = None if groups is None else groups[used]

@@ -7,11 +7,14 @@ from scipy.optimize import minimize
 
 from skbacon._arrays import Array, row_chunks
 from skbacon._calibrators.base import log_softmax, softmax
+from skbacon._calibrators.priors import count_shares
 
 # A class with this many references has its evidence count for half.
 _HALF_TRUST = 5
 # The weights are shrunk as if rows with this much log loss in all had shown no gain.
 _PRIOR_NATS = 75.0
+# With this many rows, they are shrunk twice as hard.
+_FEW_ROWS = 300
 # How large a class's bias is expected to be, where the rows show no more.
 _BIAS_SD = 0.15
 
@@ -65,10 +68,13 @@ def fit_pool(terms: Array, y: Array, weights: Array, n_independent: float, count
     variances = np.einsum("ij,ik,kj->j", basis, covariance, basis)
     is_new = variances > 1e-6 * np.delete(covariance.diagonal(), 1) + 1e-12
     basis *= is_new / np.sqrt(np.where(is_new, variances, 1))
-    ridge = _PRIOR_NATS / (plain_loss * n_independent)
+    # Few references make poor evidence, so less is expected of it. And the rescaling above
+    # would undo the fading of small classes.
+    trust = _trust(counts)
+    doubt = (1 + _FEW_ROWS / n_independent) / (weights @ trust[y]) ** 2
+    ridge = doubt * _PRIOR_NATS / (plain_loss * n_independent)
 
     # A bias fades with its class's rows too, and its prior is on the part before that.
-    trust = _trust(counts)
     variance = _bias_variance(trust * excess, bias_information, n_independent)
     sizes = [n_terms - 1, n_classes]
     ridges = np.repeat([ridge, 1 / (variance * n_independent)], sizes)
@@ -102,6 +108,28 @@ def independent_rows(residuals: Array, weights: Array, clusters: Array) -> float
     errors = weights * residuals
     inflation = (np.bincount(clusters, errors) ** 2).sum() / max(errors @ errors, 1e-300)
     return float(weights.sum() ** 2 / (weights @ weights) / max(inflation, 1))
+
+
+def assumed_shares(logits: Array, y: Array, weights: Array) -> Array:
+    """The class shares that pooled probabilities assume.
+
+    They are those of `y`, except that a rare class keeps much of its share in training.
+    That is unknown. But a calibrated network gives a class about as much probability on
+    other classes' rows as it withholds on the class's own, and the former can be counted.
+    """
+    n_classes = logits.shape[1]
+    shares, counts = count_shares(y, weights, n_classes), np.bincount(y, minlength=n_classes)
+    given = np.zeros(n_classes)
+    for rows in row_chunks(*logits.shape):
+        proba = softmax(logits[rows])
+        proba[np.arange(len(proba)), y[rows]] = 0
+        given += weights[rows] @ proba
+    # The estimate is rough, so it may only move a share toward the uniform one.
+    ends = np.minimum(shares, 1 / n_classes), np.maximum(shares, 1 / n_classes)
+    trained = np.clip(given / max(given.sum(), 1e-300), *ends)
+    trust = np.where(counts < 2 * _HALF_TRUST, _trust(counts), 1)
+    shares = shares**trust * trained ** (1 - trust)
+    return np.asarray(shares / shares.sum())
 
 
 def _trust(counts: Array) -> Array:
