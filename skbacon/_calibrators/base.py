@@ -9,7 +9,16 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skbacon._arrays import Array, from_torch, map_rows, row_peaks
+from skbacon._arrays import (
+    Array,
+    count_rows,
+    from_torch,
+    map_rows,
+    row_chunks,
+    row_peaks,
+    stack_rows,
+    take_rows,
+)
 from skbacon._labels import as_labels, find_columns, name_columns
 from skbacon._limits import check_class_count, check_size
 from skbacon._validation import FLOATS, check_weights
@@ -108,6 +117,17 @@ class Calibrator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self._order = np.argsort(labels)
         self.classes_ = labels[self._order]
         return find_columns(y, self.classes_), weights
+
+    def _map_proba(
+        self, function: Callable[[Array], Array], predict_proba: Callable[[Any], Array], X: Any
+    ) -> Array:
+        """Apply `function` to another model's probabilities, never holding them all."""
+        n_rows = count_rows(X) if getattr(X, "ndim", 0) > 1 else 0
+        parts = list(row_chunks(n_rows, len(self.classes_), values=2**20))
+        if len(parts) < 2:
+            return map_rows(function, predict_proba(X))
+        results = (map_rows(function, predict_proba(take_rows(X, rows))) for rows in parts)
+        return stack_rows(results, n_rows)
 
     @property
     def _is_sorted(self) -> bool:

@@ -15,7 +15,7 @@ from sklearn.utils import check_random_state, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from skbacon._arrays import Array, count_rows, is_torch, map_rows, take_rows
+from skbacon._arrays import Array, count_rows, is_torch, take_rows
 from skbacon._calibrators.base import Calibrator, all_or_nothing, log_of
 from skbacon._calibrators.geometric.calibrator import GeometricCalibrator
 from skbacon._labels import as_groups, as_labels
@@ -150,7 +150,7 @@ class HoldoutCalibrator(MetaEstimatorMixin, Calibrator):  # type: ignore[misc]
         return np.asarray(self.estimator_.feature_names_in_)
 
     def _map_scores(self, finish: Callable[[Array], Array], X: Any) -> Array:
-        return map_rows(lambda rows: finish(log_of(rows)), self.calibrator_.predict_proba(X))
+        return self._map_proba(lambda rows: finish(log_of(rows)), self.calibrator_.predict_proba, X)
 
     def _split(self, y: Array, groups: Array | None) -> tuple[Array, Array]:
         size = self.calibration_size

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
-from skbacon._arrays import Array, map_rows
+from skbacon._arrays import Array
 from skbacon._calibrators.base import Calibrator, all_or_nothing, log_of
 from skbacon._calibrators.priors import log_ratio, read_priors
 from skbacon._network.step import SharesTrained
@@ -114,7 +114,7 @@ class PriorAdapter(Calibrator, SharesTrained):
         if not np.array_equal(self._find_source_priors(), self.source_priors_):
             raise ValueError("The classifier's priors have changed. Fit the PriorAdapter again.")
         offset = log_ratio(self.priors_, self.source_priors_)
-        return map_rows(lambda rows: finish(log_of(rows) + offset), self._source_proba(X))
+        return self._map_proba(lambda rows: finish(log_of(rows) + offset), self._source_proba, X)
 
     def _source_proba(self, X: Any) -> Array:
         proba = np.asarray(self.estimator.predict_proba(X))

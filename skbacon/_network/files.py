@@ -146,7 +146,7 @@ def save_decision_vectors(
             if X is not None:
                 vectors, output = decision_vectors(network, X, layer=layer, batch_size=batch_size)
                 arrays[f"{split}_features"] = vectors.astype(np.float32, copy=False)
-        declared = network_labels(network) if classes is None else classes
+        declared = network_labels(network, classes)
         labels = name_columns(np.r_[ys["val"], ys["test"]], len(output.bias), declared, "classes")
         arrays |= {f"{split}_labels": find_columns(y, labels) for split, y in ys.items()}
         arrays["weight"], arrays["bias"] = (output.weight.astype("f4"), output.bias.astype("f4"))

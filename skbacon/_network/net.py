@@ -190,7 +190,7 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
             raise ValueError("X is empty: it has 0 samples, and at least 1 is needed.")
         batch = next(iter(self.get_iterator(dataset, training=False)))
         scores = self.evaluation_step(batch)
-        self._probe_ = Subset([(_first_row(input_of(batch)), 0)], [0])  # type: ignore[arg-type]
+        self._probe_: Any = Subset([(_first_row(input_of(batch)), 0)], [0])  # type: ignore[arg-type]
         self._check_loss(scores[0].double().cpu().numpy())
         seen = np.arange(scores.shape[1]) if y is None else y
         self.output_labels_ = name_columns(seen, scores.shape[1], declared, "classes")

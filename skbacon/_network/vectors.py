@@ -115,8 +115,10 @@ def open_pass(network: Any, X: Any, layer: Any, batch_size: int) -> Pass:
     return _array_pass(network, from_torch(X))
 
 
-def network_labels(network: Any) -> Array | None:
-    """The label of each of the network's outputs, where it knows them."""
+def network_labels(network: Any, declared: Any = None) -> Any:
+    """The label of each output: as `declared`, or as the network knows them, or None."""
+    if declared is not None:
+        return declared
     network, _ = innermost(network)
     if isinstance(network, MLPClassifier | LogisticRegression):
         return getattr(network, "classes_", None)

@@ -119,7 +119,7 @@ def compare_calibrators(
         as_labels(y_cal, len(V_cal), "y_cal"),
         as_labels(y_test, len(V_test), "y_test"),
     )
-    declared = network_labels(network) if classes is None else classes
+    declared = network_labels(network, classes)
     labels = name_columns(np.r_[y_cal, y_test], len(output.bias), declared, "classes")
 
     models = fit_calibrators(calibrators, output, V_cal, y_cal, labels)

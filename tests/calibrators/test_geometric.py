@@ -197,3 +197,9 @@ def test_new_priors_do_not_inflate_a_rare_class(problem, kept):
     for model in told, PriorAdapter(plain).fit(X_test):
         loss = log_loss(y_test, model.predict_proba(X_test))
         assert loss < 1.1 * log_loss(y_test, plain.predict_proba(X_test))
+
+
+@pytest.mark.filterwarnings("ignore:Every calibration row is right")
+def test_copies_of_faultless_rows_add_no_confidence():
+    model = GeometricCalibrator(OutputLayer(np.eye(2))).fit([[2, 0], [0, 2]] * 50, [0, 1] * 50)
+    assert_allclose(model.predict_proba([[2, 0]]), [[0.75, 0.25]])

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -77,3 +79,14 @@ def test_a_refitted_classifier_is_noticed(problem):
     bacon.set_params(priors=[9, 1, 1, 1]).fit(problem.angles, problem.y)
     with pytest.raises(ValueError, match="changed"):
         adapter.predict(problem.angles)
+
+
+def test_many_rows_are_adapted_in_chunks():
+    rows = np.random.default_rng(0).dirichlet([1, 1], 2_500_000)
+    adapter = PriorAdapter(Echo().fit([0, 1]), priors=[1, 3], source_priors="uniform").fit()
+    tracemalloc.start()
+    proba = adapter.predict_proba(rows)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.8 * proba.nbytes
+    assert_allclose(proba[:, 0], rows[:, 0] / (rows @ [1, 3]))

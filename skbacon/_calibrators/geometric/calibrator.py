@@ -146,28 +146,11 @@ class GeometricCalibrator(Calibrator, NetworkStep):
         self
             The fitted calibrator.
         """
-        check_count("max_references", self.max_references)
-        if not isinstance(self.keep_prediction, bool | np.bool_):
-            raise ValueError(f"keep_prediction must be a bool, got {self.keep_prediction!r}.")
-        if isinstance(self.evidence, str):
-            raise ValueError(f"evidence must be a list of names, such as [{self.evidence!r}].")
-        self._sources = list(SOURCES if self.evidence is None else self.evidence)
-        for name in self._sources:
-            check_option("Each source of evidence", name, *SOURCES)
+        self._check_options()
         rows, template = self._read_rows(X, y, sample_weight, groups)
+        right, confidence = self._fit_temperature(rows)
 
         n_classes = len(self.classes_)
-        layer = self._sorted_layer()
-        scores = logits(rows.vectors, layer)
-        predicted = scores.argmax(1)
-        warn_if_mislabelled(predicted, rows.y, n_classes)
-        self.temperature_ = 1 / fit_beta(scores, rows.y, rows.weights, predicted)
-        scores /= self.temperature_
-        confidence = map_rows(lambda chunk: softmax(chunk).max(1), scores)
-        shares = pooling.assumed_shares(scores, rows.y, rows.weights)
-        self._assumed_priors = shares if self.priors is None else self.priors_
-        self._offset = log_ratio(self._assumed_priors, shares)
-
         space = fit_space(rows.vectors, n_classes)
         points = project(rows.vectors, space)
         # Plain dicts of arrays, so that a saved model names no private class.
@@ -175,6 +158,7 @@ class GeometricCalibrator(Calibrator, NetworkStep):
         self._references = fit_references(points, rows.y, n_classes)._asdict()
 
         pool = pooling.plain_pool(len(self._sources), n_classes)
+        # The mean and the deviation of each sign of familiarity.
         self._usual = np.array([[0.0, 0.0], [1.0, 1.0]])
         clusters = cluster(points, rows.units)
         if clusters.max() > 0:
@@ -183,13 +167,12 @@ class GeometricCalibrator(Calibrator, NetworkStep):
             views = plain_folds(rows.units, rows.y), clusters % N_FOLDS
             terms, signs, scored = self._cross_fit(rows, points, views, template)
             self._usual = np.stack([signs.mean(0), signs.std(0) + 1e-6])
-            if (right := predicted == rows.y).any() and not right.all():
+            if right.any() and not right.all():  # Or the log loss has no minimum.
                 worth = pooling.independent_rows(right - confidence, rows.weights, clusters)
                 worth *= len(scored) / len(views) / len(rows.y)
-                pool = pooling.fit_pool(
-                    terms, rows.y[scored], rows.weights[scored], worth, self._references["counts"]
-                )
-        self._coefficients, self.bias_, self.gain_ = (pool.coefficients, pool.bias, pool.gain)
+                counts = self._references["counts"]
+                pool = pooling.fit_pool(terms, rows.y[scored], rows.weights[scored], worth, counts)
+        self._coefficients, self.bias_, self.gain_ = pool.coefficients, pool.bias, pool.gain
         self.weights_ = dict(zip(["logits", *self._sources], pool.weights.tolist(), strict=True))
         return self
 
@@ -248,6 +231,30 @@ class GeometricCalibrator(Calibrator, NetworkStep):
         layer, order = self.output_layer_, self._order
         return layer if self._is_sorted else OutputLayer(layer.weight[order], layer.bias[order])
 
+    def _check_options(self) -> None:
+        check_count("max_references", self.max_references)
+        if not isinstance(self.keep_prediction, bool | np.bool_):
+            raise ValueError(f"keep_prediction must be a bool, got {self.keep_prediction!r}.")
+        if isinstance(self.evidence, str):
+            raise ValueError(f"evidence must be a list of names, such as [{self.evidence!r}].")
+        self._sources = list(SOURCES if self.evidence is None else self.evidence)
+        for name in self._sources:
+            check_option("Each source of evidence", name, *SOURCES)
+
+    def _fit_temperature(self, rows: Rows) -> tuple[Array, Array]:
+        """Set what the logits alone decide. Return which rows they get right, and how surely."""
+        scores = logits(rows.vectors, self._sorted_layer())
+        predicted = scores.argmax(1)
+        warn_if_mislabelled(predicted, rows.y, len(self.classes_))
+        # Copies of a row are no further evidence.
+        weights = rows.weights / rows.weights.mean()
+        self.temperature_ = 1 / fit_beta(scores, rows.y, weights, predicted)
+        scores /= self.temperature_
+        shares = pooling.assumed_shares(scores, rows.y, weights)
+        self._assumed_priors = shares if self.priors is None else self.priors_
+        self._offset = log_ratio(self._assumed_priors, shares)
+        return predicted == rows.y, map_rows(lambda chunk: softmax(chunk).max(1), scores)
+
     def _cross_fit(
         self, rows: Rows, points: Array, views: Sequence[Array], template: Batch
     ) -> tuple[Array, Array, Array]:
@@ -279,7 +286,7 @@ class GeometricCalibrator(Calibrator, NetworkStep):
 
         vectors, self.output_layer_ = map_vectors(note_device, self._open(X, reset=True))
         n_classes = len(self.output_layer_.bias)
-        declared = network_labels(self.network) if self.classes is None else self.classes
+        declared = network_labels(self.network, self.classes)
         y, weights = self._read_targets(y, sample_weight, (len(vectors), n_classes), declared)
         groups = None if groups is None else as_groups(groups, len(y))
 
@@ -295,6 +302,5 @@ class GeometricCalibrator(Calibrator, NetworkStep):
 
         used = slice(None) if weights.all() else weights > 0
         groups = None if groups is None else groups[used]
-        return select_rows(
-            vectors[used], y[used], weights[used], groups, self.max_references
-        ), template
+        rows = select_rows(vectors[used], y[used], weights[used], groups, self.max_references)
+        return rows, template
