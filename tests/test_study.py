@@ -33,7 +33,7 @@ def test_the_page_shows_every_figure_and_the_papers_numbers(finished):
     page = (finished / "index.html").read_text(encoding="utf-8")
     shown = {finished / source for source in re.findall(r'src="(.*?)"', page)}
     assert shown == set(finished.glob("figures/*.png"))
-    assert len(shown) == 8
+    assert len(shown) == 9
     assert "0.0080 ± 0.0003" in page
 
 

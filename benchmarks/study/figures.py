@@ -27,6 +27,7 @@ def make_figures(
     yield ("seeds", "ECE and ACE of each seed (Figs. 6, 7, 10 and 11)", _seeds(overall(papers)))
     yield "mce", "MCE against its bin's count (Fig. 14)", _mce(overall(papers))
     yield "classes", "Class error against class accuracy (Fig. 15)", _classes(papers)
+    yield "methods", "ACE of every method", _methods(overall(results))
     yield "shares", "Sensitivity to wrong class shares", _sensitivity(results)
 
 
@@ -41,7 +42,7 @@ def _text(name: str) -> str:
 
 
 def _confusion(examples: Mapping[str, Seed]) -> Figure:
-    figure, axes = _grid(1, len(examples), (5.5, 5.5))
+    figure, axes = _grid(1, len(examples), (5.5, 5.2))
     for ax, (name, seed) in zip(axes.flat, examples.items(), strict=True):
         data = seed.data
         ConfusionMatrixDisplay.from_predictions(
@@ -55,7 +56,7 @@ def _confusion(examples: Mapping[str, Seed]) -> Figure:
             colorbar=False,
             ax=ax,
         )
-        ax.set_title(name)
+        ax.set(title=name, aspect="auto")
     return figure
 
 
@@ -148,6 +149,21 @@ def _classes(results: pd.DataFrame) -> Figure:
             )
         ax.set(xlabel="Class accuracy", ylabel=f"Class {metric.upper()}", ylim=(0, None))
     return _legend(figure)
+
+
+def _methods(results: pd.DataFrame) -> Figure:
+    networks = results[results["metric"] == "ace"].groupby("network", sort=False)
+    figure = Figure((9, 3.8), layout="constrained")
+    axes = figure.subplots(1, len(networks), sharex=True, sharey=True, squeeze=False)
+    for ax, (network, rows) in zip(axes.flat, networks, strict=True):
+        values = rows.groupby("method", sort=False)["value"]
+        means = values.mean()
+        colours = ["0.65" if method in PAPERS_METHODS else "C0" for method in means.index]
+        ax.barh(means.index, means, xerr=values.agg(margin), color=colours)
+        ax.set(title=network, xlabel="ACE (lower is better)")
+    axes[0, 0].invert_yaxis()
+    axes[0, 0].locator_params(axis="x", nbins=4)
+    return figure
 
 
 def _sensitivity(results: pd.DataFrame) -> Figure:
