@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import sklearn
 from numpy.testing import assert_allclose
 from sklearn import config_context
 from sklearn.linear_model import LogisticRegression
@@ -48,6 +49,7 @@ def test_a_class_absent_from_the_fold_or_from_the_model():
         neg_ece_scorer(Fixed(), None, [0, 2])
 
 
+@pytest.mark.skipif(sklearn.__version__.startswith("1.6."), reason="scorers get no weights there")
 @pytest.mark.parametrize("n_classes", [2, 4])
 def test_a_parallel_weighted_search_with_several_scorers(n_classes):
     problem = make_problem(n_classes=n_classes)
