@@ -29,7 +29,7 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "tanh": np.tanh,
 }
 # Large enough for a matrix product to run at full speed.
-_PRODUCT_VALUES = 2**22
+_PRODUCT_VALUES, _PRODUCT_ROWS = 2**22, 2**12
 
 
 def decision_vectors(
@@ -152,7 +152,7 @@ def _array_pass(network: Any, X: Any) -> Pass:
             layer = OutputLayer(weight.T, bias)
 
     def batches() -> Batches:
-        width = max(X.shape[1], *layer.weight.shape)
+        width = max(X.shape[1], *layer.weight.shape, _PRODUCT_VALUES // _PRODUCT_ROWS)
         for rows in row_chunks(X.shape[0], width, values=_PRODUCT_VALUES):
             vectors = _dense(X[rows]).astype(np.result_type(X.dtype, "f4"), copy=False)
             check_finite(vectors, "X")
