@@ -84,7 +84,7 @@ def as_html(
         fixed=diagrams("fixed"),
         adaptive=diagrams("adaptive"),
         angles="".join(angles),
-        weights=escape(", ".join(f"{k} {v:.2f}" for k, v in models["Geometric"].weights_.items())),
+        weights=escape(", ".join(f"{k} {v:z.2f}" for k, v in models["Geometric"].weights_.items())),
         notes="".join(f"<li>{escape(fact)}</li>" for fact in facts),
     )
 
