@@ -1,13 +1,12 @@
 """Which label belongs to which column."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import column_or_1d
 
 from skbacon._arrays import Array, from_torch
+from skbacon._warnings import warn_caller
 
 
 def as_labels(y: ArrayLike | None, n_rows: int | None = None, name: str = "y") -> Array:
@@ -70,10 +69,9 @@ def name_columns(y: Array, n_columns: int, declared: ArrayLike | None, option: s
         return seen
     if seen.dtype.kind in "biuf" and seen[0] >= 0 and seen[-1] < n_columns:
         if seen[0] != 0:
-            warnings.warn(
+            warn_caller(
                 f"The labels lack 0, and are read as column numbers 0 to {n_columns - 1}. "
-                f"If they count from 1, pass {option}=.",
-                stacklevel=4,
+                f"If they count from 1, pass {option}=."
             )
         columns = np.arange(n_columns)
         return columns.astype(bool) if seen.dtype == bool and n_columns == 2 else columns
@@ -112,10 +110,9 @@ def warn_if_mislabelled(predicted: Array, y: Array, n_classes: int) -> None:
         sign = "takes some classes for each other on most of their rows"
     else:
         return
-    warnings.warn(
+    warn_caller(
         f"The network {sign}. Unless it is untrained, the label order is wrong: pass classes= "
-        "in the order of the network's outputs, and check that X and y line up.",
-        stacklevel=4,
+        "in the order of the network's outputs, and check that X and y line up."
     )
 
 

@@ -1,6 +1,5 @@
 """The Bayesian confidence estimator."""
 
-import warnings
 from numbers import Real
 from typing import Any, Self
 
@@ -20,6 +19,7 @@ from skbacon._calibrators.tempering import fit_beta
 from skbacon._labels import preview, warn_if_mislabelled
 from skbacon._limits import MAX_PARAMETRIC_CLASSES
 from skbacon._validation import check_finite, check_option
+from skbacon._warnings import warn_caller
 
 # Added to c and to 1 − c before the logit, so that no one node can be certain.
 _FLOOR = 1e-4
@@ -126,7 +126,7 @@ class BaconClassifier(ColumnCalibrator):
             self.priors_ = read_priors(self.priors, self.classes_, is_sorted=self._is_sorted)
         warn_if_mislabelled(X.argmin(1), y, n_classes)
         if X.max() <= np.pi:
-            warnings.warn("No angle exceeds π. X must be in degrees, not radians.", stacklevel=3)
+            warn_caller("No angle exceeds π. X must be in degrees, not radians.")
 
         # β is fitted under the rows' own shares, so that priors are not raised to it.
         tempered = self.normalize == "tempered"
@@ -210,10 +210,9 @@ class BaconClassifier(ColumnCalibrator):
             )
         thin = _count_distinct(X[np.arange(len(y)), y], y, n_classes) < 3
         if thin.any():
-            warnings.warn(
+            warn_caller(
                 f"These classes have fewer than 3 distinct rows: {preview(self.classes_[thin])}. "
-                "Their densities are pooled over all classes. Calibrate on more rows.",
-                stacklevel=4,
+                "Their densities are pooled over all classes. Calibrate on more rows."
             )
         if self.density == "kde":
             return kde.tabulate(X, y, weights, self._delta, mixes)

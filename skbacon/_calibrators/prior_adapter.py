@@ -1,6 +1,5 @@
 """Adapt a fitted classifier to other class shares."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -13,6 +12,7 @@ from skbacon._calibrators.base import Calibrator, all_or_nothing, log_of
 from skbacon._calibrators.priors import log_ratio, read_priors
 from skbacon._network.step import SharesTrained
 from skbacon._validation import check_probabilities, check_weights
+from skbacon._warnings import warn_caller
 from skbacon._wrappers import innermost
 
 _MAX_STEPS = 10_000
@@ -153,10 +153,9 @@ def _estimate_shares(proba: Array, weights: Array, source: Array) -> Array:
         shares, before = counts / counts.sum(), shares
         if np.abs(shares / before - 1).max() < 1e-7:
             return np.asarray(shares)
-    warnings.warn(
+    warn_caller(
         "The class shares did not converge: the classifier barely tells the classes apart. "
         "Pass priors= if you know them.",
         ConvergenceWarning,
-        stacklevel=4,
     )
     return shares

@@ -1,10 +1,9 @@
 """The one number β for which softmax(β · scores) has the least log loss."""
 
-import warnings
-
 import numpy as np
 
 from skbacon._arrays import Array, row_chunks
+from skbacon._warnings import warn_caller
 
 
 def fit_beta(
@@ -76,8 +75,7 @@ def _margins(scores: Array, peaks: Array) -> Array:
 
 def _warn(enabled: bool, cause: str, remedy: str) -> None:
     if enabled:
-        warnings.warn(
+        warn_caller(
             f"{cause}, so no finite temperature is best, and it is {remedy}. Calibrate on "
-            "more held-out rows, and check their labels.",
-            stacklevel=5,
+            "more held-out rows, and check their labels."
         )

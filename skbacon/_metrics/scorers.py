@@ -1,6 +1,5 @@
 """Scorers for GridSearchCV and cross_val_score."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -16,6 +15,7 @@ from skbacon._metrics.errors import (
     maximum_calibration_error,
 )
 from skbacon._validation import check_option
+from skbacon._warnings import warn_caller
 
 
 class CalibrationScorer:
@@ -67,10 +67,9 @@ class CalibrationScorer:
         present = np.unique(y_true)
         unseen = present[~np.isin(present, labels)]
         if 0 < len(unseen) < len(present):
-            warnings.warn(
+            warn_caller(
                 f"The estimator does not know the labels {preview(unseen)}, so they are scored "
-                "at probability 0.",
-                stacklevel=2,
+                "at probability 0."
             )
             options["labels"] = np.r_[labels, unseen]
             proba = np.pad(proba, [(0, 0), (0, len(unseen))])

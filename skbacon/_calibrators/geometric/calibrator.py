@@ -1,6 +1,5 @@
 """The estimator that puts the rows, the evidence and the pool together."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
@@ -23,6 +22,7 @@ from skbacon._network.layer import OutputLayer, logits
 from skbacon._network.step import NetworkStep
 from skbacon._network.vectors import map_vectors, network_labels
 from skbacon._validation import check_count, check_option
+from skbacon._warnings import warn_caller
 
 # The most rows times classes that the pool is fitted on.
 _POOL_VALUES = 2**23
@@ -292,10 +292,9 @@ class GeometricCalibrator(Calibrator, NetworkStep):
 
         self.priors_ = count_shares(y, weights, n_classes)
         if (absent := np.bincount(y, weights, n_classes) == 0).any():
-            warnings.warn(
+            warn_caller(
                 f"These classes have no calibration rows: {preview(self.classes_[absent])}. "
-                "They keep their temperature-scaled scores. Calibrate on more rows.",
-                stacklevel=4,
+                "They keep their temperature-scaled scores. Calibrate on more rows."
             )
         if self.priors is not None:
             self.priors_ = read_priors(self.priors, self.classes_, is_sorted=self._is_sorted)
