@@ -31,9 +31,11 @@ def make_figures(
     yield "shares", "Sensitivity to wrong class shares", _sensitivity(results)
 
 
-def _grid(n_rows: int, n_columns: int, size: tuple[float, float] = (5, 3.6)) -> tuple[Figure, Any]:
+def _grid(
+    n_rows: int, n_columns: int, size: tuple[float, float] = (5, 3.6), **options: Any
+) -> tuple[Figure, Any]:
     figure = Figure((size[0] * n_columns, size[1] * n_rows), layout="constrained")
-    return figure, figure.subplots(n_rows, n_columns, squeeze=False)
+    return figure, figure.subplots(n_rows, n_columns, squeeze=False, **options)
 
 
 def _text(name: str) -> str:
@@ -153,8 +155,7 @@ def _classes(results: pd.DataFrame) -> Figure:
 
 def _methods(results: pd.DataFrame) -> Figure:
     networks = results[results["metric"] == "ace"].groupby("network", sort=False)
-    figure = Figure((9, 3.8), layout="constrained")
-    axes = figure.subplots(1, len(networks), sharex=True, sharey=True, squeeze=False)
+    figure, axes = _grid(1, len(networks), (4.5, 3.8), sharex=True, sharey=True)
     for ax, (network, rows) in zip(axes.flat, networks, strict=True):
         values = rows.groupby("method", sort=False)["value"]
         means = values.mean()
