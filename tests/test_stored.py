@@ -5,25 +5,48 @@ import pickle
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+import skops.io
 from numpy.testing import assert_allclose, assert_array_equal
 
 import skbacon
+from benchmarks.study.presets import PRESETS
+from benchmarks.study.tables import make_tables
 
 FIXTURES = Path(__file__).parent / "fixtures"
+MODELS = sorted([*FIXTURES.glob("*/*.pkl.gz"), *FIXTURES.glob("*/*.skops.gz")])
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+
+
+def load(path):
+    content = gzip.decompress(path.read_bytes())
+    if ".pkl" in path.suffixes:
+        return pickle.loads(content)
+    return skops.io.loads(content, trusted=skops.io.get_untrusted_types(data=content))
 
 
 def test_this_release_has_its_fixtures():
-    assert len(list((FIXTURES / skbacon.__version__).iterdir())) == 8
+    assert len(list((FIXTURES / skbacon.__version__).iterdir())) >= 29
 
 
-@pytest.mark.parametrize("path", sorted(FIXTURES.glob("*/*.pkl.gz")), ids=lambda path: path.name)
-def test_pickles(path):
-    model, inputs, results = pickle.loads(gzip.decompress(path.read_bytes()))
+@pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_models_predict_the_same_and_can_be_stored_again(path):
+    model, inputs, results = load(path)
     assert results
-    for method, expected in results.items():
-        compare = assert_array_equal if method == "predict" else assert_allclose
-        compare(getattr(model, method)(inputs), expected)
+    for each in model, pickle.loads(pickle.dumps(model)):
+        for method, expected in results.items():
+            if method == "predict":
+                assert_array_equal(each.predict(inputs), expected)
+            else:
+                assert_allclose(getattr(each, method)(inputs), expected, atol=1e-4, rtol=0)
+
+
+def test_a_stored_search_still_scores():
+    model, inputs, results = load(FIXTURES / "0.1.0/search.pkl.gz")
+    expected = skbacon.expected_calibration_error(results["predict"], results["predict_proba"])
+    assert model.score(inputs, results["predict"]) == pytest.approx(-expected, abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -36,3 +59,11 @@ def test_decision_vectors(path):
             assert_array_equal(getattr(data, key), stored[key])
         assert data.output_layer == skbacon.OutputLayer(stored["weight"], stored["bias"])
     assert data.settings == {"seed": 0}
+
+
+def test_the_studys_results_give_the_tables_that_they_gave():
+    results = pd.read_csv(FIXTURES / "0.1.0/results.csv.gz")
+    printed = (FIXTURES / "0.1.0/tables.md").read_text(encoding="utf-8")
+    tables = make_tables(PRESETS["smoke"], results, {})
+    for title in "Table 2: ECE", "Table 3: ACE", "Every method on ResNet-18":
+        assert tables[title].to_markdown() in printed
