@@ -2,7 +2,6 @@
 
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import joblib
 import numpy as np
@@ -28,7 +27,7 @@ class Preprocess(nn.Module):
         x = nn.functional.interpolate(pixels.float() / 255, self.size, mode="bicubic")
         mean = x.new_tensor([0.485, 0.456, 0.406])[:, None, None]
         sd = x.new_tensor([0.229, 0.224, 0.225])[:, None, None]
-        return ((x - mean) / sd).contiguous(memory_format=torch.channels_last)
+        return ((x - mean) / sd).contiguous()
 
 
 def frozen_features(
@@ -45,28 +44,35 @@ def frozen_features(
     )
 
 
+class Backbone(nn.Module):
+    """From pixels to a CNN's pooled features, or a transformer's class token and mean patch."""
+
+    def __init__(self, name: str, size: int) -> None:
+        super().__init__()
+        self.preprocess, self.model = Preprocess(size), _load(name)
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        output = self.model(self.preprocess(pixels))
+        if isinstance(output, torch.Tensor):
+            return output
+        tokens = output.last_hidden_state
+        return torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1)
+
+
 @cache
 def _load(backbone: str) -> nn.Module:
     # Imported here because each takes seconds, and cached runs need neither.
     import timm
     import transformers
 
-    if backbone.startswith("timm/"):
-        model = timm.create_model(f"hf_hub:{backbone}", pretrained=True, num_classes=0)
-        return model.eval().to(memory_format=torch.channels_last)
-    return transformers.AutoModel.from_pretrained(backbone).eval()
+    with torch.random.fork_rng():  # So that training does not depend on what was cached.
+        if backbone.startswith("timm/"):
+            model = timm.create_model(f"hf_hub:{backbone}", pretrained=True, num_classes=0)
+            return model.eval().to(memory_format=torch.channels_last)
+        return transformers.AutoModel.from_pretrained(backbone).eval()
 
 
 def _embed(backbone: str, size: int, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
-    model, preprocess = _load(backbone), Preprocess(size)
+    model = Backbone(backbone, size)
     with torch.inference_mode():
-        outputs = (model(preprocess(x)) for x in torch.from_numpy(pixels).split(25))
-        return torch.cat([_pool(output) for output in outputs]).numpy()
-
-
-def _pool(output: Any) -> torch.Tensor:
-    """A CNN's pooled features, or a transformer's class token beside its mean patch."""
-    if isinstance(output, torch.Tensor):
-        return output
-    tokens = output.last_hidden_state
-    return torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1)
+        return torch.cat([model(x) for x in torch.from_numpy(pixels).split(25)]).numpy()
