@@ -43,6 +43,9 @@ def sentence_features(texts: Sequence[str], cache_dir: Path) -> NDArray[np.float
 def _embed(texts: list[str]) -> NDArray[np.float32]:
     # Texts of like length share a batch, to spare padding.
     order = np.argsort([len(text) for text in texts], kind="stable")
-    model, batches = SentenceModel(nn.Identity()).eval(), token_batches(MINILM, np.take(texts, order))
+    model, batches = (
+        SentenceModel(nn.Identity()).eval(),
+        token_batches(MINILM, np.take(texts, order)),
+    )
     with torch.inference_mode():
         return torch.cat([model(**tokens) for tokens in batches]).numpy()[np.argsort(order)]

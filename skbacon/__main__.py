@@ -10,7 +10,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 import skbacon
-from skbacon._arrays import Array
+from skbacon._core.arrays import Array
 from skbacon._report import compare, page
 
 _GRID = {"delta": [0.45, 1, 2, 4], "density": ["parametric", "kde"]}

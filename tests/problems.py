@@ -43,3 +43,19 @@ def make_problem(n_rows=600, n_classes=4, n_features=16, seed=0, hidden=0.0, n_t
         return 2.2 * weight[y] + signs * modes[y] + random.normal(size=(n, n_features)), y
 
     return Problem(OutputLayer(5 * weight), *draw(n_rows), *draw(n_test))
+
+
+def make_scores(n_rows, n_classes, seed=0, temperature=2.0):
+    """Logits, and labels that are drawn from their softmax at `temperature`."""
+    random = np.random.default_rng(seed)
+    logits = random.normal(0, 3, (n_rows, n_classes))
+    return temperature * logits, (logits + random.gumbel(size=logits.shape)).argmax(1)
+
+
+def as_module(layer):
+    """A torch module that applies an OutputLayer in float32."""
+    import torch
+
+    module = torch.nn.Linear(*layer.weight.shape[::-1])
+    module.load_state_dict({"weight": torch.tensor(layer.weight), "bias": torch.tensor(layer.bias)})
+    return module

@@ -30,6 +30,10 @@ WRONG_WIDTH = {
     "check_estimators_overwrite_params",
     "check_readonly_memmap_input",
 }
+RANDOM_SPLIT = {
+    f"check_sample_weight_equivalence_on_{kind}_data": "Repeated rows are split differently."
+    for kind in ("dense", "sparse")
+}
 
 
 def name_of(check):
@@ -86,14 +90,14 @@ class Adapter(ClassifierMixin, BaseEstimator):
 class AnyWidth:
     """Gives a transformer a layer as wide as the X that it is fitted on."""
 
-    def _open(self, X, *, reset):
-        if reset:
+    def _run(self, X, purpose):
+        if purpose.labels is not None:
             shape = X.shape if sparse.issparse(X) else np.asarray(X).shape
             width = max(shape[1], 1) if len(shape) == 2 else 1
             self._made_up = OutputLayer(np.random.default_rng(0).normal(size=(3, width)))
         given, self.network = self.network, self._made_up
         try:
-            return super()._open(X, reset=reset)
+            return super()._run(X, purpose)
         finally:
             self.network = given
 
@@ -123,7 +127,10 @@ def test_calibrators_of_one_column_per_class(estimator, check):
         HoldoutCalibrator(LogisticRegression(), random_state=0),
         Angles(),
         Logits(),
-    ]
+    ],
+    expected_failed_checks=lambda estimator: (
+        RANDOM_SPLIT if isinstance(estimator, HoldoutCalibrator) else {}
+    ),
 )
 def test_every_check_passes_given_a_network(estimator, check):
     check(estimator)

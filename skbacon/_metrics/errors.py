@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from skbacon._arrays import Array
-from skbacon._metrics.bins import Bins, make_bins, read_forecast
+from skbacon._core.arrays import Array
+from skbacon._metrics.bins import Bins, make_bins, make_curves
+from skbacon._metrics.forecast import read_forecast
 
+# The paper's: without it, the many tiny probabilities would fill most of the bins.
 ACE_THRESHOLD = 1e-3
 
 
@@ -25,6 +27,8 @@ def expected_calibration_error(
     scope: str = "top",
     y_pred: ArrayLike | None = None,
     per_class: bool = False,
+    ignore_index: Any = None,
+    class_axis: int = -1,
 ) -> Any:
     """The gap between confidence and accuracy, averaged over bins by their counts (ECE).
 
@@ -33,10 +37,11 @@ def expected_calibration_error(
 
     Parameters
     ----------
-    y_true : array-like of shape (n_samples,)
-        The true labels.
-    y_proba : array-like of shape (n_samples, n_classes) or (n_samples,)
-        Probabilities. A vector ``p`` means the two columns ``[1 - p, p]``.
+    y_true : array-like
+        The true label of each sample, token or pixel, or a multilabel matrix of 0 and 1.
+    y_proba : array-like
+        Probabilities, with an axis of classes. With the shape of `y_true`, each ``p`` means the
+        two classes ``[1 - p, p]``.
     labels : array-like of shape (n_classes,), default=None
         The label of each column. By default the column names of a DataFrame, if they are
         labels, or else the sorted labels of `y_true`.
@@ -56,20 +61,38 @@ def expected_calibration_error(
     per_class : bool, default=False
         Return each class's error. With ``scope="top"``, that is over the rows predicted
         as the class, and a class that is never predicted is left out.
+    ignore_index : label, default=None
+        A label, such as -100, that marks rows to leave out.
+    class_axis : int, default=-1
+        For tokens or pixels, the axis of `y_proba` that has the classes.
 
     Returns
     -------
     float or Series
         From 0, the best, to 1. With `per_class`, a Series indexed by label.
 
+    Notes
+    -----
+    By default a binary forecast is judged by its top class too, which can hide a large error
+    in the positive class's probability. ``scope="classwise"`` shows that error.
+
     Examples
     --------
     >>> from skbacon import expected_calibration_error
     >>> expected_calibration_error([1, 0], [0.75, 0.75])
     0.25
+
+    A forecast of about 0.5, where 10% are positive:
+
+    >>> y, p = [0] * 18 + [1] * 2, [0.49, 0.51] * 10
+    >>> [round(expected_calibration_error(y, p, scope=s), 2) for s in ("top", "classwise")]
+    [0.01, 0.4]
     """
-    forecast = read_forecast(y_true, y_proba, labels, sample_weight, one_vs_rest, y_pred)
-    bins = make_bins(forecast, n_bins, strategy, scope, per_class=per_class)
+    forecast = read_forecast(
+        y_true, y_proba, labels, sample_weight, one_vs_rest, y_pred, ignore_index, class_axis
+    )
+    curves = make_curves(forecast, strategy, scope, per_class=per_class)
+    bins = make_bins(curves, forecast.weights, n_bins)
     return _summarise(weighted_gap, bins, forecast.labels, per_class)
 
 
@@ -85,6 +108,8 @@ def maximum_calibration_error(
     scope: str = "top",
     y_pred: ArrayLike | None = None,
     per_class: bool = False,
+    ignore_index: Any = None,
+    class_axis: int = -1,
 ) -> Any:
     """The largest gap between confidence and accuracy in any bin (MCE).
 
@@ -93,10 +118,11 @@ def maximum_calibration_error(
 
     Parameters
     ----------
-    y_true : array-like of shape (n_samples,)
-        The true labels.
-    y_proba : array-like of shape (n_samples, n_classes) or (n_samples,)
-        Probabilities. A vector ``p`` means the two columns ``[1 - p, p]``.
+    y_true : array-like
+        The true label of each sample, token or pixel, or a multilabel matrix of 0 and 1.
+    y_proba : array-like
+        Probabilities, with an axis of classes. With the shape of `y_true`, each ``p`` means the
+        two classes ``[1 - p, p]``.
     labels : array-like of shape (n_classes,), default=None
         The label of each column. By default the column names of a DataFrame, if they are
         labels, or else the sorted labels of `y_true`.
@@ -116,6 +142,10 @@ def maximum_calibration_error(
     per_class : bool, default=False
         Return each class's error. With ``scope="top"``, that is over the rows predicted
         as the class, and a class that is never predicted is left out.
+    ignore_index : label, default=None
+        A label, such as -100, that marks rows to leave out.
+    class_axis : int, default=-1
+        For tokens or pixels, the axis of `y_proba` that has the classes.
 
     Returns
     -------
@@ -128,8 +158,11 @@ def maximum_calibration_error(
     >>> maximum_calibration_error([1, 1, 0], [1.0, 1.0, 0.75])
     0.75
     """
-    forecast = read_forecast(y_true, y_proba, labels, sample_weight, one_vs_rest, y_pred)
-    bins = make_bins(forecast, n_bins, strategy, scope, per_class=per_class)
+    forecast = read_forecast(
+        y_true, y_proba, labels, sample_weight, one_vs_rest, y_pred, ignore_index, class_axis
+    )
+    curves = make_curves(forecast, strategy, scope, per_class=per_class)
+    bins = make_bins(curves, forecast.weights, n_bins)
     return _summarise(largest_gap, bins, forecast.labels, per_class)
 
 
@@ -143,6 +176,8 @@ def adaptive_calibration_error(
     one_vs_rest: bool = False,
     threshold: float = ACE_THRESHOLD,
     per_class: bool = False,
+    ignore_index: Any = None,
+    class_axis: int = -1,
 ) -> Any:
     """The mean gap over equal-count bins of every class's probability (ACE).
 
@@ -151,10 +186,11 @@ def adaptive_calibration_error(
 
     Parameters
     ----------
-    y_true : array-like of shape (n_samples,)
-        The true labels.
-    y_proba : array-like of shape (n_samples, n_classes) or (n_samples,)
-        Probabilities. A vector ``p`` means the two columns ``[1 - p, p]``.
+    y_true : array-like
+        The true label of each sample, token or pixel, or a multilabel matrix of 0 and 1.
+    y_proba : array-like
+        Probabilities, with an axis of classes. With the shape of `y_true`, each ``p`` means the
+        two classes ``[1 - p, p]``.
     labels : array-like of shape (n_classes,), default=None
         The label of each column. By default the column names of a DataFrame, if they are
         labels, or else the sorted labels of `y_true`.
@@ -168,6 +204,10 @@ def adaptive_calibration_error(
         Probabilities below it are left out.
     per_class : bool, default=False
         Return each class's error. A class that never reaches `threshold` is left out.
+    ignore_index : label, default=None
+        A label, such as -100, that marks rows to leave out.
+    class_axis : int, default=-1
+        For tokens or pixels, the axis of `y_proba` that has the classes.
 
     Returns
     -------
@@ -180,8 +220,11 @@ def adaptive_calibration_error(
     >>> adaptive_calibration_error([0, 1], [[0.75, 0.25], [0.5, 0.5]])
     0.375
     """
-    forecast = read_forecast(y_true, y_proba, labels, sample_weight, one_vs_rest)
-    bins = make_bins(forecast, n_bins, "quantile", "classwise", threshold=threshold)
+    forecast = read_forecast(
+        y_true, y_proba, labels, sample_weight, one_vs_rest, None, ignore_index, class_axis
+    )
+    curves = make_curves(forecast, "quantile", "classwise", threshold=threshold)
+    bins = make_bins(curves, forecast.weights, n_bins)
     return _summarise(mean_gap, bins, forecast.labels, per_class)
 
 

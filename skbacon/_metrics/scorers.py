@@ -7,15 +7,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from skbacon._calibrators.confidence import RESPONSE_METHODS, respond
-from skbacon._labels import as_labels, preview
+from skbacon._core.arrays import to_numpy
+from skbacon._core.labels import IGNORED_BY_CONVENTION, preview
+from skbacon._core.target import read_dense_labels
+from skbacon._core.validation import check_option
+from skbacon._core.warnings import warn_caller
 from skbacon._metrics.errors import (
     adaptive_calibration_error,
     expected_calibration_error,
     maximum_calibration_error,
 )
-from skbacon._validation import check_option
-from skbacon._warnings import warn_caller
+from skbacon._metrics.response import RESPONSE_METHODS, respond
 
 
 class CalibrationScorer:
@@ -62,18 +64,21 @@ class CalibrationScorer:
         proba, options = respond(estimator, X, self.response_method)
         if sample_weight is not None:
             options["sample_weight"] = sample_weight
-        # A class that the training fold lacked was given probability 0.
-        y_true, labels = as_labels(y_true), options["labels"]
-        present = np.unique(y_true)
-        unseen = present[~np.isin(present, labels)]
-        if 0 < len(unseen) < len(present):
-            warn_caller(
-                f"The estimator does not know the labels {preview(unseen)}, so they are scored "
-                "at probability 0."
-            )
-            options["labels"] = np.r_[labels, unseen]
-            proba = np.pad(proba, [(0, 0), (0, len(unseen))])
-        return -float(self.metric(y_true, proba, **options | self.metric_options))
+        options |= self.metric_options
+        if getattr(proba, "ndim", 0) == 2 and np.shape(to_numpy(y_true)) != proba.shape:
+            # A class that the training fold lacked was given probability 0.
+            present = np.unique(read_dense_labels(y_true, options.get("ignore_index"))[0])
+            unseen = present[~np.isin(present, options["labels"])]
+            if 0 < len(unseen) < len(present) and not set(unseen.tolist()) & set(
+                IGNORED_BY_CONVENTION
+            ):
+                warn_caller(
+                    f"The estimator does not know the labels {preview(unseen)}, so they are "
+                    "scored at probability 0."
+                )
+                options["labels"] = np.r_[options["labels"], unseen]
+                proba = np.pad(proba, [(0, 0), (0, len(unseen))])
+        return -float(self.metric(y_true, proba, **options))
 
     def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
         """Say whether to be sent sample weights when metadata routing is enabled.

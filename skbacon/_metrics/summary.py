@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from skbacon._arrays import Array
-from skbacon._metrics.bins import Forecast, make_bins, quantile_cells
-from skbacon._metrics.errors import ACE_THRESHOLD, largest_gap, weighted_gap
+from skbacon._core.arrays import Array
+from skbacon._metrics.bins import make_bins, make_curves
+from skbacon._metrics.errors import ACE_THRESHOLD, largest_gap, mean_gap, weighted_gap
+from skbacon._metrics.forecast import Forecast
 
 # Each metric, with the most that it can be.
 METRICS = {"accuracy": 1, "log_loss": np.inf, "brier": 2, "ece": 1, "ace": 1, "mce": 1}
@@ -23,24 +24,12 @@ def summariser(forecast: Forecast, n_bins: int) -> Callable[[Array], Array]:
             np.einsum("ij,ij->i", proba, proba) - 2 * own + 1,
         ]
     )
-    classes = []
-    for k, column in enumerate(proba.T):
-        if len(rows := np.flatnonzero(column >= ACE_THRESHOLD)):
-            rank = np.unique(column[rows], return_inverse=True)[1]
-            classes.append((rows, rank, (truth[rows] == k) - column[rows]))
+    top_curves = list(make_curves(forecast, "uniform", "top"))
+    class_curves = list(make_curves(forecast, "quantile", "classwise", threshold=ACE_THRESHOLD))
 
     def summarise(weights: Array) -> Array:
-        top = make_bins(forecast._replace(weights=weights), n_bins, "uniform", "top")
-        gaps = []
-        for rows, rank, residuals in classes:
-            if (w := weights[rows]).any():
-                cell = quantile_cells(np.bincount(rank, w), n_bins)[rank]
-                total = np.bincount(cell, w)
-                gaps.append(np.bincount(cell, w * residuals)[total > 0] / total[total > 0])
-        ace = np.abs(np.concatenate(gaps)).mean()
-        scores: Array = np.r_[
-            losses @ weights / weights.sum(), weighted_gap(top), ace, largest_gap(top)
-        ]
-        return scores
+        top, by_class = (make_bins(each, weights, n_bins) for each in (top_curves, class_curves))
+        errors = weighted_gap(top), mean_gap(by_class), largest_gap(top)
+        return np.asarray(np.r_[losses @ weights / weights.sum(), errors])
 
     return summarise

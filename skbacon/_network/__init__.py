@@ -1,1 +1,1 @@
-"""From a network and its inputs to decision vectors, angles and logits."""
+"""Run any network on any input, and yield batches of Outputs."""

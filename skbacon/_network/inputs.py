@@ -1,105 +1,164 @@
-"""Every form of input to a torch network, as batches in input order."""
+"""Every form of input to a torch network, as batches of inputs and targets."""
 
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset, IterableDataset, RandomSampler
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset, IterableDataset, RandomSampler, default_collate
 
-from skbacon._arrays import Array, count_rows, row_chunks, take_rows
+from skbacon._core.arrays import Array, to_numpy
+from skbacon._core.rows import count_rows, row_chunks, take_rows, to_dense
+from skbacon._core.validation import as_floats
 
-_TARGET_KEYS = ("label", "labels")
+_TARGET_KEYS = "labels", "label"
 
 
-def input_batches(X: Any, batch_size: int) -> tuple[Iterable[Any], int | None]:
-    """Return the batches of `X`, and its number of rows if that is known."""
+class Batches(NamedTuple):
+    """What a network is to be run on."""
+
+    # Pairs of an input and a target, which may be None.
+    pairs: Iterable[tuple[Any, Any]]
+    n_rows: int | None
+    # The loader of a stream, whose order cannot be known in advance.
+    stream: DataLoader[Any] | None = None
+
+
+def input_batches(X: Any, batch_size: int, *, in_order: bool) -> Batches:
+    """Cut `X` into batches. With `in_order`, a loader that shuffles or drops rows is refused."""
     if isinstance(X, tuple) and X and np.ndim(X[0]) > 1:
         raise TypeError("Pass several inputs as a dict of the network's arguments, not a tuple.")
     if isinstance(X, Dataset) or _is_lazy_sequence(X):
-        X = DataLoader(X, batch_size=batch_size)
+        X = DataLoader(X, batch_size=batch_size, collate_fn=_collate)
     if isinstance(X, DataLoader):
-        _check_order(X)
-        batches = map(input_of, X)
-        counted = isinstance(X.dataset, Sized) and X.batch_sampler is not None
-        return batches, count_rows(X.dataset) if counted else None
+        if isinstance(X.dataset, IterableDataset):
+            if in_order and (X.drop_last or X.num_workers > 1):
+                _refuse_order()
+            return Batches(map(split_pair, X), None, X)
+        return Batches(map(split_pair, X), _check_order(X) if in_order else None)
     if not isinstance(X, Sized) or isinstance(X, str):
         raise TypeError(
             "X must be an array, a tensor, a dict of them, a Dataset or a DataLoader, got "
             f"{type(X).__name__}."
         )
     n_rows = count_rows(X)
-    return (take_rows(X, rows) for rows in row_chunks(n_rows, 1, values=batch_size)), n_rows
+    parts = (take_rows(X, rows) for rows in row_chunks(n_rows, 1, values=batch_size))
+    return Batches((_without_target(part) for part in parts), n_rows)
 
 
-def input_of(item: Any) -> Any:
-    """The input within what a Dataset yields."""
+def split_pair(item: Any) -> tuple[Any, Any]:
+    """The input and the target within what a Dataset yields."""
     if not isinstance(item, list | tuple):
-        return item
+        return _without_target(item)
     if len(item) > 2:
         raise ValueError(
             f"The dataset yields {len(item)} items a row, and all but the first would be lost. "
             "Yield (input, target), with a dict as the input if the network takes several."
         )
-    return item[0]
+    inputs, target = _without_target(item[0])
+    return inputs, item[1] if len(item) == 2 else target
 
 
 def to_numbers(rows: Any) -> Array:
     """A list, frame or matrix as a new, dense array."""
-    values = np.array(rows.toarray() if hasattr(rows, "toarray") else rows)
+    try:
+        values = np.array(to_numpy(to_dense(rows)))
+    except ValueError as error:
+        raise ValueError("X's rows differ in length. Pad them, as padding=True does.") from error
     if values.dtype.kind in "biuf":
         return values
     try:
-        return np.array(rows, object).astype(np.float64)  # A frame of mixed or nullable columns.
-    except (TypeError, ValueError) as error:
-        raise TypeError(f"X must hold numbers ({error}). Tokenise or encode it first.") from error
+        return as_floats(np.array(rows, object), "X")  # A frame of mixed or nullable columns.
+    except ValueError as error:
+        raise TypeError(f"{error} Tokenise or encode it first.") from error
 
 
-def call(module: torch.nn.Module, batch: Any) -> tuple[Any, int]:
-    """Return the module's output on a batch, and the batch's number of rows."""
-    batch = _prepare(batch, module)
-    if not isinstance(batch, dict):
-        return module(batch), len(batch[0] if isinstance(batch, list) else batch)
-    inputs = {key: value for key, value in batch.items() if key not in _TARGET_KEYS}
-    return module(**inputs), count_rows(inputs)
+def placement(module: nn.Module) -> tuple[torch.device, torch.dtype]:
+    """The device and the type of floats that a module's input needs."""
+    floats = (
+        each for each in chain(module.parameters(), module.buffers()) if each.is_floating_point()
+    )
+    first = next(floats, torch.empty(0))
+    # A module that has only buffers, as a quantised one has, takes the default type.
+    return first.device, first.dtype if isinstance(first, nn.Parameter) else torch.float32
 
 
-def _prepare(batch: Any, module: torch.nn.Module) -> Any:
+def prepare(batch: Any, module: nn.Module) -> Any:
     """Move a batch to the module's device, and its floats to the module's dtype."""
     if isinstance(batch, Mapping):
-        return {key: _prepare(value, module) for key, value in batch.items()}
+        return {key: prepare(value, module) for key, value in batch.items()}
     is_list = isinstance(batch, list | tuple)
-    if is_list and all(isinstance(item, torch.Tensor) for item in batch):
-        return [_prepare(item, module) for item in batch]
-    if not isinstance(batch, torch.Tensor):
+    if is_list and all(isinstance(item, Tensor) for item in batch):
+        return [prepare(item, module) for item in batch]
+    if not isinstance(batch, Tensor):
         batch = torch.from_numpy(to_numbers(batch))
     # A list has no dtype: its integers are token ids only if the module can look them up.
-    embeds = (torch.nn.Embedding, torch.nn.EmbeddingBag)
+    embeddings = nn.Embedding, nn.EmbeddingBag
     as_float = batch.is_floating_point() or (
-        is_list and not any(isinstance(part, embeds) for part in module.modules())
+        is_list and not any(isinstance(part, embeddings) for part in module.modules())
     )
-    weight = next(p for p in module.parameters() if p.is_floating_point())
-    return batch.to(weight.device, weight.dtype if as_float else batch.dtype)
+    device, dtype = placement(module)
+    # Cast first, since some devices have no float64.
+    return (batch.to(dtype) if as_float else batch).to(device)
+
+
+def count_batch(batch: Any) -> int:
+    """The number of rows in a prepared batch."""
+    return count_rows(batch[0] if isinstance(batch, list) else batch)
+
+
+def _without_target(batch: Any) -> tuple[Any, Any]:
+    if not isinstance(batch, Mapping):
+        return batch, None
+    inputs = {key: value for key, value in batch.items() if key not in _TARGET_KEYS}
+    return inputs, next((batch[key] for key in _TARGET_KEYS if key in batch), None)
+
+
+def _collate(rows: Sequence[Any]) -> Any:
+    """Stack rows. torch's own would turn a tokenizer's lists of ids on their side."""
+    if isinstance(rows[0], tuple) and rows[0] and isinstance(rows[0][0], Mapping):
+        return [_collate(column) for column in zip(*rows, strict=True)]
+    if not isinstance(rows[0], Mapping):
+        return default_collate(list(rows))
+    batch = {}
+    for key in rows[0]:
+        values = [to_numpy(row[key]) for row in rows]
+        if len({np.shape(value) for value in values}) > 1:
+            raise ValueError(
+                f"The rows' {key!r} differ in length. Tokenise the texts together, with "
+                "padding=True, or pass a DataLoader whose collate_fn pads."
+            )
+        batch[key] = np.array(values)
+    # A tokenizer that is given one text and return_tensors adds an axis of its own.
+    has_axis = "input_ids" in batch and batch["input_ids"].shape[1:-1] == (1,)
+    return {key: each[:, 0] if has_axis and each.ndim > 2 else each for key, each in batch.items()}
 
 
 def _is_lazy_sequence(X: Any) -> bool:
     """Whether `X` hands out its rows one at a time, as a SliceDataset or a list does."""
     if isinstance(X, list | tuple):
-        return bool(X) and isinstance(X[0], torch.Tensor | Mapping)
+        return bool(X) and isinstance(X[0], Tensor | Mapping)
     return isinstance(getattr(X, "dataset", None), Dataset) and not isinstance(X, DataLoader)
 
 
-def _check_order(loader: DataLoader[Any]) -> None:
-    if isinstance(loader.dataset, IterableDataset):
-        in_order = not loader.drop_last and loader.num_workers <= 1
-    elif isinstance(loader.sampler, RandomSampler):
-        in_order = False
-    else:
-        rows = list(chain(*loader.batch_sampler) if loader.batch_sampler else loader.sampler)
-        in_order = rows == list(range(count_rows(loader.dataset)))
-    if not (in_order and loader.in_order):
-        raise ValueError(
-            "The DataLoader shuffles or drops rows, so they would not line up with y. Use "
-            "shuffle=False and drop_last=False with no sampler, or pass its dataset."
-        )
+def _check_order(loader: DataLoader[Any]) -> int | None:
+    """Refuse a loader that is not in order. Return its number of rows, if it is known."""
+    if isinstance(loader.sampler, RandomSampler) or not loader.in_order:
+        _refuse_order()
+    # Without automatic batching, a sampler yields either lists of rows or ready batches.
+    indices = list(loader.batch_sampler or loader.sampler)
+    has_lists = bool(indices) and np.ndim(indices[0]) > 0
+    rows = list(chain.from_iterable(indices)) if has_lists else indices
+    if rows != list(range(count_rows(loader.dataset))):
+        _refuse_order()
+    return len(rows) if has_lists else None
+
+
+def _refuse_order() -> None:
+    raise ValueError(
+        "The DataLoader shuffles or drops rows, so they would not line up with y or with the "
+        "result. Use shuffle=False and drop_last=False with no sampler, or pass its dataset. To "
+        "fit on the loader's own labels, leave y out."
+    )

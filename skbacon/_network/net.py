@@ -15,14 +15,24 @@ from sklearn.utils.validation import validate_data
 from skorch import NeuralNetClassifier
 from skorch.callbacks import Callback
 from torch import nn
-from torch.utils.data import Dataset, Subset
+from torch.utils.data import DataLoader, Dataset, Subset
 
-from skbacon._arrays import Array, count_rows
-from skbacon._labels import as_labels, find_columns, name_columns
-from skbacon._network.hooks import output_scores
-from skbacon._network.inputs import input_of, to_numbers
-from skbacon._network.layer import OutputLayer, logits
-from skbacon._network.vectors import decision_vectors, open_pass
+from skbacon._core.arrays import Array, softmax, to_numpy
+from skbacon._core.labels import as_labels, find_columns, name_columns
+from skbacon._core.layer import OutputLayer
+from skbacon._core.validation import wrong_sums
+from skbacon._core.warnings import warn_caller
+from skbacon._network.heads import output_scores
+from skbacon._network.inputs import split_pair, to_numbers
+from skbacon._network.pickling import repair_skorch_unpickling
+from skbacon._network.vectors import decision_vectors
+
+# The key of the labels in a state dict's metadata, which a module that loads it ignores.
+_LABELS_KEY = "skbacon_output_labels"
+# A module's output is its logits if, up to a constant, it is within this share of their range.
+_LOGIT_TOLERANCE = 0.1
+
+repair_skorch_unpickling()
 
 
 class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
@@ -39,7 +49,7 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
         the key ``"logits"``. For one that returns probabilities, pass
         ``criterion=torch.nn.NLLLoss``.
     criterion : class, default=torch.nn.CrossEntropyLoss
-        The training loss.
+        The training loss. Whichever it is, `predict_proba` gives probabilities.
     device : str or torch.device, default="auto"
         ``"auto"`` is CUDA if it is available, else the CPU.
     load_best : bool, default=True
@@ -55,7 +65,8 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
     classes_ : ndarray of shape (n_classes,)
         The labels, sorted, as in the columns of `predict_proba`.
     output_labels_ : ndarray of shape (n_classes,)
-        The labels in the order of the module's outputs.
+        The labels in the order of the module's outputs. ``save_params`` stores them with the
+        weights, except in safetensors, and ``load_params`` brings them back.
     output_layer_ : OutputLayer
         The module's output layer, as it is now. One training row is kept to find it.
 
@@ -82,9 +93,7 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
         load_best: bool = True,
         **skorch_options: Any,
     ) -> None:
-        if device == "auto":
-            device = "cuda" if torch.cuda.is_available() else "cpu"
-        super().__init__(module, criterion=criterion, device=device, **skorch_options)
+        super().__init__(module, criterion=criterion, device=_resolve(device), **skorch_options)
         self.load_best = load_best
 
     def decision_vectors(self, X: Any) -> Array:
@@ -100,7 +109,7 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
         ndarray of shape (n_samples, n_features)
             One decision vector a row.
         """
-        batch_size = self.batch_size if self.batch_size > 0 else count_rows(X)
+        batch_size = self.batch_size if self.batch_size > 0 else len(self.get_dataset(X))
         return decision_vectors(self, X, batch_size=batch_size)[0]
 
     @property
@@ -111,8 +120,7 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
                 "output_layer_ is known after fit. For a net that was only initialised, "
                 "use skbacon.decision_vectors(net, X)."
             )
-        with open_pass(self.module_, self._probe_, None, 1) as (batches, _):
-            return next(batches)[1]
+        return decision_vectors(self, DataLoader(self._probe_))[1]
 
     @property
     def classes_(self) -> Array:
@@ -126,7 +134,7 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
     # The rest overrides skorch's methods, which skorch documents.
 
     def initialize(self) -> Self:
-        for name in "output_labels_", "feature_names_in_", "n_features_in_":
+        for name in "output_labels_", "_probe_", "feature_names_in_", "n_features_in_":
             self.__dict__.pop(name, None)
         super().initialize()
         return self
@@ -134,27 +142,80 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
     def get_default_callbacks(self) -> list[Any]:
         return [*super().get_default_callbacks(), ("keep_best", _KeepBest())]
 
+    def set_params(self, **params: Any) -> Self:
+        device = {"device": _resolve(params["device"])} if "device" in params else {}
+        super().set_params(**params | device)
+        return self
+
     def partial_fit(
         self, X: Any, y: ArrayLike | None = None, classes: Any = None, **fit_params: Any
     ) -> Self:
-        if not self.initialized_:
-            self.initialize()
+        super().partial_fit(X, y, _classes=classes, **fit_params)
+        return self
+
+    def fit_loop(self, X: Any, y: Any = None, epochs: int | None = None, **fit_params: Any) -> Self:
+        # Not before now, since a callback such as InputShapeSetter may have rebuilt the module.
+        classes = fit_params.pop("_classes", None)
         if y is not None:
-            y = as_labels(y, count_rows(X))
-        if not hasattr(self, "output_labels_"):
-            self._name_outputs(X, y, self.classes if classes is None else classes)
+            y = as_labels(y, len(self.get_dataset(X)))
+        if not (hasattr(self, "output_labels_") and hasattr(self, "_probe_")):
+            known = getattr(self, "output_labels_", self.classes)
+            self._name_outputs(X, y, known if classes is None else classes)
         if y is not None:
             y = find_columns(y, self.output_labels_).astype(np.int64)
         # Scoring callbacks compare predictions with the encoded y.
         self._encoded_ = True
         try:
-            super().partial_fit(X, y, **fit_params)
+            super().fit_loop(X, y, epochs, **fit_params)
         finally:
             del self._encoded_
         return self
 
+    def save_params(self, *args: Any, **kwargs: Any) -> None:
+        if not hasattr(self, "output_labels_"):
+            return super().save_params(*args, **kwargs)  # type: ignore[no-any-return]
+        labels = self.output_labels_.tolist()
+        if (
+            kwargs.get("use_safetensors")
+            and self.classes is None
+            and labels != [*range(len(labels))]
+        ):
+            raise ValueError(
+                "safetensors cannot hold the labels, so they would be lost. Make the net with "
+                f"classes={labels!r:.80}, here and where it is loaded."
+            )
+
+        def store(module: nn.Module, state: Any, prefix: str, metadata: dict[str, Any]) -> None:
+            metadata[_LABELS_KEY] = labels
+
+        with self.module_.register_state_dict_post_hook(store):
+            super().save_params(*args, **kwargs)
+
+    def load_params(self, *args: Any, **kwargs: Any) -> None:
+        def restore(module: nn.Module, state: Any, prefix: str, metadata: Any, *_: Any) -> None:
+            if _LABELS_KEY in metadata:
+                self.output_labels_ = np.array(metadata[_LABELS_KEY])
+            elif self.classes is None and not hasattr(self, "output_labels_"):
+                warn_caller(
+                    "These weights do not name their labels, so predict gives output numbers from "
+                    "0. If the labels are others, make the net with classes=."
+                )
+
+        if not self.initialized_ and kwargs.get("checkpoint") is not None:
+            self.initialize()
+        if not self.initialized_:
+            return super().load_params(*args, **kwargs)  # type: ignore[no-any-return]
+        with self.module_.register_load_state_dict_pre_hook(restore):
+            super().load_params(*args, **kwargs)
+
     def predict_proba(self, X: Any) -> Array:
         proba: Array = super().predict_proba(X)
+        # For a loss that it does not know, skorch returns the module's output as it is.
+        is_plain = self.predict_nonlinearity == "auto" and not isinstance(
+            self.criterion_, nn.NLLLoss | nn.CrossEntropyLoss
+        )
+        if is_plain and (proba.min() < 0 or len(wrong_sums(proba))):
+            proba = softmax(proba)
         labels = getattr(self, "output_labels_", self.classes)
         return (
             proba if labels is None or hasattr(self, "_encoded_") else proba[:, np.argsort(labels)]
@@ -190,8 +251,8 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
             raise ValueError("X is empty: it has 0 samples, and at least 1 is needed.")
         batch = next(iter(self.get_iterator(dataset, training=False)))
         scores = self.evaluation_step(batch)
-        self._probe_: Any = Subset([(_first_row(input_of(batch)), 0)], [0])  # type: ignore[arg-type]
-        self._check_loss(scores[0].double().cpu().numpy())
+        self._probe_: Any = Subset([(_first_row(split_pair(batch)[0]), 0)], [0])  # type: ignore[arg-type]
+        self._check_loss(to_numpy(scores[0]).astype(np.float64))
         seen = np.arange(scores.shape[1]) if y is None else y
         self.output_labels_ = name_columns(seen, scores.shape[1], declared, "classes")
 
@@ -205,13 +266,13 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
                 f"{type(loss).__name__} does not suit this module. Leave criterion out: the "
                 "default takes logits, log-probabilities or a single logit."
             )
-        if not isinstance(loss, nn.CrossEntropyLoss):
-            return
         try:
-            expected = logits(*decision_vectors(self.module_, self._probe_))[0]
+            vectors, layer = decision_vectors(self, DataLoader(self._probe_))
         except ValueError:  # It has no output layer to compare with, but can still train.
             return
-        if np.ptp(scores - expected) > 0.1 * np.ptp(expected) + 1e-6:
+        logits = layer.weight @ vectors[0] + layer.bias
+        are_logits = np.ptp(scores - logits) <= _LOGIT_TOLERANCE * np.ptp(logits) + 1e-6
+        if not are_logits and isinstance(loss, nn.CrossEntropyLoss):
             raise ValueError(
                 "The module ends in softmax or sigmoid, but the loss takes logits. Remove that "
                 "last step, or after softmax pass criterion=torch.nn.NLLLoss."
@@ -229,7 +290,7 @@ class _Relabelled(Dataset[Any]):
         return len(self.y)
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
-        return input_of(self.dataset[index]), self.y[index]
+        return split_pair(self.dataset[index])[0], self.y[index]
 
 
 class _KeepBest(Callback):  # type: ignore[misc]
@@ -257,9 +318,17 @@ class _KeepBest(Callback):  # type: ignore[misc]
         self.weights_ = None
 
 
+def _resolve(device: Any) -> Any:
+    if device != "auto":
+        return device
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
 def _cast(x: Any, dtype: torch.dtype) -> Any:
     if isinstance(x, Mapping):
         return {key: _cast(value, dtype) for key, value in x.items()}
+    if isinstance(x, list | tuple):
+        return [_cast(item, dtype) for item in x]
     return x.to(dtype) if isinstance(x, torch.Tensor) and x.is_floating_point() else x
 
 

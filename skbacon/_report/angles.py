@@ -5,13 +5,15 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import stats
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from skbacon._arrays import Array, from_torch
-from skbacon._calibrators.bacon import BaconClassifier
-from skbacon._labels import as_labels, find_columns, name_columns
+from skbacon._core.arrays import Array, to_numpy
+from skbacon._core.labels import as_labels, find_columns, name_columns
+from skbacon._core.wrappers import innermost
+from skbacon._estimators.bacon import BaconClassifier
+from skbacon._maps.bacon.tables import look_up
 from skbacon._report.drawing import plain, resolve_axes
-from skbacon._wrappers import innermost
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -100,11 +102,11 @@ class AngleDisplay:
                 f"The estimator ends in a {type(bacon).__name__}, and only BaconClassifier has "
                 "densities. Use from_predictions to plot angles alone."
             )
-        angles = bacon._map_columns(np.asarray, angles)
+        angles = bacon._classes.sort_columns(bacon._open(angles).collect().scores)
         samples, j, i = _split(angles, y, bacon.classes_, node, other)
         span = np.concatenate(list(samples.values()))
         grid = np.linspace(span.min() - 2, span.max() + 2, 400).clip(0, 180)
-        curves = zip(samples, bacon._densities(grid, j, i), strict=False)
+        curves = zip(samples, _densities(bacon, grid, j, i), strict=False)
         densities = {name: (grid, heights) for name, heights in curves}
         return cls(samples, node=bacon.classes_[j], densities=densities).plot(ax=ax)
 
@@ -141,7 +143,7 @@ class AngleDisplay:
         AngleDisplay
             The plot.
         """
-        matrix = check_array(from_torch(angles), input_name="angles")
+        matrix = check_array(to_numpy(angles), input_name="angles")
         labels = name_columns(as_labels(y_true), matrix.shape[1], labels, "labels")
         samples, j, _ = _split(matrix, y_true, labels, node, other)
         return cls(samples, node=labels[j]).plot(ax=ax)
@@ -190,3 +192,19 @@ def _split(
         (truth != j, "Other labels") if i is None else (truth == i, f"Label {plain(other)}")
     )
     return {"Own label": angles[truth == j, j], name: angles[rows, j]}, j, i
+
+
+def _densities(bacon: Any, angles: Array, node: int, label: int | None) -> list[Array]:
+    """A node's density under its own label, then under `label` or all the others."""
+    if bacon._map["lognormals"] is None:
+        tables = bacon._map["own"], bacon._map["log_other"]
+        own, log_other = (look_up(table[[node]], angles[:, None])[:, 0] for table in tables)
+        rest = 1 - bacon.priors_[node]
+        return [own, np.exp(log_other) / rest] if label is None and rest > 0 else [own]
+    shape, loc, scale = bacon.lognorm_shape_, bacon.lognorm_loc_, bacon.lognorm_scale_
+    own = stats.lognorm.pdf(angles, shape[node], loc[node], scale[node])
+    each = stats.cauchy.pdf(
+        angles[:, None], bacon.cauchy_loc_[:, node], bacon.cauchy_scale_[:, node]
+    )
+    shares = bacon._shares * (np.arange(len(shape)) != node)
+    return [own, each @ shares / shares.sum() if label is None else each[:, label]]

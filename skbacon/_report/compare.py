@@ -11,19 +11,20 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils import check_random_state
 from tqdm.auto import tqdm
 
-from skbacon._arrays import Array, map_rows
-from skbacon._calibrators.bacon import BaconClassifier
-from skbacon._calibrators.base import softmax
-from skbacon._calibrators.geometric.calibrator import GeometricCalibrator
-from skbacon._calibrators.temperature import TemperatureScaler
-from skbacon._labels import as_labels, name_columns
-from skbacon._metrics.bins import Forecast, read_forecast
+from skbacon._core.arrays import Array
+from skbacon._core.layer import OutputLayer
+from skbacon._core.rows import map_rows
+from skbacon._core.validation import check_count, check_option
+from skbacon._core.wrappers import check_takes_network, fill_empty
+from skbacon._estimators.bacon import BaconClassifier
+from skbacon._estimators.calibrator import to_proba
+from skbacon._estimators.geometric import GeometricCalibrator
+from skbacon._estimators.temperature import TemperatureScaler
+from skbacon._estimators.transformers import AngleTransformer, LogitTransformer
+from skbacon._metrics.forecast import Forecast, read_forecast
 from skbacon._metrics.summary import METRICS, summariser
-from skbacon._network.layer import OutputLayer
-from skbacon._network.transformers import AngleTransformer, LogitTransformer
-from skbacon._network.vectors import decision_vectors, network_labels
-from skbacon._validation import check_count, check_option
-from skbacon._wrappers import check_takes_network, fill_empty
+from skbacon._network.options import Options
+from skbacon._network.splits import read_splits
 
 
 def compare_calibrators(
@@ -113,15 +114,12 @@ def compare_calibrators(
         check_takes_network(calibrator)
     if baseline is not None:
         check_option("baseline", baseline, "Softmax", *calibrators)
-    V_cal, output = decision_vectors(network, X_cal, layer=layer, batch_size=batch_size)
-    V_test, _ = decision_vectors(network, X_test, layer=layer, batch_size=batch_size)
-    y_cal, y_test = (
-        as_labels(y_cal, len(V_cal), "y_cal"),
-        as_labels(y_test, len(V_test), "y_test"),
+    labelled = {"cal": (X_cal, y_cal), "test": (X_test, y_test)}
+    splits = read_splits(network, labelled, {}, Options(layer, batch_size), classes)
+    (V_cal, y_cal), (V_test, y_test) = (
+        (each.values, each.labels) for each in splits.outputs.values()
     )
-    declared = network_labels(network, classes)
-    labels = name_columns(np.r_[y_cal, y_test], len(output.bias), declared, "classes")
-
+    output, labels = splits.layer, splits.classes.column_labels
     models = fit_calibrators(calibrators, output, V_cal, y_cal, labels)
     forecasts = forecast(models, output, V_test, y_test, labels)
     return score_forecasts(forecasts, n_bins, n_bootstrap, random_state, baseline)
@@ -151,7 +149,7 @@ def forecast(
     models: Mapping[str, Any], output: OutputLayer, vectors: Array, y: Array, labels: Array
 ) -> dict[str, Forecast]:
     """What softmax and each fitted model say of some decision vectors."""
-    plain = map_rows(softmax, np.asarray(LogitTransformer(output).fit_transform(vectors)))
+    plain = map_rows(to_proba, np.asarray(LogitTransformer(output).fit_transform(vectors)))
     order = np.argsort(labels)
     said = {"Softmax": (plain[:, order], labels[order])}
     said |= {name: (model.predict_proba(vectors), model.classes_) for name, model in models.items()}

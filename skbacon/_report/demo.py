@@ -6,7 +6,7 @@ from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 from torch import nn
 
-from skbacon._network.files import DecisionVectors
+from skbacon._io.vectors import DecisionVectors
 from skbacon._network.net import DecisionNetClassifier
 
 

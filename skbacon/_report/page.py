@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from skbacon._metrics.bins import Forecast
-from skbacon._network.files import DecisionVectors
+from skbacon._io.vectors import DecisionVectors
+from skbacon._metrics.forecast import Forecast
 from skbacon._report.angles import AngleDisplay
 from skbacon._report.reliability import ReliabilityDisplay
 

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from skbacon._calibrators.confidence import respond
-from skbacon._labels import as_labels, find_columns
-from skbacon._metrics.bins import calibration_table
+from skbacon._core.labels import as_labels, find_columns
+from skbacon._core.validation import check_option
 from skbacon._metrics.errors import ACE_THRESHOLD
+from skbacon._metrics.response import respond
+from skbacon._metrics.table import calibration_table
 from skbacon._report.drawing import plain, resolve_axes
-from skbacon._validation import check_option
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -112,3 +112,51 @@ def test_intervals_are_exact_and_bins_hold_their_rows():
 def test_bad_input(metric, y, proba, options, cause):
     with pytest.raises(ValueError, match=cause):
         metric(y, proba, **options)
+
+
+@pytest.mark.parametrize("metric", [ece, mce, ace])
+@pytest.mark.parametrize("ignored", [-100, 255])
+def test_an_ignored_label(metric, ignored):
+    y, proba = [ignored, 0, 1], [[0.1, 0.1, 0.8], [0.7, 0.2, 0.1], [0.6, 0.3, 0.1]]
+    for labels in None, [0, 1, 2]:
+        with pytest.raises(ValueError, match=f"ignore_index={ignored}"):
+            metric(y, proba, labels=labels)
+    found = metric(y, proba, ignore_index=ignored, sample_weight=[9, 1, 2])
+    assert found == metric(y[1:], proba[1:], sample_weight=[1, 2])
+
+
+@pytest.mark.parametrize("metric", [ece, mce, ace])
+@given(seeds)
+def test_tokens_and_pixels_score_as_their_rows(metric, random):
+    y, proba = draw(random)
+    y[random.random(120) < 0.2] = -100
+    weights, kept = random.integers(1, 4, 6), y != -100
+    expected = metric(y[kept], proba[kept], sample_weight=weights.repeat(20)[kept])
+    options = {"ignore_index": -100, "sample_weight": weights}
+    images, masks = proba.reshape(6, 4, 5, 3), y.reshape(6, 4, 5)
+    assert metric(masks, images, **options) == pytest.approx(expected)
+    assert metric(masks, np.moveaxis(images, -1, 1), class_axis=1, **options) == pytest.approx(
+        expected
+    )
+    ragged = [np.split(each, [7, 50]) for each in (y, proba)]
+    assert metric(*ragged, ignore_index=-100) == pytest.approx(metric(y[kept], proba[kept]))
+    with pytest.raises(ValueError, match="class_axis"):
+        metric(masks, images, class_axis=1)
+
+
+@given(seeds)
+def test_each_label_of_a_multilabel_forecast_is_a_binary_one(random):
+    proba = pd.DataFrame(random.random((50, 3)), columns=list("cab"))
+    y = random.random((50, 3)) < 0.3
+    assert ece(y, proba) == pytest.approx(ece(y.ravel(), proba.to_numpy().ravel()))
+    found = ece(y, proba, scope="classwise", per_class=True)
+    for column, name in enumerate(proba):
+        alone = ece(
+            y[:, column], proba[name], labels=[False, True], scope="classwise", per_class=True
+        )
+        assert found[name] == pytest.approx(alone[True])
+
+
+def test_one_hot_rows_are_not_taken_for_multilabel_ones():
+    with pytest.raises(ValueError, match="argmax"):
+        ece([[1, 0], [0, 1]], [[0.7, 0.3], [0.6, 0.4]])

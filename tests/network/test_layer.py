@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import sparse
-from scipy.special import softmax
+from scipy.special import expit, softmax
 from sklearn.datasets import load_iris
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
@@ -51,11 +51,9 @@ def test_rescaled_vectors_have_the_same_angles(problem, power):
 @pytest.mark.parametrize(
     ("weight", "bias", "cause"),
     [
-        ([[1, 2], [0, 0]], None, "Row 1 .* zeros"),
         ([[1, np.nan], [1, 1]], None, "NaN"),
         (np.ones((3, 2)), [1, 2], "transpose"),
         (np.ones((2, 2, 2)), None, "shape"),
-        (np.ones((40_000, 1)), None, "limit"),
     ],
 )
 def test_bad_layers(weight, bias, cause):
@@ -131,3 +129,44 @@ def test_pandas_output_is_named_after_the_labels():
     with pytest.raises(ValueError, match="feature names"):
         transformer.transform(X[["b", "a"]])
     assert LogitTransformer(IDENTITY).fit(X).get_feature_names_out()[1] == "logit_1"
+
+
+def test_a_zero_weight_row_has_a_logit_but_no_angle():
+    layer = OutputLayer([[1, 2], [0, 0]], [0, 3])
+    assert LogitTransformer(layer).fit_transform([[1, 1]]).tolist() == [[3, 3]]
+    with pytest.raises(ValueError, match=r"Row 1 .* zeros"):
+        AngleTransformer(layer).fit([[1, 1]])
+
+
+def test_the_class_limit_applies_after_outputs():
+    layer = OutputLayer(np.arange(40_000.0)[:, None])
+    assert LogitTransformer(layer, outputs=[39_999, 5]).fit_transform([[1]]).tolist() == [
+        [39_999, 5]
+    ]
+    with pytest.raises(ValueError, match=r"limit.*outputs="):
+        LogitTransformer(layer).fit([[1]])
+
+
+class OneVsRest(LogisticRegression):
+    """What liblinear gave for several classes, up to scikit-learn 1.7."""
+
+    def predict_proba(self, X):
+        each = expit(self.decision_function(X))
+        return each / each.sum(1, keepdims=True)
+
+
+def test_one_vs_rest_models_are_refused_with_the_cure():
+    X, y = load_iris(return_X_y=True)
+    model = OneVsRest(max_iter=500).fit(X, y)
+    with pytest.raises(ValueError, match=r'one-vs-rest.*returns="proba"'):
+        LogitTransformer(model).fit(X)
+    logits = LogitTransformer(model, returns="proba").fit_transform(X)
+    assert_allclose(softmax(logits, axis=1), model.predict_proba(X))
+
+
+def test_a_failed_refit_of_a_transformer_keeps_the_old_fit():
+    transformer = AngleTransformer(IDENTITY).fit(pd.DataFrame({"a": [3.0], "b": [4.0]}))
+    with pytest.raises(ValueError, match="3 features"):
+        transformer.fit(np.ones((1, 3)))
+    assert transformer.feature_names_in_.tolist() == ["a", "b"]
+    assert transformer.n_features_in_ == 2

@@ -1,4 +1,7 @@
+import copy
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -10,7 +13,8 @@ from sklearn.base import clone
 from sklearn.datasets import load_iris
 from sklearn.metrics import log_loss
 from sklearn.utils import shuffle
-from skorch.callbacks import EarlyStopping
+from skorch import NeuralNetClassifier
+from skorch.callbacks import EarlyStopping, InputShapeSetter
 from skorch.dataset import Dataset
 from skorch.helper import predefined_split
 from torch import nn
@@ -117,3 +121,96 @@ def test_frames_of_mixed_columns_keep_their_order():
         assert model.score(frame, y) > 0.9
         with pytest.raises(ValueError, match="feature names"):
             model.predict(frame[list("dcba")])
+
+
+class Focal(nn.Module):
+    def forward(self, logits, target):
+        losses = nn.functional.cross_entropy(logits, target, reduction="none")
+        return ((1 - (-losses).exp()) ** 2 * losses).mean()
+
+
+def test_a_custom_loss_still_gives_probabilities():
+    net = make_net(criterion=Focal).fit(X, y)
+    assert_allclose(net.predict_proba(X), net.forward(X).softmax(1), atol=1e-6)
+    ends_in_softmax = make_net(end=[nn.Softmax(1)], criterion=Focal).fit(X, y)
+    assert_allclose(ends_in_softmax.predict_proba(X), ends_in_softmax.forward(X), atol=1e-6)
+
+
+def test_saved_parameters_bring_their_labels_back(tmp_path):
+    net, path = make_net().fit(X, y + 1), tmp_path / "weights.pt"
+    net.save_params(f_params=path)
+    (loaded := make_net().initialize()).load_params(f_params=path)
+    assert_array_equal(loaded.predict(X), net.predict(X))
+    assert loaded.partial_fit(X, y + 1).score(X, y + 1) > 0.9
+    make_net().module.load_state_dict(torch.load(path))
+
+    torch.save(net.module_.state_dict(), path)
+    with pytest.warns(UserWarning, match="classes="):
+        make_net().initialize().load_params(f_params=path)
+    with pytest.raises(ValueError, match=r"classes=\[1, 2, 3\]"):
+        net.save_params(f_params=path, use_safetensors=True)
+
+
+@pytest.mark.parametrize("kind", [DecisionNetClassifier, NeuralNetClassifier])
+def test_a_subclass_that_changes_its_input_in_infer(kind):
+    class Scaled(kind):
+        def infer(self, x, **fit_params):
+            return super().infer(x / 10, **fit_params)
+
+    X32 = X.astype("f4")
+    net = Scaled(make_net().module, criterion=nn.CrossEntropyLoss, max_epochs=1, verbose=0).fit(
+        X32, y
+    )
+    assert_allclose(LogitTransformer(net).fit_transform(X32), net.forward(X32), atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", [DecisionNetClassifier, NeuralNetClassifier])
+def test_whatever_holds_a_net_can_be_copied_and_sent(kind):
+    net = kind(make_net().module, criterion=nn.CrossEntropyLoss, max_epochs=1, verbose=0)
+    model = LogitTransformer(net.fit(X.astype("f4"), y)).fit(X)
+    twin = copy.deepcopy(model)
+    assert_array_equal(twin.transform(X), model.transform(X))
+    assert twin.network.torch_load_kwargs is None
+    if kind is NeuralNetClassifier:  # In a process that has not imported skbacon's own net.
+        script = (
+            "import pickle, sys; t, X = pickle.load(sys.stdin.buffer); print(t.transform(X).shape)"
+        )
+        printed = subprocess.check_output(
+            [sys.executable, "-c", script], input=pickle.dumps((model, X[:1]))
+        )
+        assert printed.decode().strip() == "(1, 3)"
+
+
+def test_no_float64_reaches_the_module():
+    class WithoutDouble(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            assert func is not torch.Tensor.double
+            return func(*args, **(kwargs or {}))
+
+    with WithoutDouble():
+        assert make_net(max_epochs=1).fit(X, y).predict_proba(X).dtype == np.float32
+
+
+def test_input_shape_setter_and_automatic_device():
+    def module(input_dim=1):
+        return nn.Sequential(nn.Linear(input_dim, 3))
+
+    net = DecisionNetClassifier(module, callbacks=[InputShapeSetter()], lr=0.5, verbose=0)
+    assert net.set_params(device="auto").fit(X, NAMES[y]).score(X, NAMES[y]) > 0.7
+    assert net.device in ("cpu", "cuda")
+
+
+class Pair(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.head = nn.Linear(4, 3)
+
+    def forward(self, pair):
+        return self.head(torch.cat(pair, 1))
+
+
+def test_a_list_of_two_inputs():
+    halves = [X[:, :2], X[:, 2:]]
+    net = DecisionNetClassifier(Pair, lr=0.5, verbose=0).fit(halves, y)
+    assert_allclose(net.decision_vectors(halves), X, atol=1e-6)
+    assert GeometricCalibrator(net).fit(halves, y).score(halves, y) > 0.7

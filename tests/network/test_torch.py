@@ -17,7 +17,7 @@ from torch import nn
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 from skbacon import AngleTransformer, BaconClassifier, LogitTransformer, decision_vectors
-from skbacon._network.portable import _Travelling
+from skbacon._network.pickling import CallOnLoad, move_if_present
 from tests import oracle
 
 X = np.random.default_rng(0).normal(size=(12, 4))
@@ -121,15 +121,11 @@ def test_a_compiled_model_that_has_run():
 
 @pytest.mark.parametrize(
     "route",
-    [
-        lambda net, x: (net.head(x) + net.auxiliary(x)) / 2,
-        lambda net, x: nn.functional.linear(x, net.head.weight),
-        lambda net, x: net.head(x) * 1.01,
-    ],
-    ids=["two heads", "functional", "rescaled"],
+    [lambda net, x: (net.head(x) + net.auxiliary(x)) / 2, lambda net, x: net.head(x).tanh()],
+    ids=["two heads", "squashed"],
 )
 def test_networks_with_no_output_layer(route):
-    with pytest.raises(ValueError, match=r"layer=.*OutputLayer"):
+    with pytest.raises(ValueError, match=r'returns="logits".*layer=.*OutputLayer'):
         decision_vectors(Net(route), X)
 
 
@@ -266,15 +262,15 @@ def test_pickling_keeps_the_layer():
 
 def test_a_module_from_a_missing_gpu_loads_on_the_cpu():
     net = Net()
-    loaded = pickle.loads(pickle.dumps(_Travelling(net, "cuda:99")))
+    loaded = pickle.loads(pickle.dumps(CallOnLoad(move_if_present, net, "cuda:99")))
     assert_array_equal(loaded.vectors(), net.vectors())
 
 
 def test_long_passes_show_progress(monkeypatch, capsys):
-    from skbacon._network import vectors
+    from skbacon._network import extractor
 
-    tqdm = vectors.tqdm
-    monkeypatch.setattr(vectors, "tqdm", lambda **options: tqdm(**options | {"delay": 0}))
+    tqdm = extractor.tqdm
+    monkeypatch.setattr(extractor, "tqdm", lambda **options: tqdm(**options | {"delay": 0}))
     decision_vectors(Net(), X)
     assert "/12" in capsys.readouterr().err
 

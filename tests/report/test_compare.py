@@ -5,7 +5,7 @@ from sklearn.metrics import log_loss
 
 import skbacon
 from skbacon import GeometricCalibrator, compare_calibrators
-from skbacon._metrics.bins import read_forecast
+from skbacon._metrics.forecast import read_forecast
 from skbacon._metrics.summary import METRICS, summariser
 
 

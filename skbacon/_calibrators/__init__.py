@@ -1,1 +1,0 @@
-"""From angles, logits or decision vectors to probabilities."""

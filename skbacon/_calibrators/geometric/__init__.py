@@ -1,1 +1,0 @@
-"""Pool the logits with evidence from the direction of the whole decision vector."""

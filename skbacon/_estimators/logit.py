@@ -1,0 +1,134 @@
+"""The calibrator for a model that gives nothing but its scores."""
+
+from typing import Any, Self
+
+from numpy.typing import ArrayLike
+
+from skbacon._core.outputs import CHUNK_ROWS
+from skbacon._core.priors import check_priors
+from skbacon._core.stream import Labels, Stream
+from skbacon._core.validation import check_flag
+from skbacon._estimators.base import all_or_nothing
+from skbacon._estimators.columns import ScoreCalibrator
+from skbacon._estimators.pooled import MAX_ROWS, PooledCalibrator, score_settings
+from skbacon._maps.geometric.fit import Settings
+
+
+class LogitCalibrator(PooledCalibrator, ScoreCalibrator):
+    """Calibrate any model from its logits or probabilities alone.
+
+    It starts from temperature scaling, and adds a bias for each class, two terms that bend the
+    map, and with three or more classes, evidence from where a row's logits lie among those of
+    the calibration rows. Each addition shrinks to zero unless the rows support it. An offset
+    that is common to a row changes nothing.
+
+    Fit it on rows that the model was not trained on. It **can change the predicted class**, and
+    with three or more classes it **stores calibration rows**.
+
+    Parameters
+    ----------
+    input : {"logits", "proba"}, default="logits"
+        What ``X`` holds. It is never guessed. A logit of −inf masks its class. A probability
+        of 0 is read as too small to show, and what it stands for is fitted.
+    priors : "uniform", dict, Series or array-like, default=None
+        The class shares to expect, which need not sum to 1. A sequence follows
+        `classes_`. By default, the shares in ``y``.
+    classes : array-like of shape (n_classes,), default=None
+        The label of each column of ``X``. By default a DataFrame's column names, if they are
+        labels, or else the sorted labels of ``y``.
+    keep_prediction : bool, default=False
+        Always predict the model's class. Where another would win, the model's is raised to
+        just above it.
+
+    Attributes
+    ----------
+    weights_ : dict of str to float
+        The weight of the temperature-scaled ``"logits"``, and that of each source of evidence.
+    bias_ : ndarray of shape (n_classes,)
+        What is added to each class's score.
+    gain_ : float
+        The share of temperature scaling's log loss that is saved on the cross-fitted rows.
+    temperature_ : float
+        The temperature that it starts from.
+    priors_ : ndarray of shape (n_classes,)
+        The class shares that the probabilities assume.
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+
+    Examples
+    --------
+    A binary score that is 3 too high, which no temperature can correct:
+
+    >>> import numpy as np
+    >>> from skbacon import LogitCalibrator
+    >>> random = np.random.default_rng(0)
+    >>> score = random.normal(0, 2, 5000)
+    >>> y = score - 3 > random.logistic(size=5000)
+    >>> LogitCalibrator().fit(score, y).predict_proba([3.0]).round(1)
+    array([[0.5, 0.5]])
+    """
+
+    def __init__(
+        self,
+        *,
+        input: str = "logits",
+        priors: Any = None,
+        classes: ArrayLike | None = None,
+        keep_prediction: bool = False,
+    ) -> None:
+        self.input = input
+        self.priors = priors
+        self.classes = classes
+        self.keep_prediction = keep_prediction
+
+    @all_or_nothing
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Weigh the evidence on held-out rows, of which at most 20,000 are used.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_classes) or (n_samples,)
+            Logits or probabilities, as `input` says. A vector or a single column is the score
+            of the second of two classes.
+        y : array-like of shape (n_samples,)
+            The labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row counts.
+        groups : array-like of shape (n_samples,), default=None
+            Related rows share a group, and are never each other's neighbours.
+
+        Returns
+        -------
+        self
+            The fitted calibrator.
+        """
+        self._fit(self._open_labelled(X, Labels.read(y, sample_weight, groups)))
+        return self
+
+    def _open_labelled(self, X: Any, labels: Labels) -> Stream:
+        check_flag("keep_prediction", self.keep_prediction)
+        check_priors(self.priors)
+        return super()._open_labelled(X, labels)
+
+    def _fit(self, stream: Stream) -> None:
+        self._fit_pooled(stream, MAX_ROWS, is_proba=self._input == "proba")
+
+    def _open(self, X: Any) -> Stream:
+        return self._warning_of_own_rows(super()._open(X))
+
+    def _chunk_rows(self) -> int:
+        return CHUNK_ROWS
+
+    def _settings(self, n_classes: int, *, has_vectors: bool) -> Settings:
+        return score_settings(n_classes)._replace(keep_prediction=bool(self.keep_prediction))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.poor_score = True  # On scores that say nothing, it learns little.
+        return tags

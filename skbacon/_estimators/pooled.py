@@ -1,0 +1,170 @@
+"""Calibrators that pool evidence with the geometric map, from vectors or from scores alone."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+
+from skbacon._core.arrays import Array, row_max, to_numpy
+from skbacon._core.fingerprints import KnownRows, are_known, remember
+from skbacon._core.labels import find_columns, preview
+from skbacon._core.outputs import DECISION, Outputs, Step, apply_steps
+from skbacon._core.priors import count_shares, read_priors
+from skbacon._core.sampling import Sample, sample_rows
+from skbacon._core.stream import Stream
+from skbacon._core.target import Target, read_classes, warn_if_mislabelled
+from skbacon._core.warnings import warn_caller
+from skbacon._estimators.calibrator import Calibrator
+from skbacon._maps.geometric.evidence import BENDING, GEOMETRIC
+from skbacon._maps.geometric.fit import Rows, Settings, fit_geometric
+from skbacon._maps.geometric.predict import apply_geometric
+from skbacon._maps.linear import column_steps, logit_step
+from skbacon._maps.scores import MAX_GAP, ScoreMap, embed_scores, plausibility, restore_mask
+from skbacon._maps.temperature import fit_temperature
+
+# More calibration rows than this add little, and cost time in every prediction.
+MAX_ROWS = 20_000
+# Logits have few dimensions, which this many references of a class cover.
+_SCORE_REFERENCES_PER_CLASS = 400
+# A few weights are fitted well on this many values of evidence from scores.
+_SCORE_TERMS = 2**23
+# This many rows are checked for being calibration rows, and at least a quarter of that number.
+_ROWS_TO_CHECK = 64
+# The share of them that must be, beyond twice what chance would give, for a warning.
+_OWN_SHARE = 0.25
+
+
+class PooledCalibrator(Calibrator):
+    """Samples the rows, reads the target, and fits the geometric map."""
+
+    # With metadata routing, groups come here unasked: without them, near copies would mislead.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
+
+    priors: Any
+    output_layer_: Any
+    _known_rows: KnownRows
+
+    def _settings(self, n_classes: int, *, has_vectors: bool) -> Settings:
+        """What this kind of calibrator pools."""
+        raise NotImplementedError
+
+    def _fit_pooled(self, stream: Stream, max_rows: int, *, is_proba: bool = False) -> None:
+        has_vectors = stream.layer is not None
+        if not has_vectors:
+            stream = stream.map(lambda outputs: _with_key(outputs.map(to_numpy), is_proba))
+        sample = sample_rows(stream.batches, max_rows)
+        outputs, labels = sample.outputs, np.asarray(sample.outputs.labels)
+        if stream.layer is not None:
+            outputs = apply_steps([logit_step(stream.layer)], outputs)
+        examples = labels, outputs.scores
+        self._set_classes(
+            read_classes(sample.seen, stream.n_columns, stream.column_names, examples)
+        )
+        target = Target(
+            find_columns(labels, self.classes_), np.asarray(outputs.weights), stream.n_columns
+        )
+        priors = None if self.priors is None else read_priors(self.priors, self._classes)
+
+        outputs = apply_steps(column_steps(self._classes, is_proba=is_proba), outputs)
+        self._warn_about_labels(outputs.scores, target)
+        settings = self._settings(stream.n_columns, has_vectors=has_vectors)
+        self._score_map: ScoreMap | None = None
+        if has_vectors:  # Equal vectors are copies of one input, and no further evidence.
+            rows = Rows(outputs, target, np.ones(outputs.n_rows), sample.units)
+        else:
+            rows = self._embed(outputs, target, sample, settings, is_proba=is_proba)
+        fit = fit_geometric(rows, settings._replace(priors=priors))
+
+        self._map, self._assumed_priors = fit.state, fit.assumed_priors
+        self.weights_, self.bias_, self.gain_ = fit.weights, fit.bias, fit.gain
+        self.temperature_ = fit.temperature
+        if self._score_map is not None:
+            self.temperature_ *= self._score_map["temperature"]["temperature"]
+        self.priors_ = count_shares(*target) if priors is None else priors
+        self._known_rows = remember(sample.fingerprints, sample.n_merged, max_rows)
+
+    def _embed(
+        self,
+        outputs: Outputs,
+        target: Target,
+        sample: Sample,
+        settings: Settings,
+        *,
+        is_proba: bool,
+    ) -> Rows:
+        """Fit what turns scores into vectors. Equal scores may well come from distinct inputs."""
+        scale = sample.copies.sum() / target.weights.sum()
+        counted = target._replace(weights=target.weights * scale)
+        temperature = fit_temperature(outputs.scores, counted, is_proba=is_proba)
+        self._score_map = ScoreMap(temperature=temperature, max_gap=MAX_GAP)
+        embedded = embed_scores(self._score_map, outputs)
+        weights = target.weights * plausibility(outputs.scores, embedded.scores, target, is_proba)
+        if not (is_used := weights > 0).any():
+            raise ValueError("Every row has a logit of −inf at its label. Check the label order.")
+        vectors = {DECISION: embedded.values} if settings.needs_vectors else {}
+        return Rows(
+            embedded._replace(vectors=vectors).take(is_used),
+            Target(target.y[is_used], weights[is_used], target.n_classes),
+            np.maximum(sample.copies[is_used], 1),
+            np.unique(sample.units[is_used], return_inverse=True)[1],
+        )
+
+    def _warn_about_labels(self, scores: Array, target: Target) -> None:
+        if (is_absent := target.counts == 0).any():
+            warn_caller(
+                f"These classes have no calibration rows: {preview(self.classes_[is_absent])}. "
+                "They keep their temperature-scaled scores. Calibrate on more rows."
+            )
+        warn_if_mislabelled(scores.argmax(1), target.y, target.n_classes)
+
+    def _steps(self) -> list[Step]:
+        pool = Step(apply_geometric, self._map)
+        if self._score_map is None:
+            return [logit_step(self.output_layer_, self._order), pool]
+        columns = column_steps(self._classes, is_proba=self._score_map["temperature"]["is_proba"])
+        return [*columns, Step(embed_scores, self._score_map), pool, Step(restore_mask, {})]
+
+    def _are_own_rows(self, outputs: Outputs) -> Array:
+        """Which rows, as they come from `_open`, this calibrator was fitted on."""
+        outputs = outputs.map(to_numpy)
+        if self._score_map is not None:
+            outputs = _with_key(outputs, self._score_map["temperature"]["is_proba"])
+        return are_known(self._known_rows, outputs.values)
+
+    def _warning_of_own_rows(self, stream: Stream) -> Stream:
+        """The stream, with a warning if it starts with rows that are their own neighbours."""
+        if not any(layer["is_searched"] for layer in self._map["layers"].values()):
+            return stream
+        return stream._replace(batches=self._check_first_rows(stream))
+
+    def _check_first_rows(self, stream: Stream) -> Iterator[Outputs]:
+        are_own: list[bool] = []
+        n_wanted = min(stream.n_rows or _ROWS_TO_CHECK, _ROWS_TO_CHECK)
+        for batch in stream.batches:
+            if len(are_own) < n_wanted and n_wanted >= _ROWS_TO_CHECK // 4:
+                are_own.extend(self._are_own_rows(batch.take(slice(n_wanted))))
+                is_own = np.mean(are_own) > _OWN_SHARE + 2 * self._known_rows["chance"]
+                if len(are_own) >= n_wanted and is_own:
+                    warn_caller(
+                        "These are rows that the calibrator was fitted on. It has seen their "
+                        "labels, so the result looks far better than it will on new rows. Use "
+                        "fit_predict_proba for cross-fitted probabilities of them."
+                    )
+            yield batch
+
+
+def score_settings(n_classes: int) -> Settings:
+    """What is pooled when there are only scores. Two classes' scores lie on a line."""
+    return Settings(
+        sources=BENDING + (GEOMETRIC if n_classes > 2 else ()),
+        max_references=_SCORE_REFERENCES_PER_CLASS * n_classes,
+        max_terms=_SCORE_TERMS,
+    )
+
+
+def _with_key(outputs: Outputs, is_proba: bool) -> Outputs:
+    """Add the vector by which equal scores are recognised, whatever offset a row has."""
+    with np.errstate(divide="ignore"):
+        logits = np.log(outputs.scores) if is_proba else outputs.scores
+    key = logits - row_max(logits) if logits.shape[1] > 1 else logits
+    return outputs._replace(vectors={DECISION: key})

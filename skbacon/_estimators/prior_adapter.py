@@ -1,0 +1,143 @@
+"""Adapt a fitted classifier to other class shares."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import ConvergenceWarning
+
+from skbacon._core.arrays import Array
+from skbacon._core.outputs import Step
+from skbacon._core.priors import log_ratio, read_priors
+from skbacon._core.stream import Stream
+from skbacon._core.target import Classes
+from skbacon._core.validation import check_weights
+from skbacon._core.warnings import warn_caller
+from skbacon._core.wrappers import innermost
+from skbacon._estimators.base import all_or_nothing
+from skbacon._estimators.calibrator import Classifier
+from skbacon._estimators.wrapping import WrapsFitted, log_proba_stream, proba_batches
+from skbacon._maps.linear import column_steps
+from skbacon._maps.priors import add_offset, estimate_shares
+
+
+class PriorAdapter(Classifier, WrapsFitted):
+    """Apply known class shares to a fitted classifier, or estimate them without labels.
+
+    Probabilities are multiplied by ``priors_ / source_priors_`` and normalised. That is
+    right when the classes' shares have changed and each class still looks the same. The
+    estimate is only as good as the classifier's calibration.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A fitted classifier with ``predict_proba``, Pipelines and searches included. It is
+        never refitted, and clones share it.
+    priors : "uniform", dict, Series or array-like, default=None
+        The new shares. By default `fit` estimates them by expectation-maximisation,
+        counting one extra row for each class so that none is driven to zero.
+    source_priors : "uniform", dict, Series or array-like, default=None
+        The shares that the classifier's probabilities assume. By default its ``priors_``.
+        For a network, with or without :class:`TemperatureScaler`, give its training shares.
+
+    Attributes
+    ----------
+    priors_ : ndarray of shape (n_classes,)
+        The new shares, in the order of `classes_`.
+    source_priors_ : ndarray of shape (n_classes,)
+        The old shares.
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+
+    References
+    ----------
+    Saerens, Latinne and Decaestecker, "Adjusting the Outputs of a Classifier to New a
+    Priori Probabilities", Neural Computation, 2002.
+
+    Examples
+    --------
+    >>> from skbacon import PriorAdapter, TemperatureScaler
+    >>> X = [[2, 0]] * 10 + [[0, 2]] * 10
+    >>> model = TemperatureScaler().fit(X, [0] * 9 + [1, 0] + [1] * 9)
+    >>> X_new = [[2, 0]] * 700 + [[0, 2]] * 300
+    >>> PriorAdapter(model, source_priors="uniform").fit(X_new).priors_.round(2)
+    array([0.75, 0.25])
+    """
+
+    def __init__(self, estimator: Any, *, priors: Any = None, source_priors: Any = None):
+        self.estimator = estimator
+        self.priors = priors
+        self.source_priors = source_priors
+
+    @all_or_nothing
+    def fit(
+        self, X: Any = None, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Estimate the class shares of unlabelled inputs, unless `priors` gives them.
+
+        Parameters
+        ----------
+        X : array-like, default=None
+            Inputs of the classifier. Not needed if `priors` is given.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row counts.
+
+        Returns
+        -------
+        self
+            The fitted adapter.
+        """
+        self._set_classes(self._read_estimator())
+        self.source_priors_ = self._find_source_priors()
+        if self.priors is not None:
+            self.priors_ = read_priors(self.priors, self._classes)
+        elif X is None:
+            raise ValueError("Pass unlabelled inputs X to estimate the shares from, or priors=.")
+        else:
+            proba = self._classes.sort_columns(
+                np.concatenate(list(proba_batches(self.estimator, X)))
+            )
+            shares = estimate_shares(
+                proba, check_weights(sample_weight, len(proba)), self.source_priors_
+            )
+            if shares is None:
+                warn_caller(
+                    "The class shares did not converge: the classifier barely tells the classes "
+                    "apart. They are left as they were. Pass priors= if you know them.",
+                    ConvergenceWarning,
+                )
+            self.priors_ = self.source_priors_ if shares is None else shares
+        return self
+
+    def _open(self, X: Any) -> Stream:
+        return log_proba_stream(self.estimator, X)
+
+    def _steps(self) -> list[Step]:
+        if not np.allclose(self._find_source_priors(), self.source_priors_, rtol=1e-9, atol=0):
+            raise ValueError("The classifier's priors have changed. Fit the PriorAdapter again.")
+        offset = log_ratio(self.priors_, self.source_priors_)
+        return [*column_steps(self._classes), Step(add_offset, {"offset": offset})]
+
+    def _find_source_priors(self) -> Array:
+        if self.source_priors is not None:
+            source = read_priors(self.source_priors, self._classes, "source_priors")
+        elif hasattr(model := innermost(self.estimator)[0], "priors_"):
+            assumed = getattr(model, "_assumed_priors", model.priors_)
+            source = read_priors(
+                np.asarray(assumed)[self._order], Classes.of_columns(self.classes_)
+            )
+        else:
+            raise ValueError(
+                f"The {type(model).__name__} has no priors_. Pass source_priors=, the class "
+                "shares of the rows that the network was trained on."
+            )
+        if not source.all():
+            raise ValueError("source_priors must be positive: a share of 0 cannot be undone.")
+        return source
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = False
+        return tags

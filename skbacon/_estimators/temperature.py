@@ -1,0 +1,99 @@
+"""Temperature scaling."""
+
+from typing import Any, Self
+
+from numpy.typing import ArrayLike
+
+from skbacon._core.arrays import row_peaks
+from skbacon._core.outputs import Step
+from skbacon._core.stream import Labels, Stream
+from skbacon._core.target import warn_if_mislabelled
+from skbacon._estimators.base import all_or_nothing
+from skbacon._estimators.columns import ScoreCalibrator
+from skbacon._maps.linear import column_steps
+from skbacon._maps.temperature import apply_temperature, fit_temperature
+
+
+class TemperatureScaler(ScoreCalibrator):
+    """Divide the logits by the one temperature that minimises log loss.
+
+    It never changes the predicted class. Fit it on rows that the network was not
+    trained on. If no finite temperature is best, because every row is right or the
+    logits are no better than chance, it warns and takes a finite, positive one.
+
+    Parameters
+    ----------
+    input : {"logits", "proba"}, default="logits"
+        What ``X`` holds. It is never guessed. A logit of −inf masks its class. A probability
+        of 0 is read as too small to show, and what it stands for is fitted.
+    classes : array-like of shape (n_classes,), default=None
+        The label of each column of ``X``. By default a DataFrame's column names, if they are
+        labels, or else the sorted labels of ``y``.
+
+    Attributes
+    ----------
+    temperature_ : float
+        Above 1 if the network was overconfident.
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+
+    Notes
+    -----
+    It has no ``priors_``. With no bias to fit, its probabilities assume the class shares
+    of the network's *training* rows, not those of ``y``.
+
+    References
+    ----------
+    Guo et al., "On Calibration of Modern Neural Networks", ICML 2017.
+
+    Examples
+    --------
+    >>> from skbacon import TemperatureScaler
+    >>> scaler = TemperatureScaler().fit([[2, 0]] * 4, [0, 0, 0, 1])
+    >>> round(scaler.temperature_, 4)
+    1.8205
+    >>> scaler.predict_proba([[2, 0]]).round(4)
+    array([[0.75, 0.25]])
+    """
+
+    def __init__(self, *, input: str = "logits", classes: ArrayLike | None = None) -> None:
+        self.input = input
+        self.classes = classes
+
+    @all_or_nothing
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Find the temperature.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_classes) or (n_samples,)
+            Logits or probabilities of held-out rows, as `input` says. A vector or a single
+            column is the score of the second of two classes.
+        y : array-like of shape (n_samples,)
+            Their labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row counts.
+
+        Returns
+        -------
+        self
+            The fitted calibrator.
+        """
+        self._fit(self._open_labelled(X, Labels.read(y, sample_weight, None)))
+        return self
+
+    def _fit(self, stream: Stream) -> None:
+        is_proba = self._input == "proba"
+        scores, target = self._read_target(stream, is_proba=is_proba)
+        warn_if_mislabelled(row_peaks(scores)[0], target.y, target.n_classes)
+        self._map = fit_temperature(scores, target, is_proba=is_proba)
+        self.temperature_ = self._map["temperature"]
+
+    def _steps(self) -> list[Step]:
+        scale = Step(apply_temperature, {**self._map, "temperature": self.temperature_})
+        return [*column_steps(self._classes, is_proba=self._map["is_proba"]), scale]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.poor_score = True  # It never changes the predicted class.
+        return tags

@@ -1,0 +1,1 @@
+"""Files in and out: decision vectors, tables, saved models and exports."""

@@ -1,0 +1,144 @@
+"""Turn the attributes of release 0.1.0's estimators into today's.
+
+The numbers here were constants in that release's code. They must never change.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from skbacon._core.fingerprints import fingerprint, remember
+from skbacon._core.geometry import lengths
+from skbacon._core.outputs import DECISION
+from skbacon._maps.bacon.confidence import BaconMap
+from skbacon._maps.bacon.distributions import as_lognormals
+from skbacon._maps.geometric.evidence import Constants
+from skbacon._maps.geometric.neighbours import References
+from skbacon._maps.geometric.predict import GeometricMap, Layer
+from skbacon._maps.geometric.spaces import Space
+from skbacon._maps.temperature import TemperatureMap
+
+State = dict[str, Any]
+
+_NEW_PARAMETERS: dict[str, State] = {
+    "AngleTransformer": {"outputs": None, "position": None},
+    "LogitTransformer": {"outputs": None, "position": None, "returns": None},
+    "GeometricCalibrator": {"outputs": None, "position": None, "inner_layers": None},
+}
+# What these sources were divided by.
+_SOURCE_SCALES = {"centroid": 2, "nearest": 2, "density": 8}
+
+
+def migrate(kind: type, state: State) -> State:
+    """Today's attributes for a stored estimator of this class, or of a user's subclass."""
+    names = [each.__name__ for each in kind.__mro__]
+    for name in names:
+        state = _NEW_PARAMETERS.get(name, {}) | state
+    if "output_layer_" in state:
+        # With no record of inner layers, none are read.
+        state |= {"_readout": {"inner": {}}, "_n_columns": len(state["output_layer_"].bias)}
+        state |= {"_frame_labels": None, "_log_map": None}
+    if "classes_" not in state:
+        return state
+    state |= {"_names": state["classes_"], "_has_named_columns": False}
+    state.setdefault("_order", np.arange(len(state["classes_"])))
+    for name, convert in _CONVERTERS.items():
+        if name in names:
+            state |= convert(state)
+    return state
+
+
+def _temperature(state: State) -> State:
+    floor = float(np.log(1e-46))
+    fitted = TemperatureMap(
+        temperature=state["temperature_"],
+        is_proba=state["input"] == "proba",
+        zero_logit=floor,
+        least_logit=floor,
+    )
+    return {"_map": fitted, "_input": state["input"]}
+
+
+def _bacon(state: State) -> State:
+    lognormals = None
+    if state.pop("_density") == "parametric":
+        lognormals = as_lognormals(*(state[f"lognorm_{key}_"] for key in ("shape", "loc", "scale")))
+    fitted = BaconMap(
+        own=state.pop("_own"),
+        lognormals=lognormals,
+        delta=state.pop("_delta"),
+        priors=state["priors_"],
+        log_other=state.pop("_other"),
+        evidence=state.pop("_evidence"),
+        beta=state.get("beta_"),
+        offset=state.pop("_offset", np.zeros(len(state["classes_"]))),
+        prefers_paper=True,
+        sum_floor=1e-12,
+    )
+    return {"_map": fitted, "_known_rows": {"fingerprints": np.empty((0, 5)), "chance": 0.0}}
+
+
+def _geometric(state: State) -> State:
+    space, references, sources = (state.pop(key) for key in ("_space", "_references", "_sources"))
+    counts, n_classes = references["counts"], len(state["classes_"])
+    # The points ran from the smallest class to the largest.
+    by_size, starts = np.argsort(counts, kind="stable"), np.empty_like(counts)
+    starts[by_size] = np.cumsum(counts[by_size]) - counts[by_size]
+    layer = Layer(
+        space=Space(
+            axes=space["axes"],
+            constant=0.0,
+            constant_along_axes=np.zeros_like(space["axes"][0]),
+            centre=space["centre"] @ space["axes"],
+            median_log_length=space["usual_log_length"],
+        ),
+        references=References(
+            whitening=references["whitening"],
+            means=references["means"],
+            mean_lengths=lengths(references["means"])[:, 0],
+            points=references["points"],
+            starts=starts,
+            sizes=counts,
+            largest_size=int(counts.max()),
+        ),
+        min_distance=1e-4,
+        is_searched=True,
+        sources=sources,
+    )
+    fitted = GeometricMap(
+        slope=1 / state["temperature_"],
+        intercept=np.zeros(n_classes),
+        sources=[],
+        layers={DECISION: layer},
+        constants=Constants(
+            n_neighbours=10,
+            n_candidates=n_classes,
+            min_distance=1e-4,
+            max_distance=1.0,
+            min_density=1e-12,
+            min_vote=0.01,
+            max_log_length=1.0,
+            min_log_proba=-10.0,
+        ),
+        coefficients=state.pop("_coefficients")
+        / [1, 1, *(_SOURCE_SCALES.get(s, 1) for s in sources)],
+        bias=state["bias_"] + state.pop("_offset"),
+        trust=counts**2 / (counts**2 + 25),
+        keep_margin=1e-6 if state["keep_prediction"] else None,
+        familiarity=state.pop("_usual") * [_SOURCE_SCALES["density"], 1],
+    )
+    known_rows = remember(fingerprint(references["points"]), None, len(references["points"]))
+    return {
+        "_map": fitted,
+        "_score_map": None,
+        "_known_rows": known_rows,
+        "_is_known_by_direction": True,
+        "inner_layers_": [],
+    }
+
+
+_CONVERTERS = {
+    "TemperatureScaler": _temperature,
+    "BaconClassifier": _bacon,
+    "GeometricCalibrator": _geometric,
+}

@@ -1,0 +1,1 @@
+"""Bayes' rule on the angles between decision vectors and output weights."""

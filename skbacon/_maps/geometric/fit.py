@@ -1,0 +1,183 @@
+"""Fit a geometric map: a temperature, then cross-fitted evidence, then its weights."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from skbacon._core.arrays import Array, row_max
+from skbacon._core.geometry import directions
+from skbacon._core.outputs import DECISION, Outputs
+from skbacon._core.priors import log_ratio
+from skbacon._core.sampling import first_of_each_class
+from skbacon._core.target import Target
+from skbacon._maps.geometric import pooling
+from skbacon._maps.geometric.cross_fitting import cluster, count_independent, cross_fit, make_folds
+from skbacon._maps.geometric.evidence import CONSTANTS, GEOMETRIC, SEARCHED, Constants
+from skbacon._maps.geometric.neighbours import fit_references
+from skbacon._maps.geometric.predict import GeometricMap, Layer, base_logits
+from skbacon._maps.geometric.rare import assumed_shares, trust_of
+from skbacon._maps.geometric.spaces import Space, fit_space, project_all
+from skbacon._maps.temperature import fit_beta
+
+# An intercept is fitted before the evidence if it would save this share of the log loss.
+_MIN_INTERCEPT_GAIN = 0.03
+# In nats: next to none, since the slope must be free to undo a temperature that was far off.
+_SLOPE_PENALTY = 0.01
+# Distances under this quantile of the cross-fitted ones count as equal to it, since the pool
+# has not seen what they mean. It is estimated on this many rows.
+_NEAREST_QUANTILE, _ROWS_FOR_QUANTILE = 0.01, 200
+# However far apart the rows are, distances above this are told apart.
+_MAX_FLOOR = 0.25
+# The variance of each sign of familiarity is widened by the square of these over the rows.
+_FAMILIARITY_PRIOR = np.array([40.0, 5.0])
+# With keep_prediction, how far the network's class is raised above the others.
+_KEEP_MARGIN = 1e-6
+
+
+class Settings(NamedTuple):
+    """What an estimator decides."""
+
+    # The sources of the logits and the decision vectors, and those of each inner layer.
+    sources: Sequence[str]
+    inner_sources: Sequence[str] = ()
+    priors: Array | None = None
+    keep_prediction: bool = False
+    rates_familiarity: bool = False
+    # The most rows that are kept to be searched.
+    max_references: int = 20_000
+    # The most values of cross-fitted evidence, which bounds the fit's time and memory.
+    max_terms: int = 2**25
+    constants: Constants = CONSTANTS
+
+    @property
+    def needs_vectors(self) -> bool:
+        """Whether any source reads the decision vectors."""
+        return any(name in GEOMETRIC for name in self.sources)
+
+
+class Rows(NamedTuple):
+    """Distinct calibration rows in random order."""
+
+    outputs: Outputs
+    target: Target
+    # For how many independent rows each stands.
+    copies: Array
+    # Rows of one unit are related, and share a fold.
+    units: Array
+
+
+class Fit(NamedTuple):
+    """The map, and what an estimator reports of it."""
+
+    state: GeometricMap
+    temperature: float
+    weights: dict[str, float]
+    bias: Array
+    gain: float
+    assumed_priors: Array
+
+
+def fit_geometric(rows: Rows, settings: Settings) -> Fit:
+    """Fit the map on the rows' logits and vectors."""
+    y, weights, n_classes = rows.target
+    target = Target(y, weights * rows.copies.sum() / weights.sum(), n_classes)
+    counts = np.bincount(y, rows.copies, n_classes)
+    trust = trust_of(counts)
+
+    # The logits alone decide the starting point.
+    beta = fit_beta(rows.outputs.scores, y, target.weights)
+    scaled = rows.outputs.scores * beta
+    affine = _fit_affine(scaled, target, rows.copies, trust)
+    shares = assumed_shares(scaled, target, counts)
+    priors = shares if settings.priors is None else settings.priors
+
+    # Each layer gets its space and its references.
+    is_reference = np.isin(np.arange(len(y)), first_of_each_class(y, settings.max_references))
+    layers, projected = {}, {}
+    for key, vectors in rows.outputs.vectors.items():
+        space = fit_space(vectors, n_classes)
+        projected[key] = project_all(space, vectors)
+        layers[key] = _fit_layer(key, space, projected[key][0], rows, is_reference, settings)
+    plain_sources = [name for name in settings.sources if name not in GEOMETRIC]
+    names = plain_sources + [
+        name if key == DECISION else f"{key}: {name}"
+        for key, layer in layers.items()
+        for name in layer["sources"]
+    ]
+    pool = pooling.plain_pool(len(names), n_classes)
+    state = GeometricMap(
+        slope=beta * float(affine.coefficients[0]),
+        intercept=affine.bias,
+        sources=plain_sources,
+        layers=layers,
+        constants=settings.constants.copy(),
+        coefficients=pool.coefficients,
+        bias=pool.bias,
+        trust=trust,
+        keep_margin=_KEEP_MARGIN if settings.keep_prediction else None,
+        familiarity=np.stack([np.zeros(2), _FAMILIARITY_PRIOR]),
+    )
+
+    # Each fold is scored against the others, and the pool weighs that evidence.
+    if rows.units.max() > 0:
+        logits = base_logits(state, rows.outputs.scores)
+        clusters = cluster(projected[DECISION][0], rows.units) if layers else rows.units
+        max_scored = max(settings.max_terms // (2 * (len(names) + 2) * n_classes), 1)
+        folds = make_folds(rows.units, clusters, y, max_scored)
+        scored = cross_fit(state, logits, projected, y, is_reference, folds)
+        if scored.signs is not None:
+            spread = np.hypot(scored.signs.std(0), _FAMILIARITY_PRIOR / len(y))
+            state["familiarity"] = np.stack([scored.signs.mean(0), spread])
+        if not (logits.argmax(1) == y).all():  # Or the log loss has no minimum.
+            n_independent = count_independent(logits, target, rows.copies, clusters)
+            n_independent *= len(np.unique(scored.rows)) / len(y)
+            on_scored = Target(y[scored.rows], weights[scored.rows], n_classes)
+            pool = pooling.fit_pool(scored.terms, on_scored, n_independent, trust)
+    state["coefficients"], state["bias"] = pool.coefficients, pool.bias + log_ratio(priors, shares)
+
+    shown = pool.weights * affine.coefficients[0]
+    return Fit(
+        state,
+        temperature=1 / beta,
+        weights=dict(zip(["logits", *names], shown.tolist(), strict=True)),
+        bias=pool.coefficients[0] * affine.bias + pool.bias,
+        gain=1 - (1 - affine.gain) * (1 - pool.gain),
+        assumed_priors=priors,
+    )
+
+
+def _fit_affine(logits: Array, target: Target, copies: Array, trust: Array) -> pooling.Pool:
+    """Refit the slope with an intercept, if the class totals are far off under a temperature.
+
+    The pool shrinks toward its starting point, so that must not be far from the truth.
+    """
+    n_rows = float(target.weights.sum() ** 2 / (target.weights**2 / copies).sum())
+    start = pooling.information(logits[None], target)
+    variance = pooling.surplus_bias_variance(start, trust, n_rows)
+    if variance * start.of_bias_alone.sum() / 2 <= _MIN_INTERCEPT_GAIN * start.loss:
+        return pooling.plain_pool(0, target.n_classes)
+    centred = logits - row_max(logits)
+    return pooling.fit_pool(np.stack([centred, centred]), target, n_rows, trust, _SLOPE_PENALTY)
+
+
+def _fit_layer(
+    key: str, space: Space, points: Array, rows: Rows, is_reference: Array, settings: Settings
+) -> Layer:
+    y, _, n_classes = rows.target
+    references = fit_references(points, y, n_classes, is_reference)
+    names = settings.sources if key == DECISION else settings.inner_sources
+    # How near the first rows come to a reference that is not related to them.
+    first = directions(points[:_ROWS_FOR_QUANTILE] @ references["whitening"])
+    units = rows.units[is_reference][np.argsort(y[is_reference], kind="stable")]
+    is_unrelated = rows.units[: len(first), None] != units
+    nearest = 1 - (first @ references["points"].T).max(1, where=is_unrelated, initial=0)
+    least = settings.constants["min_distance"]
+    return Layer(
+        space=space,
+        references=references,
+        min_distance=float(np.clip(np.quantile(nearest, _NEAREST_QUANTILE), least, _MAX_FLOOR)),
+        is_searched=any(name in SEARCHED for name in names)
+        or (key == DECISION and settings.rates_familiarity),
+        sources=[name for name in names if name in GEOMETRIC],
+    )

@@ -1,0 +1,91 @@
+"""From decision vectors to logits or angles, and from those to columns in label order."""
+
+from typing import TypedDict
+
+import numpy as np
+
+from skbacon._core.arrays import Array, Batch, namespace
+from skbacon._core.geometry import directions, divisors, lengths
+from skbacon._core.layer import OutputLayer
+from skbacon._core.outputs import DECISION, Outputs, Step
+from skbacon._core.rows import row_chunks
+from skbacon._core.target import Classes
+
+# Past this cosine, arccos loses half of the digits.
+_NEARLY_PARALLEL = 0.9999
+
+
+class LinearMap(TypedDict):
+    """An output layer."""
+
+    weight: Array
+    bias: Array
+
+
+def logit_step(layer: OutputLayer, order: Array | slice = slice(None)) -> Step:
+    """The step that applies `layer`, with its outputs in `order`."""
+    return Step(_logits, LinearMap(weight=layer.weight[order], bias=layer.bias[order]))
+
+
+def angle_step(layer: OutputLayer) -> Step:
+    """The step that measures the degrees from each vector to each of `layer`'s weight rows."""
+    if not (is_nonzero := layer.weight.any(1)).all():
+        raise ValueError(
+            f"Row {is_nonzero.argmin()} of weight is all zeros, so it has no direction. Train "
+            "the output layer, drop that class, or calibrate its logits."
+        )
+    return Step(_angles, {"directions": directions(layer.weight)})
+
+
+def binary_step(is_proba: bool) -> Step:
+    """The step that turns one binary score into two columns, and leaves other scores alone."""
+    return Step(_two_columns, {"is_proba": is_proba})
+
+
+def column_steps(classes: Classes, *, is_proba: bool = False) -> list[Step]:
+    """The steps that give each class a column of the scores, in the order of the labels."""
+    steps = [binary_step(is_proba)]
+    return steps if classes.is_sorted else [*steps, Step(_reorder, {"order": classes.order})]
+
+
+def _logits(state: LinearMap, outputs: Outputs) -> Outputs:
+    vectors = outputs.vectors[DECISION]
+    weight, bias = _cast(state["weight"], vectors), _cast(state["bias"], vectors)
+    return outputs._replace(scores=vectors @ weight.T + bias)
+
+
+def _angles(state: dict[str, Batch], outputs: Outputs) -> Outputs:
+    vectors = outputs.vectors[DECISION]
+    xp, weights = namespace(vectors), _cast(state["directions"], vectors)
+    cosines = vectors @ weights.T / divisors(vectors)
+    radians = xp.acos(xp.clip(cosines, -1, 1))
+    if xp is np:  # Picking rows by their values would stall a GPU, for at most 0.03°.
+        _refine(radians, cosines, vectors, weights)
+    return outputs._replace(scores=xp.clip(radians * (180 / np.pi), 0, 180))
+
+
+def _refine(radians: Array, cosines: Array, vectors: Array, weights: Array) -> None:
+    """Measure angles near 0° and 180° by the chord, which keeps their digits."""
+    if cosines.min() >= -_NEARLY_PARALLEL and cosines.max() <= _NEARLY_PARALLEL:
+        return
+    rows, columns = np.nonzero(np.abs(cosines) > _NEARLY_PARALLEL)
+    for pairs in row_chunks(len(rows), vectors.shape[1]):
+        u, w = directions(vectors[rows[pairs]]), weights[columns[pairs]]
+        chords = lengths(u - w)[:, 0], lengths(u + w)[:, 0]
+        radians[rows[pairs], columns[pairs]] = 2 * np.arctan2(*chords)
+
+
+def _two_columns(state: dict[str, bool], outputs: Outputs) -> Outputs:
+    scores = outputs.scores
+    if scores.shape[1] != 1:
+        return outputs
+    pair = [1 - scores, scores] if state["is_proba"] else [-scores / 2, scores / 2]
+    return outputs._replace(scores=namespace(scores).concat(pair, axis=1))
+
+
+def _reorder(state: dict[str, Batch], outputs: Outputs) -> Outputs:
+    return outputs._replace(scores=outputs.scores[:, state["order"]])
+
+
+def _cast(array: Batch, like: Batch) -> Batch:
+    return namespace(like).astype(array, like.dtype, copy=False)

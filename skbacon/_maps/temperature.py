@@ -1,0 +1,189 @@
+"""Temperature scaling: the one number β = 1/T for which softmax(β · logits) fits best."""
+
+from typing import TypedDict
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import expit, logsumexp
+
+from skbacon._core.arrays import Array, namespace, row_max, row_peaks, row_sum
+from skbacon._core.outputs import Outputs
+from skbacon._core.rows import row_chunks
+from skbacon._core.target import Target
+from skbacon._core.warnings import warn_caller
+
+# What a probability of 0 is taken for, at most, if the calibration rows have none.
+_UNSEEN_ZERO = 1e-6
+# The widest gap between the scores of a row, once they are flattened.
+_FLATTENED_RANGE = 1e-3
+# Convergence is quadratic, so a step this small leaves an error of about 1e-8.
+_LAST_STEP = 1e-4
+# In log β. A longer Newton step is not to be trusted.
+_LONGEST_STEP = 3.0
+# The first guess of β takes this multiple of a bound, which saves a pass on real networks.
+_FIRST_GUESS = 3.0
+_MAX_STEPS = 200
+
+
+class TemperatureMap(TypedDict):
+    """A temperature, and how probabilities become logits."""
+
+    temperature: float
+    is_proba: bool
+    # The logit of a probability of 0, which often means only "under the rounding step".
+    zero_logit: float
+    # The least logit of any probability.
+    least_logit: float
+
+
+class LogMap(TypedDict):
+    """From probabilities or their logarithms to finite logits."""
+
+    is_proba: bool
+    zero_logit: float
+
+
+def fit_temperature(scores: Array, target: Target, *, is_proba: bool = False) -> TemperatureMap:
+    """Fit the temperature on the classes that the scores allow, and then what a 0 stands for."""
+    y, weights = target.y, target.weights
+    with np.errstate(divide="ignore"):
+        logits = np.log(scores, dtype=np.float64) if is_proba else scores
+    is_allowed = logits[np.arange(len(y)), y] > -np.inf
+    if not (is_proba or is_allowed.all()):
+        warn_caller(
+            f"{(~is_allowed).sum():,} rows have a logit of −inf at their label, and are left "
+            "out. Check the masks and the labels."
+        )
+    rows = slice(None) if is_allowed.all() else is_allowed
+    # Probabilities of only 0 and 1 have no temperature, but do have a rate of error.
+    has_choice = is_allowed.any() and not (is_proba and np.isin(scores, [0, 1]).all())
+    beta = fit_beta(logits[rows], y[rows], weights[rows]) if has_choice else 1.0
+    zero_logit = _fit_zero(logits, beta, weights, is_allowed) if is_proba else -np.inf
+    return TemperatureMap(
+        temperature=1 / beta, is_proba=is_proba, zero_logit=zero_logit, least_logit=-np.inf
+    )
+
+
+def apply_temperature(state: TemperatureMap, outputs: Outputs) -> Outputs:
+    """Divide the logits by the temperature."""
+    logits = outputs.scores
+    if state["is_proba"]:
+        logs = take_logs(LogMap(is_proba=True, zero_logit=state["zero_logit"]), outputs).scores
+        logits = namespace(logs).clip(logs, state["least_logit"], None)
+    # Without its offset, a row keeps its digits in float32.
+    return outputs._replace(scores=(logits - row_max(logits)) / state["temperature"])
+
+
+def take_logs(state: LogMap, outputs: Outputs) -> Outputs:
+    """Turn probabilities or their logarithms into logits, with a finite one for each zero."""
+    xp, scores = namespace(outputs.scores), outputs.scores
+    is_zero = scores <= 0 if state["is_proba"] else scores == -np.inf
+    if state["is_proba"]:
+        scores = xp.log(xp.where(is_zero, xp.ones_like(scores), scores))
+    return outputs._replace(
+        scores=xp.where(is_zero, xp.full_like(scores, state["zero_logit"]), scores)
+    )
+
+
+def fit_beta(scores: Array, y: Array, weights: Array) -> float:
+    """Find a finite, positive β. Scores of −inf are allowed, but not at the label."""
+    n_seen, peaks = weights.sum(), row_peaks(scores)[1]
+    weights = weights / n_seen
+    # The loss is convex, and least where the expected gap to the peak is the observed one.
+    observed = float(weights @ np.subtract(peaks, scores[np.arange(len(y)), y], dtype=np.float64))
+    at_zero = float(weights @ (peaks - _row_means(scores)))
+    if at_zero <= 1e-6 * np.abs(peaks).max() and not _gaps_to_second(scores, peaks).any():
+        _warn("Every row's scores are all equal", "left at 1")
+        return 1.0
+    if observed >= at_zero * (1 - 1e-6):
+        _warn("The scores do not favour the true labels", "set to flatten them")
+        least = scores.min(1, where=scores > -np.inf, initial=np.inf)
+        return _FLATTENED_RANGE / float((peaks - least).max())
+    if observed == 0:
+        _warn("Every calibration row is right", "set by Laplace's rule of succession")
+        observed = float(weights @ _gaps_to_second(scores, peaks)) / (n_seen + 2)
+        observed = min(observed, at_zero / 2)
+
+    # Newton's method in log-log, where the gap is nearly straight, inside a bracket.
+    beta = min(_FIRST_GUESS * np.log(at_zero / observed) / at_zero, 1 / observed)
+    low, high = 0.0, np.inf
+    for _ in range(_MAX_STEPS):
+        mean, variance = _gap_moments(scores, peaks, weights, beta)
+        low, high = (beta, high) if mean > beta * observed else (low, beta)
+        step = np.inf
+        if mean > 0 and variance > 0:
+            step = np.log(mean / (beta * observed)) * mean / variance
+        if abs(step) < _LAST_STEP:
+            return float(beta * np.exp(step))
+        beta *= np.exp(np.clip(step, -_LONGEST_STEP, _LONGEST_STEP))
+        if not low < beta < high:
+            beta = np.sqrt(low) * np.sqrt(high) if low > 0 else high * np.exp(-_LONGEST_STEP)
+    raise ValueError("The temperature did not converge. Check the scores for huge values.")
+
+
+def highest_zero(log_proba: Array) -> float:
+    """The most that a 0 may stand for: half of the least other probability, as a logit."""
+    is_zero = log_proba == -np.inf
+    half = float(log_proba.min(where=~is_zero, initial=0) - np.log(2))
+    return half if is_zero.any() else min(half, float(np.log(_UNSEEN_ZERO)))
+
+
+def _fit_zero(logits: Array, beta: float, weights: Array, is_allowed: Array) -> float:
+    """The logit at which zeros are expected to hold the label as often as they did."""
+    is_zero, highest = logits == -np.inf, highest_zero(logits)
+    if not (rows := is_zero.any(1)).any():
+        return highest
+    log_odds = np.log(is_zero[rows].sum(1)) - logsumexp(beta * logits[rows], axis=1)
+    # If no label was at a zero, half a row is assumed to have been.
+    observed = weights[~is_allowed].sum() or 0.5
+
+    def excess(score: float) -> float:
+        return float(weights[rows] @ expit(score + log_odds) - observed)
+
+    if excess(beta * highest) <= 0:
+        return float(highest)
+    lowest = np.log(observed / weights[rows].sum()) - log_odds.max() - 1
+    return float(brentq(excess, lowest, beta * highest) / beta)
+
+
+def _gap_moments(scores: Array, peaks: Array, weights: Array, beta: float) -> Array:
+    """The mean and variance of β times the gap to the peak, under softmax(β · scores)."""
+    moments = np.zeros(2)
+    dtype = np.result_type(scores, np.float32)
+    # Subnormal results would be slow, and are too small to count.
+    least = np.log(np.finfo(dtype).tiny) + 10
+    for rows in row_chunks(*scores.shape):
+        logits = np.subtract(scores[rows], peaks[rows, None], dtype=dtype)
+        with np.errstate(over="ignore"):  # A mask may be the least float.
+            logits *= float(beta)
+        np.maximum(logits, least, out=logits)
+        terms = np.exp(logits)
+        total = row_sum(terms)[:, 0]
+        terms *= logits
+        mean = row_sum(terms)[:, 0] / total
+        square = np.einsum("ij,ij->i", terms, logits) / total
+        moments += -weights[rows] @ mean, weights[rows] @ (square - mean**2)
+    return moments
+
+
+def _row_means(scores: Array) -> Array:
+    """The mean of each row's finite scores."""
+    n_columns = scores.shape[1]
+    with np.errstate(invalid="ignore"):
+        means: Array = scores @ np.full(n_columns, 1 / n_columns, np.result_type(scores, "f4"))
+    is_masked = ~np.isfinite(means)
+    means[is_masked] = scores[is_masked].mean(1, where=scores[is_masked] > -np.inf)
+    return means
+
+
+def _gaps_to_second(scores: Array, peaks: Array) -> Array:
+    """How far each row's runner-up lies below its peak; 0 where it has none."""
+    second = np.max(scores, 1, where=scores < peaks[:, None], initial=-np.inf)
+    return np.where(second > -np.inf, peaks - second, 0)
+
+
+def _warn(cause: str, remedy: str) -> None:
+    warn_caller(
+        f"{cause}, so no finite temperature is best, and it is {remedy}. Calibrate on "
+        "more held-out rows, and check their labels."
+    )

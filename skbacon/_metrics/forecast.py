@@ -1,0 +1,164 @@
+"""Check a metric's arguments, and bring every shape of them to one row for each forecast."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from skbacon._core.arrays import Array, column_major_if_short, row_peaks, to_numpy
+from skbacon._core.labels import as_labels, find_columns, frame_labels, name_columns
+from skbacon._core.limits import check_class_count
+from skbacon._core.rows import SMALL_CHUNK, row_chunks
+from skbacon._core.target import read_dense_labels, read_indicators
+from skbacon._core.validation import as_floats, check_probabilities, check_weights, wrong_sums
+
+
+class Forecast(NamedTuple):
+    """Checked probabilities, with the true and the predicted column of each row."""
+
+    proba: Array
+    truth: Array
+    predicted: Array
+    # The probability of the predicted column.
+    top: Array
+    weights: Array
+    labels: Array
+    # Where a sample gave several rows or none, the sample of each row, and how many there were.
+    samples: Array | None = None
+    n_samples: int = 0
+    # For multilabel input, each row is one label's yes or no, and this says which of `labels`.
+    label_of_row: Array | None = None
+
+
+class _Flat(NamedTuple):
+    y: Any
+    proba: Array
+    # Which of the positions in `shape` were kept, if not all.
+    is_kept: Array | None
+    shape: tuple[int, ...]
+
+
+def read_forecast(
+    y_true: ArrayLike,
+    y_proba: ArrayLike,
+    labels: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    one_vs_rest: bool = False,
+    y_pred: ArrayLike | None = None,
+    ignore_index: Any = None,
+    class_axis: int = -1,
+) -> Forecast:
+    """Check the arguments that all metrics share."""
+    if _is_ragged(y_proba):
+        return _read_ragged(y_true, y_proba, labels, sample_weight, ignore_index, class_axis)
+    proba, y = as_floats(y_proba, "y_proba"), np.asarray(to_numpy(y_true))
+    is_multilabel = y.ndim == 2 and y.shape == proba.shape and y.shape[1] > 1
+    if is_multilabel:
+        names = _label_names(y, proba, y_proba, labels, ignore_index)
+        proba, labels = proba[..., None], [0, 1]
+    flat = _flatten(y, proba, -1 if is_multilabel else class_axis, ignore_index)
+    y, proba = as_labels(flat.y, len(flat.proba), "y_true"), flat.proba
+
+    n_rows, n_columns = proba.shape
+    check_class_count(n_columns)
+    predicted, top = np.empty(n_rows, np.intp), np.empty(n_rows)
+    # Chunk by chunk, so that the checks and the argmax read from memory once.
+    for rows in row_chunks(n_rows, n_columns, values=2 * SMALL_CHUNK):
+        chunk = column_major_if_short(proba[rows])
+        check_probabilities(chunk, "y_proba", one_vs_rest=one_vs_rest)
+        predicted[rows], top[rows] = row_peaks(chunk)
+
+    if labels is None and getattr(y_proba, "shape", None) == (flat.shape[0], n_columns):
+        labels = frame_labels(y_proba, y)
+    if y_pred is None:
+        labels = name_columns(y, n_columns, labels, "labels")
+    else:
+        y_pred = as_labels(_at_rows(y_pred, flat), n_rows, "y_pred")
+        labels = name_columns(np.r_[y, y_pred], n_columns, labels, "labels")
+        predicted = find_columns(y_pred, labels, "y_pred")
+        top[:] = proba[np.arange(n_rows), predicted]
+    weights = check_weights(
+        None if sample_weight is None else _at_rows(sample_weight, flat), n_rows
+    )
+    forecast = Forecast(proba, find_columns(y, labels, "y_true"), predicted, top, weights, labels)
+    if flat.is_kept is None:
+        return forecast
+    samples, places = np.divmod(np.flatnonzero(flat.is_kept), np.prod(flat.shape[1:], dtype=int))
+    forecast = forecast._replace(samples=samples, n_samples=flat.shape[0])
+    return forecast._replace(labels=names, label_of_row=places) if is_multilabel else forecast
+
+
+def _flatten(y: Array, proba: Array, class_axis: int, ignore_index: Any) -> _Flat:
+    """One row for each position that is not ignored, with two columns for a binary score."""
+    if proba.ndim == 1 or (proba.ndim > 2 and proba.shape == y.shape):
+        proba, class_axis = proba[..., None], -1
+    is_dense = proba.ndim > 2
+    if proba.ndim < 2 or not proba.size or not 0 < abs(class_axis) < proba.ndim:
+        raise ValueError(
+            f"y_proba has shape {proba.shape}, with class_axis={class_axis}. It must not be empty, "
+            "and must have a row for each sample and an axis of classes, or be a vector for the "
+            "second of two classes."
+        )
+    proba = np.moveaxis(proba, class_axis, -1)
+    shape, is_kept = proba.shape[:-1], None
+    if is_dense and y.shape != shape:
+        raise ValueError(
+            f"y_true has shape {y.shape}, but without its class_axis={class_axis}, y_proba has "
+            f"shape {shape}. Pass the axis of the classes, such as 1 for torch's images."
+        )
+    if is_dense or (ignore_index is not None and y.size == shape[0]):
+        y, is_kept = read_dense_labels(y, ignore_index)
+        if not len(y):
+            raise ValueError(f"Every label is ignore_index={ignore_index}, so y_true is empty.")
+        proba = proba[is_kept.reshape(shape)]
+    if proba.shape[1] == 1:
+        proba = np.c_[1 - proba.astype(np.float64), proba]
+    return _Flat(y, proba, is_kept, shape)
+
+
+def _at_rows(values: ArrayLike, flat: _Flat) -> Any:
+    """Values for each sample or each position, as one for each row."""
+    array = np.asarray(to_numpy(values))
+    if flat.is_kept is None or array.shape not in (flat.shape, flat.shape[:1]):
+        return array
+    padded = array.reshape(array.shape + (1,) * (len(flat.shape) - array.ndim))
+    return np.broadcast_to(padded, flat.shape)[flat.is_kept.reshape(flat.shape)]
+
+
+def _label_names(y: Array, proba: Array, given: Any, labels: Any, ignore_index: Any) -> Array:
+    """Check multilabel input, and name its columns."""
+    indicators = read_indicators(np.where(y == ignore_index, 0, y), proba.shape, "y_true")
+    if (indicators.sum(1) == 1).all() and not len(wrong_sums(proba)):
+        raise ValueError(
+            "y_true should be a 1d array of labels. For one-hot rows, pass their argmax."
+        )
+    if labels is None:
+        labels = given.columns if isinstance(given, pd.DataFrame) else np.arange(y.shape[1])
+    return name_columns(y, y.shape[1], labels, "labels")
+
+
+def _is_ragged(y_proba: Any) -> bool:
+    """Whether it is a list of samples that differ in their number of positions."""
+    if not isinstance(y_proba, list | tuple) or not y_proba or np.ndim(y_proba[0]) < 2:
+        return False
+    return len({np.shape(sample) for sample in y_proba}) > 1
+
+
+def _read_ragged(
+    y_true: Any, y_proba: Any, labels: Any, sample_weight: Any, ignore_index: Any, class_axis: int
+) -> Forecast:
+    """Join the samples' positions end to end."""
+    axis = class_axis - (class_axis > 0)
+    rows = [np.moveaxis(as_floats(sample, "y_proba"), axis, -1) for sample in y_proba]
+    ys = [np.asarray(to_numpy(sample)) for sample in y_true]
+    if [y.shape for y in ys] != [sample.shape[:-1] for sample in rows]:
+        raise ValueError(
+            "Each sample of y_true must have one label for each position of y_proba's."
+        )
+    samples = np.arange(len(ys)).repeat([y.size for y in ys])
+    y, is_kept = read_dense_labels(np.concatenate([y.ravel() for y in ys]), ignore_index)
+    proba = np.concatenate([sample.reshape(-1, sample.shape[-1]) for sample in rows])[is_kept]
+    weights = check_weights(sample_weight, len(ys))[samples[is_kept]]
+    forecast = read_forecast(y, proba, labels, weights)
+    return forecast._replace(samples=samples[is_kept], n_samples=len(ys))

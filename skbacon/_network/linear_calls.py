@@ -1,0 +1,216 @@
+"""Watch a forward pass for linear maps, whichever way the network writes them.
+
+A torch function mode sees only its own thread, and leaves nothing on the user's module.
+"""
+
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from skbacon._network.positions import at_position
+
+# The head is among the last calls. Fewer are kept of those on every token, which are large.
+_MAX_SMALL_CALLS, _MAX_LARGE_CALLS = 256, 8
+# A vocabulary of this size is refused before it is scored at every token.
+_LARGE_VOCABULARY = 2**13
+_ARGUMENTS = {
+    "linear": ("input", "weight", "bias"),
+    "conv2d": ("input", "weight", "bias", "stride", "padding", "dilation", "groups"),
+    "matmul": ("input", "other"),
+    "cosine_similarity": ("x1", "x2"),
+}
+_ALIASES = {"mm": "matmul", "truediv": "div", "itruediv": "div", "true_divide": "div"}
+_ALIASES |= {"rmul": "mul", "imul": "mul", "multiply": "mul", "radd": "add", "iadd": "add"}
+
+
+class LinearCall(NamedTuple):
+    """A result that is ``x @ (scale · weight + updates).T + bias``, with features last."""
+
+    x: Tensor
+    weight: Tensor
+    bias: Tensor | None
+    # Which call with a weight of this shape it was, from 0.
+    number: int = 0
+    scale: float | Tensor = 1.0
+    # The call that gave `x`, if any.
+    source: "LinearCall | None" = None
+    # Low-rank terms, as LoRA adds: each is a call on the result of a call on `x`.
+    updates: tuple["LinearCall", ...] = ()
+
+    def parameters(self) -> tuple[Tensor, Tensor]:
+        """The whole weight and bias, in at least float32."""
+        weight = widen(self.weight)
+        if isinstance(self.scale, Tensor):
+            weight = weight * self.scale[:, None]
+        elif self.scale != 1:
+            weight = weight * self.scale
+        for update in self.updates:
+            assert update.source is not None
+            weight = weight + update.parameters()[0] @ update.source.parameters()[0]
+        return weight, weight.new_zeros(len(weight)) if self.bias is None else widen(self.bias)
+
+
+class Vocabulary(NamedTuple):
+    """How to spare a language model's head from scoring every word at every token."""
+
+    weights: Sequence[Tensor] = ()
+    # It runs at this position alone, or else for these words alone.
+    position: str | None = None
+    mask: Tensor | None = None
+    words: list[int] | None = None
+
+
+class LinearWatcher(TorchFunctionMode):
+    """Records linear calls, and follows their results through scales and sums."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        self.vocabulary = vocabulary
+        self.counts: Counter[tuple[int, ...]] = Counter()
+        self._small: deque[tuple[int, Tensor, LinearCall]] = deque(maxlen=_MAX_SMALL_CALLS)
+        self._large: deque[tuple[int, Tensor, LinearCall]] = deque(maxlen=_MAX_LARGE_CALLS)
+        self._clock = 0
+        self.has_picked_words = False
+
+    def calls(self) -> list[LinearCall]:
+        """What was recorded, the latest first."""
+        return [call for _, _, call in sorted([*self._small, *self._large], reverse=True)]
+
+    def call_of(self, result: Any) -> LinearCall | None:
+        """The call that gave `result`, if one did."""
+        records = self._small if _is_small(result) else self._large
+        return next((call for _, each, call in reversed(records) if each is result), None)
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        name, kwargs = function_name(func), kwargs or {}
+        if name in ("mul", "div", "add") and len(args) == 2 and not kwargs:
+            call = self._follow(name, *args)
+        elif (call := read_call(name, args, kwargs)) is not None:
+            if any(call.weight is weight for weight in self.vocabulary.weights):
+                call = _narrow(call, self.vocabulary)
+                func, args, kwargs = nn.functional.linear, call[:3], {}
+                self.has_picked_words = self.vocabulary.words is not None
+            # The network may overwrite a vector later. Per-token inputs are too large to copy.
+            x = call.x.clone() if _is_small(call.x) else call.x
+            shape = tuple(call.weight.shape)
+            source = self.call_of(call.x)
+            source = source and source._replace(source=None, updates=())
+            call = call._replace(x=x, number=self.counts[shape], source=source)
+            self.counts[shape] += 1
+        result = func(*args, **kwargs)
+        if call is not None:
+            self._clock += 1
+            (self._small if _is_small(result) else self._large).append((self._clock, result, call))
+        return result
+
+    def _follow(self, name: str, left: Any, right: Any) -> LinearCall | None:
+        """The call that ``left <name> right`` amounts to, if it is still linear."""
+        call, other = self.call_of(left), self.call_of(right)
+        if call is None and name != "div":
+            call, other, right = other, None, left
+        if call is None:
+            return None
+        if other is not None:
+            return _add_update(call, other) or _add_update(other, call) if name == "add" else None
+        if isinstance(right, Tensor) and (
+            right.numel() == 1 or right.shape == call.weight.shape[:1]
+        ):
+            right = widen(right).reshape(-1)  # One number, or one for each class.
+        elif not isinstance(right, int | float) or right == 0:
+            return None
+        if name == "add":
+            bias = call.weight.new_zeros(len(call.weight)) if call.bias is None else call.bias
+            return call._replace(bias=bias + right)
+        return _scaled(call, right if name == "mul" else 1 / right)
+
+
+def function_name(func: Callable[..., Any]) -> str:
+    """One name for an operation's function, method, operator and in-place forms."""
+    name = getattr(func, "__name__", "").strip("_")
+    return _ALIASES.get(name, name)
+
+
+def read_call(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> LinearCall | None:
+    """The linear map that a torch function applies, if it is one."""
+    if name not in _ARGUMENTS:
+        return None
+    named = dict(zip(_ARGUMENTS[name], args, strict=False)) | kwargs
+    x, weight = (named.get(key) for key in _ARGUMENTS[name][:2])
+    if not (isinstance(x, Tensor) and isinstance(weight, Tensor)) or x.is_nested or x.ndim < 2:
+        return None
+    if name == "conv2d":
+        if tuple(weight.shape[2:]) != (1, 1) or named.get("groups", 1) != 1 or x.ndim != 4:
+            return None
+        return LinearCall(x.movedim(1, -1), weight.flatten(1), named.get("bias"))
+    if name == "cosine_similarity":
+        if x.ndim != 3 or x.shape[1] != 1 or weight.shape[:-2].numel() != 1 or weight.ndim < 2:
+            return None
+        x, weight = x[:, 0], weight.reshape(-1, x.shape[2])
+        return LinearCall(nn.functional.normalize(x), nn.functional.normalize(weight), None)
+    if weight.ndim != 2:
+        return None
+    return LinearCall(x, weight.T if name == "matmul" else weight, named.get("bias"))
+
+
+def vocabulary_weights(module: nn.Module) -> list[Tensor]:
+    """The weights that would score every word: an embedding table, or a last layer as large."""
+    tables = [part.weight for part in module.modules() if isinstance(part, nn.Embedding)]
+    last = [part.weight for part in module.modules() if isinstance(part, nn.Linear)][-1:]
+    n_words = max((len(table) for table in tables), default=0)
+    return [weight for weight in (*tables, *last) if 0 < n_words <= len(weight)]
+
+
+def widen(values: Tensor) -> Tensor:
+    """Floats of at least 32 bits."""
+    return values if values.dtype == torch.float64 else values.float()
+
+
+def _narrow(call: LinearCall, vocabulary: Vocabulary) -> LinearCall:
+    if vocabulary.words is not None:
+        bias = None if call.bias is None else call.bias[vocabulary.words]
+        return call._replace(weight=call.weight[vocabulary.words], bias=bias)
+    if call.x.ndim != 3:
+        return call
+    if vocabulary.position is not None:
+        return call._replace(x=at_position(call.x, vocabulary.position, vocabulary.mask)[:, None])
+    if len(call.weight) >= _LARGE_VOCABULARY and call.x.shape[1] > 1:
+        raise ValueError(
+            f"The network scores {len(call.weight):,} words at every token. For a language model, "
+            'pass position="last", and the answer tokens as outputs=.'
+        )
+    return call
+
+
+def _scaled(call: LinearCall, factor: float | Tensor) -> LinearCall:
+    return call._replace(
+        scale=call.scale * factor,
+        bias=None if call.bias is None else widen(call.bias) * factor,
+        updates=tuple(_scaled(update, factor) for update in call.updates),
+    )
+
+
+def _add_update(base: LinearCall, update: LinearCall) -> LinearCall | None:
+    down = update.source
+    if down is None or down.bias is not None or update.bias is not None:
+        return None
+    is_low_rank = len(down.weight) == update.weight.shape[1] and len(update.weight) == len(
+        base.weight
+    )
+    if not is_low_rank or down.x.shape != base.x.shape:
+        return None
+    return base._replace(updates=(*base.updates, update))
+
+
+def _is_small(values: Any) -> bool:
+    """Whether a tensor has one vector a row."""
+    return (
+        isinstance(values, Tensor)
+        and not values.is_nested
+        and sum(n > 1 for n in values.shape[1:]) <= 1
+    )

@@ -1,0 +1,52 @@
+"""Put a torch module in evaluation mode for one batch, however many threads share it."""
+
+import os
+import sys
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch
+from torch import nn
+
+# It guards the counts alone, and is never held while a network or a loader runs.
+_lock = threading.Lock()
+# How many batches are under way in each module that is due to return to training mode.
+_n_users: Counter[object] = Counter()
+# The compiler's stance belongs to the process, so it is counted too, under this key.
+_eager = ExitStack()
+
+if sys.platform != "win32":
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+@contextmanager
+def evaluating(module: nn.Module, device: torch.device) -> Iterator[None]:
+    """Run with no dropout, gradients, autocast or compiled code, and then restore the modes."""
+    with _lock:
+        held: list[object] = [
+            each for each in module.modules() if each.training or each in _n_users
+        ]
+        if held:
+            module.eval()
+        if "torch._dynamo" in sys.modules:  # Compiled code would hide its calls.
+            if _eager not in _n_users:
+                _eager.enter_context(torch.compiler.set_stance("force_eager"))
+            held.append(_eager)
+        _n_users.update(held)
+    try:
+        with torch.no_grad(), torch.autocast(device.type, enabled=False):
+            yield
+    finally:
+        with _lock:
+            _n_users.subtract(held)
+            for each in held:
+                if not _n_users[each]:
+                    del _n_users[each]
+                    if isinstance(each, nn.Module):
+                        each.training = True
+                    else:
+                        _eager.close()
