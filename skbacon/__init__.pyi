@@ -3,6 +3,8 @@
 from ._core.layer import OutputLayer as OutputLayer
 from ._estimators.bacon import BaconClassifier as BaconClassifier
 from ._estimators.blocks import predict_blocks as predict_blocks
+from ._estimators.dense import DenseCalibrator as DenseCalibrator
+from ._estimators.drift_adapter import DriftAdapter as DriftAdapter
 from ._estimators.geometric import GeometricCalibrator as GeometricCalibrator
 from ._estimators.holdout import HoldoutCalibrator as HoldoutCalibrator
 from ._estimators.logit import LogitCalibrator as LogitCalibrator

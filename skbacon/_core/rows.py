@@ -43,12 +43,11 @@ def map_rows(function: Callable[[Array], Array], X: Array) -> Array:
     return stack_rows((function(X[rows]) for rows in row_chunks(*X.shape)), len(X))
 
 
-def sum_by(keys: Array, values: Array, n_keys: int) -> Array:
+def sum_by(keys: Array, values: Array, n_keys: int, weights: Array | None = None) -> Array:
     """The sum of the rows of `values` that have each key."""
-    ones, rows = np.ones(len(keys), values.dtype), np.arange(len(keys))
-    return np.asarray(
-        sparse.csc_array((ones, keys, np.r_[rows, len(keys)]), (n_keys, len(keys))) @ values
-    )
+    factors = np.ones(len(keys), values.dtype) if weights is None else weights.astype(values.dtype)
+    members = sparse.csc_array((factors, keys, np.arange(len(keys) + 1)), (n_keys, len(keys)))
+    return np.asarray(members @ values)
 
 
 def count_rows(X: Any) -> int:

@@ -37,8 +37,11 @@ class Sample(NamedTuple):
     seen: Array
 
 
-def sample_rows(batches: Iterable[Outputs], max_rows: int) -> Sample:
-    """Merge duplicates, and keep at most `max_rows` rows. Common classes give up rows first."""
+def sample_rows(batches: Iterable[Outputs], max_rows: int, *, links_groups: bool = True) -> Sample:
+    """Merge duplicates, and keep at most `max_rows` rows. Common classes give up rows first.
+
+    With `links_groups`, equal rows are copies of one input, so their groups are related.
+    """
     parts: list[Outputs] = []
     totals: list[pd.Series[float]] = []
     for chunk in (chunk for batch in batches for chunk in batch.map(to_numpy).chunks(max_rows)):
@@ -51,15 +54,20 @@ def sample_rows(batches: Iterable[Outputs], max_rows: int) -> Sample:
         chunk = chunk._replace(vectors=chunk.vectors | extras)
         parts.append(chunk if np.all(chunk.weights) else chunk.take(np.flatnonzero(chunk.weights)))
         if sum(part.n_rows for part in parts) >= 2 * max_rows:
-            parts = [_prune(parts, max_rows)]
-    kept = _prune(parts, max_rows)
+            parts = [_prune(parts, max_rows, links_groups)]
+    kept = _prune(parts, max_rows, links_groups)
     kept = kept.take(np.random.default_rng(0).permutation(kept.n_rows))
 
     labels, weights = pd.Series(kept.labels), pd.Series(kept.weights, copy=True)
     copies = weights.to_numpy(copy=True)
     weights *= totals[0].reindex(labels).to_numpy() / weights.groupby(labels).transform("sum")
     fingerprints, n_merged = kept.vectors.pop(_FINGERPRINT), kept.vectors.pop(_N_MERGED)
-    units = find_units(fingerprints, kept.groups)
+    is_by_group = kept.groups is not None and not links_groups
+    units = (
+        pd.factorize(pd.Series(kept.groups))[0]
+        if is_by_group
+        else find_units(fingerprints, kept.groups)
+    )
     seen = np.array(totals[0].index.tolist())
     return Sample(
         kept._replace(weights=weights.to_numpy()), copies, n_merged, units, fingerprints, seen
@@ -90,7 +98,7 @@ def first_of_each_class(y: Array, n_rows: int) -> Array:
     return np.sort(np.argsort(turns, kind="stable")[:n_rows])
 
 
-def _prune(parts: list[Outputs], max_rows: int) -> Outputs:
+def _prune(parts: list[Outputs], max_rows: int, links_groups: bool) -> Outputs:
     """Merge equal rows of equal label, and keep each class's first in a scrambled order."""
     rows = concatenate(parts)
     parts.clear()
@@ -106,7 +114,6 @@ def _prune(parts: list[Outputs], max_rows: int) -> Outputs:
     kept.vectors[_N_MERGED] = np.bincount(copy_of, rows.vectors[_N_MERGED])[order]
     if rows.groups is None:
         return kept
-    # A merged row links the groups of its copies.
-    linked = find_units(fingerprints, rows.groups)
+    linked = find_units(fingerprints, rows.groups) if links_groups else copy_of
     least = pd.Series(rows.groups).groupby(linked).transform("min").to_numpy()
     return kept._replace(groups=least[first[order]])

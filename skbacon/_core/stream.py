@@ -80,7 +80,7 @@ class Labels(NamedTuple):
     def with_rows(self, sample_weight: ArrayLike | None, groups: ArrayLike | None) -> "Labels":
         """Add a weight and a group for each row."""
         given = [each for each in (self.y, sample_weight, groups) if each is not None]
-        n_rows = len(np.atleast_1d(to_numpy(given[0]))) if given else 0
+        n_rows = len(given[0]) if given and hasattr(given[0], "__len__") else 1
         return Labels(
             self.y,
             None if sample_weight is None else check_weights(sample_weight, n_rows),

@@ -147,10 +147,17 @@ class Calibrator(Classifier):
         ndarray
             As from `predict_proba`, in the order in which `X` gave its rows.
         """
-        stream = self._open_labelled(X, Labels.read(y, sample_weight, groups))
-        return self._cross_fit(stream, stream.collect())
+        return self._cross_fit(self._open_labelled(X, self._read_labels(y, sample_weight, groups)))
 
-    def _cross_fit(self, stream: Stream, outputs: Outputs) -> Array:
+    def _read_labels(
+        self, y: Any, sample_weight: ArrayLike | None, groups: ArrayLike | None
+    ) -> Labels:
+        return Labels.read(y, sample_weight, groups)
+
+    def _cross_fit(self, stream: Stream) -> Array:
+        return self._cross_fit_rows(stream, stream.collect())
+
+    def _cross_fit_rows(self, stream: Stream, outputs: Outputs) -> Array:
         assert outputs.labels is not None
         folds = make_folds(self._units(outputs), outputs.labels)
         self._fit(stream.replay(outputs))

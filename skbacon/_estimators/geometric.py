@@ -189,7 +189,7 @@ class GeometricCalibrator(PooledCalibrator, RunsNetwork):
             Around 0 for inputs like the calibration rows, and lower for foreign ones.
         """
         check_is_fitted(self, "weights_")
-        steps = [self._steps()[0], Step(score_familiarity, self._map)]
+        steps = [*self._steps_before(), Step(score_familiarity, self._map)]
         return self._open(X).scores(steps).astype(np.float64)
 
     def _open_labelled(self, X: Any, labels: Labels) -> Stream:
@@ -215,6 +215,9 @@ class GeometricCalibrator(PooledCalibrator, RunsNetwork):
 
     def _open(self, X: Any) -> Stream:
         return self._warning_of_own_rows(self._run_fitted(X))
+
+    def _open_unordered(self, X: Any) -> Stream:
+        return self._warning_of_own_rows(self._run_fitted(X, needs_order=False))
 
     def _options(self) -> Options:
         inner_layers = "auto" if self.inner_layers is None else self.inner_layers

@@ -23,7 +23,7 @@ class RunsNetwork(HoldsTrainedModel):
     _shared: tuple[str, ...] = ("network", "layer")
     network: Any
     layer: Any
-    batch_size: int
+    batch_size: Any
     outputs: Any
     output_layer_: OutputLayer | None
 

@@ -8,6 +8,7 @@ import numpy as np
 from skbacon._core.arrays import Array, row_max, to_numpy
 from skbacon._core.fingerprints import KnownRows, are_known, remember
 from skbacon._core.labels import find_columns, preview
+from skbacon._core.layer import OutputLayer
 from skbacon._core.outputs import DECISION, Outputs, Step, apply_steps
 from skbacon._core.priors import count_shares, read_priors
 from skbacon._core.sampling import Sample, sample_rows
@@ -15,6 +16,7 @@ from skbacon._core.stream import Stream
 from skbacon._core.target import Target, read_classes, warn_if_mislabelled
 from skbacon._core.warnings import warn_caller
 from skbacon._estimators.calibrator import Calibrator
+from skbacon._maps.drift.reference import Reference, fit_reference
 from skbacon._maps.geometric.evidence import BENDING, GEOMETRIC
 from skbacon._maps.geometric.fit import Rows, Settings, fit_geometric
 from skbacon._maps.geometric.predict import apply_geometric
@@ -28,6 +30,8 @@ MAX_ROWS = 20_000
 _SCORE_REFERENCES_PER_CLASS = 400
 # A few weights are fitted well on this many values of evidence from scores.
 _SCORE_TERMS = 2**23
+# More scores than this are fitted in float32, which halves the time.
+_MAX_DOUBLE_VALUES = 2**17
 # This many rows are checked for being calibration rows, and at least a quarter of that number.
 _ROWS_TO_CHECK = 64
 # The share of them that must be, beyond twice what chance would give, for a warning.
@@ -39,6 +43,9 @@ class PooledCalibrator(Calibrator):
 
     # With metadata routing, groups come here unasked: without them, near copies would mislead.
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
+
+    # Whether the rows of a group are its positions, so that they do not count one each.
+    _rows_are_related: ClassVar[bool] = False
 
     priors: Any
     output_layer_: Any
@@ -52,7 +59,9 @@ class PooledCalibrator(Calibrator):
         has_vectors = stream.layer is not None
         if not has_vectors:
             stream = stream.map(lambda outputs: _with_key(outputs.map(to_numpy), is_proba))
-        sample = sample_rows(stream.batches, max_rows)
+        sample = sample_rows(
+            stream.batches, max_rows, links_groups=has_vectors and not self._rows_are_related
+        )
         outputs, labels = sample.outputs, np.asarray(sample.outputs.labels)
         if stream.layer is not None:
             outputs = apply_steps([logit_step(stream.layer)], outputs)
@@ -72,10 +81,16 @@ class PooledCalibrator(Calibrator):
         if has_vectors:  # Equal vectors are copies of one input, and no further evidence.
             rows = Rows(outputs, target, np.ones(outputs.n_rows), sample.units)
         else:
-            rows = self._embed(outputs, target, sample, settings, is_proba=is_proba)
+            rows = self._embed(outputs, target, sample, is_proba=is_proba)
+        if self._rows_are_related:
+            rows = rows._replace(copies=np.ones(len(rows.copies)))
         fit = fit_geometric(rows, settings._replace(priors=priors))
 
         self._map, self._assumed_priors = fit.state, fit.assumed_priors
+        self._implied_priors = fit.implied_priors
+        self._reference: Reference | None = None
+        if not self._rows_are_related:
+            self._reference = fit_reference(fit.state, rows.outputs, rows.target, fit.points)
         self.weights_, self.bias_, self.gain_ = fit.weights, fit.bias, fit.gain
         self.temperature_ = fit.temperature
         if self._score_map is not None:
@@ -88,7 +103,6 @@ class PooledCalibrator(Calibrator):
         outputs: Outputs,
         target: Target,
         sample: Sample,
-        settings: Settings,
         *,
         is_proba: bool,
     ) -> Rows:
@@ -98,12 +112,16 @@ class PooledCalibrator(Calibrator):
         temperature = fit_temperature(outputs.scores, counted, is_proba=is_proba)
         self._score_map = ScoreMap(temperature=temperature, max_gap=MAX_GAP)
         embedded = embed_scores(self._score_map, outputs)
+        if embedded.scores.size > _MAX_DOUBLE_VALUES:
+            embedded = embedded._replace(
+                scores=embedded.scores.astype("f4"),
+                vectors={DECISION: embedded.values.astype("f4")},
+            )
         weights = target.weights * plausibility(outputs.scores, embedded.scores, target, is_proba)
         if not (is_used := weights > 0).any():
             raise ValueError("Every row has a logit of −inf at its label. Check the label order.")
-        vectors = {DECISION: embedded.values} if settings.needs_vectors else {}
         return Rows(
-            embedded._replace(vectors=vectors).take(is_used),
+            embedded._replace(vectors={DECISION: embedded.values}).take(is_used),
             Target(target.y[is_used], weights[is_used], target.n_classes),
             np.maximum(sample.copies[is_used], 1),
             np.unique(sample.units[is_used], return_inverse=True)[1],
@@ -118,11 +136,24 @@ class PooledCalibrator(Calibrator):
         warn_if_mislabelled(scores.argmax(1), target.y, target.n_classes)
 
     def _steps(self) -> list[Step]:
-        pool = Step(apply_geometric, self._map)
+        return [*self._steps_before(), Step(apply_geometric, self._map), *self._steps_after()]
+
+    def _steps_before(self) -> list[Step]:
+        """The steps that give the map its logits and vectors."""
         if self._score_map is None:
-            return [logit_step(self.output_layer_, self._order), pool]
+            return [logit_step(self.output_layer_, self._order)]
         columns = column_steps(self._classes, is_proba=self._score_map["temperature"]["is_proba"])
-        return [*columns, Step(embed_scores, self._score_map), pool, Step(restore_mask, {})]
+        return [*columns, Step(embed_scores, self._score_map)]
+
+    def _steps_after(self) -> list[Step]:
+        return [] if self._score_map is None else [Step(restore_mask, {})]
+
+    def _output_layer(self) -> OutputLayer | None:
+        return self.output_layer_ if self._score_map is None else None
+
+    def _open_unordered(self, X: Any) -> Stream:
+        """The Outputs of some rows, in any order."""
+        return self._open(X)
 
     def _are_own_rows(self, outputs: Outputs) -> Array:
         """Which rows, as they come from `_open`, this calibrator was fitted on."""

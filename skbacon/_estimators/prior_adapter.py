@@ -7,18 +7,23 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
 from skbacon._core.arrays import Array
-from skbacon._core.outputs import Step
+from skbacon._core.outputs import Outputs, Step
 from skbacon._core.priors import log_ratio, read_priors
+from skbacon._core.recent import keep_rows
 from skbacon._core.stream import Stream
 from skbacon._core.target import Classes
 from skbacon._core.validation import check_weights
 from skbacon._core.warnings import warn_caller
 from skbacon._core.wrappers import innermost
 from skbacon._estimators.base import all_or_nothing
-from skbacon._estimators.calibrator import Classifier
+from skbacon._estimators.calibrator import Classifier, to_proba
 from skbacon._estimators.wrapping import WrapsFitted, log_proba_stream, proba_batches
+from skbacon._maps.drift.detection import measure_drift
 from skbacon._maps.linear import column_steps
 from skbacon._maps.priors import add_offset, estimate_shares
+
+# Enough rows to find a drift that would mislead the estimate.
+_ROWS_TO_TEST = 4000
 
 
 class PriorAdapter(Classifier, WrapsFitted):
@@ -26,7 +31,9 @@ class PriorAdapter(Classifier, WrapsFitted):
 
     Probabilities are multiplied by ``priors_ / source_priors_`` and normalised. That is
     right when the classes' shares have changed and each class still looks the same. The
-    estimate is only as good as the classifier's calibration.
+    estimate is only as good as the classifier's calibration. If the inputs may have drifted,
+    use :class:`DriftAdapter`: this warns of that only for a :class:`GeometricCalibrator` or a
+    :class:`LogitCalibrator`, which can tell.
 
     Parameters
     ----------
@@ -34,8 +41,8 @@ class PriorAdapter(Classifier, WrapsFitted):
         A fitted classifier with ``predict_proba``, Pipelines and searches included. It is
         never refitted, and clones share it.
     priors : "uniform", dict, Series or array-like, default=None
-        The new shares. By default `fit` estimates them by expectation-maximisation,
-        counting one extra row for each class so that none is driven to zero.
+        The new shares. By default `fit` estimates them by expectation-maximisation, shrunk
+        toward the old shares unless the class totals are off beyond chance.
     source_priors : "uniform", dict, Series or array-like, default=None
         The shares that the classifier's probabilities assume. By default its ``priors_``.
         For a network, with or without :class:`TemperatureScaler`, give its training shares.
@@ -90,26 +97,47 @@ class PriorAdapter(Classifier, WrapsFitted):
             The fitted adapter.
         """
         self._set_classes(self._read_estimator())
+        self._is_estimated = self.priors is None
         self.source_priors_ = self._find_source_priors()
         if self.priors is not None:
             self.priors_ = read_priors(self.priors, self._classes)
-        elif X is None:
+            return self
+        if X is None:
             raise ValueError("Pass unlabelled inputs X to estimate the shares from, or priors=.")
-        else:
-            proba = self._classes.sort_columns(
-                np.concatenate(list(proba_batches(self.estimator, X)))
+        proba = self._classes.sort_columns(self._checked_proba(X))
+        found = estimate_shares(
+            proba, check_weights(sample_weight, len(proba)), self.source_priors_
+        )
+        if not found.has_converged:
+            warn_caller(
+                "The class shares did not converge: the classifier barely tells the classes apart. "
+                "Pass priors= if you know them.",
+                ConvergenceWarning,
             )
-            shares = estimate_shares(
-                proba, check_weights(sample_weight, len(proba)), self.source_priors_
-            )
-            if shares is None:
-                warn_caller(
-                    "The class shares did not converge: the classifier barely tells the classes "
-                    "apart. They are left as they were. Pass priors= if you know them.",
-                    ConvergenceWarning,
-                )
-            self.priors_ = self.source_priors_ if shares is None else shares
+        self.priors_ = found.shares
         return self
+
+    def _checked_proba(self, X: Any) -> Array:
+        """The classifier's probabilities, with a warning if it can tell that the inputs drifted."""
+        if getattr(innermost(self.estimator)[0], "_reference", None) is None:
+            return np.concatenate(list(proba_batches(self.estimator, X)))
+        calibrator, X = innermost(self.estimator, X)
+        kept, parts = None, []
+        stream, before = calibrator._open(X), calibrator._steps_before()
+        after = calibrator._steps()[len(before) :]
+        for batch in stream.apply(before):
+            kept = keep_rows(kept, [batch], _ROWS_TO_TEST, latest=False)
+            parts.append(stream.replay(batch).scores(after, to_proba))
+        assert kept is not None
+        drift = measure_drift(
+            calibrator._reference, calibrator._map, Outputs(kept["scores"], kept["vectors"])
+        )
+        if drift.is_found:
+            warn_caller(
+                f"The inputs have drifted (p = {drift.p_value:.1g}), which PriorAdapter will "
+                "mistake for new class shares. Use DriftAdapter, which tells the two apart."
+            )
+        return np.concatenate(parts)
 
     def _open(self, X: Any) -> Stream:
         return log_proba_stream(self.estimator, X)
@@ -124,7 +152,9 @@ class PriorAdapter(Classifier, WrapsFitted):
         if self.source_priors is not None:
             source = read_priors(self.source_priors, self._classes, "source_priors")
         elif hasattr(model := innermost(self.estimator)[0], "priors_"):
-            assumed = getattr(model, "_assumed_priors", model.priors_)
+            # An estimate must start from the shares that the probabilities really have.
+            own = "_implied_priors" if self._is_estimated else "_assumed_priors"
+            assumed = getattr(model, own, model.priors_)
             source = read_priors(
                 np.asarray(assumed)[self._order], Classes.of_columns(self.classes_)
             )

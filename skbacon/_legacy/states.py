@@ -131,6 +131,8 @@ def _geometric(state: State) -> State:
     return {
         "_map": fitted,
         "_score_map": None,
+        "_reference": None,
+        "_implied_priors": state["_assumed_priors"],
         "_known_rows": known_rows,
         "_is_known_by_direction": True,
         "inner_layers_": [],
@@ -141,4 +143,5 @@ _CONVERTERS = {
     "TemperatureScaler": _temperature,
     "BaconClassifier": _bacon,
     "GeometricCalibrator": _geometric,
+    "PriorAdapter": lambda _: {"_is_estimated": False},
 }

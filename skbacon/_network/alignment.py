@@ -20,7 +20,7 @@ def checked_pairs(batches: Batches, y: Array | None) -> Iterator[tuple[Any, Any]
     for inputs, target in batches.pairs:
         first = first or _digest(inputs)
         own = np.asarray(to_numpy(target))
-        if own.ndim == 1 and y.ndim == 1:
+        if own.ndim == 1 and getattr(y, "ndim", None) == 1:
             # The stream may name the classes otherwise than y does, but must do so one to one.
             pairs = pd.DataFrame(zip(own, y[start:], strict=False)).drop_duplicates()
             for key, label in pairs.itertuples(index=False):

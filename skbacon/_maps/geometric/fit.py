@@ -16,7 +16,7 @@ from skbacon._maps.geometric.cross_fitting import cluster, count_independent, cr
 from skbacon._maps.geometric.evidence import CONSTANTS, GEOMETRIC, SEARCHED, Constants
 from skbacon._maps.geometric.neighbours import fit_references
 from skbacon._maps.geometric.predict import GeometricMap, Layer, base_logits
-from skbacon._maps.geometric.rare import assumed_shares, trust_of
+from skbacon._maps.geometric.rare import assumed_shares, implied_shares, trust_of
 from skbacon._maps.geometric.spaces import Space, fit_space, project_all
 from skbacon._maps.temperature import fit_beta
 
@@ -53,7 +53,7 @@ class Settings(NamedTuple):
     @property
     def needs_vectors(self) -> bool:
         """Whether any source reads the decision vectors."""
-        return any(name in GEOMETRIC for name in self.sources)
+        return self.rates_familiarity or any(name in GEOMETRIC for name in self.sources)
 
 
 class Rows(NamedTuple):
@@ -76,6 +76,10 @@ class Fit(NamedTuple):
     bias: Array
     gain: float
     assumed_priors: Array
+    # The same, corrected by the class totals that the map really gives on new rows.
+    implied_priors: Array
+    # The decision vectors' points, if the map has any.
+    points: Array | None
 
 
 def fit_geometric(rows: Rows, settings: Settings) -> Fit:
@@ -88,14 +92,14 @@ def fit_geometric(rows: Rows, settings: Settings) -> Fit:
     # The logits alone decide the starting point.
     beta = fit_beta(rows.outputs.scores, y, target.weights)
     scaled = rows.outputs.scores * beta
-    affine = _fit_affine(scaled, target, rows.copies, trust)
+    affine = _fit_affine(scaled, target, rows, trust)
     shares = assumed_shares(scaled, target, counts)
     priors = shares if settings.priors is None else settings.priors
 
     # Each layer gets its space and its references.
     is_reference = np.isin(np.arange(len(y)), first_of_each_class(y, settings.max_references))
     layers, projected = {}, {}
-    for key, vectors in rows.outputs.vectors.items():
+    for key, vectors in rows.outputs.vectors.items() if settings.needs_vectors else ():
         space = fit_space(vectors, n_classes)
         projected[key] = project_all(space, vectors)
         layers[key] = _fit_layer(key, space, projected[key][0], rows, is_reference, settings)
@@ -144,15 +148,17 @@ def fit_geometric(rows: Rows, settings: Settings) -> Fit:
         bias=pool.coefficients[0] * affine.bias + pool.bias,
         gain=1 - (1 - affine.gain) * (1 - pool.gain),
         assumed_priors=priors,
+        implied_priors=implied_shares(priors, pool.excess / shares, counts),
+        points=projected[DECISION][0] if DECISION in projected else None,
     )
 
 
-def _fit_affine(logits: Array, target: Target, copies: Array, trust: Array) -> pooling.Pool:
+def _fit_affine(logits: Array, target: Target, rows: Rows, trust: Array) -> pooling.Pool:
     """Refit the slope with an intercept, if the class totals are far off under a temperature.
 
     The pool shrinks toward its starting point, so that must not be far from the truth.
     """
-    n_rows = float(target.weights.sum() ** 2 / (target.weights**2 / copies).sum())
+    n_rows = count_independent(logits, target, rows.copies, rows.units)
     start = pooling.information(logits[None], target)
     variance = pooling.surplus_bias_variance(start, trust, n_rows)
     if variance * start.of_bias_alone.sum() / 2 <= _MIN_INTERCEPT_GAIN * start.loss:

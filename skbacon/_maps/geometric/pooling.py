@@ -32,6 +32,8 @@ class Pool(NamedTuple):
     weights: Array
     # The share of the first term's log loss that is saved.
     gain: float
+    # How far each class's mean probability lies above its share of the rows.
+    excess: Array
 
 
 class Information(NamedTuple):
@@ -58,7 +60,8 @@ def as_correction(evidence: Batch, mass: Batch, trust: Batch) -> Batch:
 
 def plain_pool(n_sources: int, n_classes: int) -> Pool:
     """The logits alone."""
-    return Pool(np.eye(n_sources + 2)[0], np.zeros(n_classes), np.eye(n_sources + 1)[0], 0.0)
+    zeros = np.zeros(n_classes)
+    return Pool(np.eye(n_sources + 2)[0], zeros, np.eye(n_sources + 1)[0], 0.0, zeros)
 
 
 def fit_pool(
@@ -103,9 +106,9 @@ def fit_pool(
     unknowns = unscale(found.x)
     steps, bias = np.split(unknowns, [n_terms - 1])
     coefficients = plain.coefficients + basis @ steps
-    gain = 1 - (found.fun - ridges @ unknowns**2 / 2) / start.loss
+    loss, _, excess = _loss(terms, y, weights, coefficients, _fade(bias, trust))
     shown = np.r_[coefficients[0], steps[1:] / np.sqrt(start.covariance[0, 0])]
-    return Pool(coefficients, _fade(bias, trust), shown, float(gain))
+    return Pool(coefficients, _fade(bias, trust), shown, 1 - loss / start.loss, excess)
 
 
 def information(terms: Array, target: Target) -> Information:

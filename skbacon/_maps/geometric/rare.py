@@ -40,3 +40,9 @@ def assumed_shares(logits: Array, target: Target, counts: Array) -> Array:
     trust = np.where(counts < _NOT_RARE, trust_of(counts), 1)
     shares = shares**trust * trained ** (1 - trust)
     return np.asarray(shares / shares.sum())
+
+
+def implied_shares(shares: Array, relative_excess: Array, counts: Array) -> Array:
+    """Correct `shares` by how far each class's mean probability is off, unless it is rare."""
+    factors = np.where(counts < _NOT_RARE, 1, np.clip(1 + relative_excess, 1 / 2, 2))
+    return np.asarray(shares * factors / (shares @ factors))

@@ -1,0 +1,1 @@
+"""Tell what has changed in unlabelled rows, and repair a geometric map for them."""
