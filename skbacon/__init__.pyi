@@ -8,6 +8,7 @@ from ._estimators.drift_adapter import DriftAdapter as DriftAdapter
 from ._estimators.geometric import GeometricCalibrator as GeometricCalibrator
 from ._estimators.holdout import HoldoutCalibrator as HoldoutCalibrator
 from ._estimators.logit import LogitCalibrator as LogitCalibrator
+from ._estimators.multilabel import MultilabelCalibrator as MultilabelCalibrator
 from ._estimators.prior_adapter import PriorAdapter as PriorAdapter
 from ._estimators.temperature import TemperatureScaler as TemperatureScaler
 from ._estimators.transformers import AngleTransformer as AngleTransformer

@@ -46,6 +46,15 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         check_size((stream.n_rows or 0, len(self.classes_)), "The matrix of class scores")
         return stream.scores(self._steps(), finish, self._chunk_rows())
 
+    def _to_labels(self, scores: Array) -> Array:
+        return np.asarray(self.classes_[scores.argmax(1)])
+
+    def _to_proba(self, scores: Array) -> Array:
+        return to_proba(scores)
+
+    def _to_log_proba(self, scores: Array) -> Array:
+        return np.asarray(log_softmax(scores.astype(np.float64)))
+
     @property
     def _classes(self) -> Classes:
         return Classes(self.classes_, self._order, self._names)
@@ -67,7 +76,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         ndarray of shape (n_samples,)
             Labels from `classes_`.
         """
-        return self._predict(X, lambda scores: self.classes_[scores.argmax(1)])
+        return self._predict(X, self._to_labels)
 
     def predict_proba(self, X: Any) -> Array:
         """Return calibrated probabilities.
@@ -82,7 +91,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         ndarray of shape (n_samples, n_classes)
             Rows that sum to 1, with columns in the order of `classes_`.
         """
-        return self._predict(X, to_proba)
+        return self._predict(X, self._to_proba)
 
     def predict_log_proba(self, X: Any) -> Array:
         """Return the logarithms of calibrated probabilities, without underflow.
@@ -97,7 +106,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         ndarray of shape (n_samples, n_classes)
             Columns in the order of `classes_`.
         """
-        return self._predict(X, lambda scores: log_softmax(scores.astype(np.float64)))
+        return self._predict(X, self._to_log_proba)
 
 
 class Calibrator(Classifier):
@@ -168,7 +177,7 @@ class Calibrator(Classifier):
             with silenced():
                 (twin := copy.copy(self))._fit(stream.replay(outputs.take(~is_held)))
             held = stream.replay(outputs.take(is_held))
-            proba[is_held] = held.scores(twin._steps(), to_proba, self._chunk_rows())
+            proba[is_held] = held.scores(twin._steps(), self._to_proba, self._chunk_rows())
         return proba
 
 
@@ -178,7 +187,7 @@ def make_folds(units: Array, y: Array) -> list[Array]:
         raise ValueError(
             "Cross-fitting needs at least two rows, and two groups if there are groups."
         )
-    folds = stratified_folds(units, y, N_FOLDS)
+    folds = stratified_folds(units, y if y.ndim == 1 else y.sum(1), N_FOLDS)
     return [folds == fold for fold in np.unique(folds)]
 
 

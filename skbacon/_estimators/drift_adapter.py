@@ -9,7 +9,7 @@ from scipy.special import ndtri
 from skbacon._core.arrays import Array, softmax
 from skbacon._core.outputs import Outputs, Step
 from skbacon._core.priors import check_priors, log_ratio, read_priors
-from skbacon._core.recent import Kept, keep_rows
+from skbacon._core.reservoir import Kept, keep_rows
 from skbacon._core.stream import Stream
 from skbacon._core.validation import check_count
 from skbacon._core.warnings import warn_caller

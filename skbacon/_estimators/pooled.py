@@ -1,6 +1,5 @@
 """Calibrators that pool evidence with the geometric map, from vectors or from scores alone."""
 
-from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,6 +15,7 @@ from skbacon._core.stream import Stream
 from skbacon._core.target import Target, read_classes, warn_if_mislabelled
 from skbacon._core.warnings import warn_caller
 from skbacon._estimators.calibrator import Calibrator
+from skbacon._estimators.own_rows import warning_of_own_rows
 from skbacon._maps.drift.reference import Reference, fit_reference
 from skbacon._maps.geometric.evidence import BENDING, GEOMETRIC
 from skbacon._maps.geometric.fit import Rows, Settings, fit_geometric
@@ -32,10 +32,6 @@ _SCORE_REFERENCES_PER_CLASS = 400
 _SCORE_TERMS = 2**23
 # More scores than this are fitted in float32, which halves the time.
 _MAX_DOUBLE_VALUES = 2**17
-# This many rows are checked for being calibration rows, and at least a quarter of that number.
-_ROWS_TO_CHECK = 64
-# The share of them that must be, beyond twice what chance would give, for a warning.
-_OWN_SHARE = 0.25
 
 
 class PooledCalibrator(Calibrator):
@@ -166,22 +162,7 @@ class PooledCalibrator(Calibrator):
         """The stream, with a warning if it starts with rows that are their own neighbours."""
         if not any(layer["is_searched"] for layer in self._map["layers"].values()):
             return stream
-        return stream._replace(batches=self._check_first_rows(stream))
-
-    def _check_first_rows(self, stream: Stream) -> Iterator[Outputs]:
-        are_own: list[bool] = []
-        n_wanted = min(stream.n_rows or _ROWS_TO_CHECK, _ROWS_TO_CHECK)
-        for batch in stream.batches:
-            if len(are_own) < n_wanted and n_wanted >= _ROWS_TO_CHECK // 4:
-                are_own.extend(self._are_own_rows(batch.take(slice(n_wanted))))
-                is_own = np.mean(are_own) > _OWN_SHARE + 2 * self._known_rows["chance"]
-                if len(are_own) >= n_wanted and is_own:
-                    warn_caller(
-                        "These are rows that the calibrator was fitted on. It has seen their "
-                        "labels, so the result looks far better than it will on new rows. Use "
-                        "fit_predict_proba for cross-fitted probabilities of them."
-                    )
-            yield batch
+        return warning_of_own_rows(stream, self._are_own_rows, self._known_rows["chance"])
 
 
 def score_settings(n_classes: int) -> Settings:

@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from skbacon._core.arrays import Array
 from skbacon._core.outputs import Outputs, Step
 from skbacon._core.priors import log_ratio, read_priors
-from skbacon._core.recent import keep_rows
+from skbacon._core.reservoir import keep_rows
 from skbacon._core.stream import Stream
 from skbacon._core.target import Classes
 from skbacon._core.validation import check_weights

@@ -1,0 +1,245 @@
+"""The calibrator for models that give each row any number of labels."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.special import expit, log_expit
+
+from skbacon._core.arrays import Array, to_numpy
+from skbacon._core.fingerprints import are_known, fingerprint, remember
+from skbacon._core.outputs import DECISION, Outputs, Step, apply_steps
+from skbacon._core.reservoir import sample_uniformly
+from skbacon._core.rows import to_dense
+from skbacon._core.sampling import find_units
+from skbacon._core.scores import INPUTS, check_scores, warn_if_probabilities
+from skbacon._core.stream import Labels, Stream
+from skbacon._core.target import Classes, read_indicators
+from skbacon._core.validation import as_floats, check_option
+from skbacon._estimators.base import all_or_nothing
+from skbacon._estimators.calibrator import Calibrator
+from skbacon._estimators.network import RunsNetwork
+from skbacon._estimators.own_rows import warning_of_own_rows
+from skbacon._maps.linear import logit_step
+from skbacon._maps.multilabel.fit import fit_multilabel
+from skbacon._maps.multilabel.predict import SOURCES, apply_multilabel
+from skbacon._network.dense import extract_dense, is_loader
+from skbacon._network.extractor import Purpose
+from skbacon._network.options import Options
+
+# The fit keeps a sample of this many rows at most, and fewer if they would exceed these values.
+_MAX_ROWS, _MAX_VALUES, _MIN_ROWS = 50_000, 2**22, 1000
+# Every row is compared with thousands of references, so a chunk has few.
+_CHUNK_ROWS = 512
+
+
+class MultilabelCalibrator(Calibrator, RunsNetwork):
+    """Calibrate a model whose labels can hold at once, each with a probability of its own.
+
+    The labels share a slope, an intercept and the weights of some evidence: how common a label
+    is, how likely the row's other labels are, and how often the row's nearest calibration rows
+    have the label. Each label adds a slope and a bias of its own, shrunk toward none. So a rare
+    label borrows from the others, and a common one is fitted as by Platt scaling.
+
+    Neighbours are found among decision vectors where the network's head gives them, and else
+    among the scores. It **stores calibration rows**, up to 5,000.
+
+    Parameters
+    ----------
+    network : object, default=None
+        A trained network of any kind that :func:`decision_vectors` takes. With None, ``X`` is
+        the scores.
+    input : {"logits", "proba"}, default="logits"
+        What the scores are, in ``X`` or from a network whose head cannot be found.
+    layer : str or torch.nn.Module, default=None
+        The output layer or its name. Found and verified by default.
+    batch_size : int, default=256
+        Rows for each forward pass of a torch network.
+    outputs : sequence of int or dict, default=None
+        The outputs that are the labels: their numbers, or a dict from label to number.
+    position : {"last", "first"}, default=None
+        For a head that runs on every token, the unpadded token to read.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_labels,)
+        The names of the columns of ``y``, if it has any, or else their numbers.
+    weights_ : dict of str to float
+        The weight that the labels share for each source of evidence.
+    output_layer_ : OutputLayer or None
+        The network's head, if one gives decision vectors.
+
+    Notes
+    -----
+    `predict_proba` has the shape of ``y``, and its rows do not sum to 1. `predict` gives 1 where
+    a probability is above 0.5, and else 0.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skbacon import MultilabelCalibrator
+    >>> random = np.random.default_rng(0)
+    >>> logits = random.normal(-1, 2, (3000, 4))
+    >>> y = logits > random.logistic(size=logits.shape)
+    >>> model = MultilabelCalibrator().fit(3 * logits + 2, y)
+    >>> model.predict_proba([[2, 2, -4.6, 8.6]]).round(1)
+    array([[0.5, 0.5, 0.1, 0.9]])
+    """
+
+    def __init__(
+        self,
+        network: Any = None,
+        *,
+        input: str = "logits",
+        layer: Any = None,
+        batch_size: int = 256,
+        outputs: Any = None,
+        position: str | None = None,
+    ) -> None:
+        self.network = network
+        self.input = input
+        self.layer = layer
+        self.batch_size = batch_size
+        self.outputs = outputs
+        self.position = position
+
+    @all_or_nothing
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Weigh the evidence on held-out rows.
+
+        Parameters
+        ----------
+        X : array-like, tensor, dict, Dataset or DataLoader
+            The network's input, or with no network the scores.
+        y : array-like of shape (n_samples, n_labels), default=None
+            1 where a row has a label, and else 0. By default it comes from `X`, as
+            ``(input, target)`` pairs or under the key ``"labels"``.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row counts.
+        groups : array-like of shape (n_samples,), default=None
+            Related rows share a group, and are never each other's neighbours.
+
+        Returns
+        -------
+        self
+            The fitted calibrator.
+        """
+        self._fit(self._open_labelled(X, self._read_labels(y, sample_weight, groups)))
+        return self
+
+    def _to_labels(self, scores: Array) -> Array:
+        return (scores > 0).astype(int)
+
+    def _to_proba(self, scores: Array) -> Array:
+        return np.asarray(expit(scores.astype(np.float64)))
+
+    def _to_log_proba(self, scores: Array) -> Array:
+        return np.asarray(log_expit(scores.astype(np.float64)))
+
+    def _read_labels(
+        self, y: Any, sample_weight: ArrayLike | None, groups: ArrayLike | None
+    ) -> Labels:
+        self._label_names = np.array(y.columns.tolist()) if isinstance(y, pd.DataFrame) else None
+        y = None if y is None else np.atleast_1d(to_numpy(to_dense(y)))
+        return Labels(y).with_rows(sample_weight, groups)
+
+    def _open_labelled(self, X: Any, labels: Labels) -> Stream:
+        check_option("input", self.input, *INPUTS)
+        self._input = self.input  # So that set_params without a new fit cannot mix two models.
+        stream = self._run_to_fit(X, labels, needs_order=any(each is not None for each in labels))
+
+        def with_indicators() -> Iterator[Outputs]:
+            for batch in labels.attach(stream.map(self._checked).batches):
+                if batch.labels is None:
+                    raise ValueError("This requires y to be passed, but the target y is None.")
+                yield batch._replace(
+                    labels=read_indicators(batch.labels, (batch.n_rows, stream.n_columns))
+                )
+
+        return stream._replace(batches=with_indicators())
+
+    def _fit(self, stream: Stream) -> None:
+        names = stream.column_names.declared if self._label_names is None else self._label_names
+        numbers = np.arange(stream.n_columns)
+        names = numbers if names is None else np.asarray(names)
+        self._set_classes(Classes(names, numbers, names))
+
+        most = int(np.clip(_MAX_VALUES // stream.n_columns, _MIN_ROWS, _MAX_ROWS))
+        outputs = sample_uniformly(stream.batches, most)
+        outputs = apply_steps([logit_step(stream.layer)], outputs) if stream.layer else outputs
+        is_proba = stream.layer is None and self._input == "proba"
+        if stream.layer is None and not is_proba:
+            warn_if_probabilities(outputs.scores, rows_sum_to_one=False)
+        fingerprints = fingerprint(outputs.values)
+        # Equal vectors are copies of one input. Equal scores need not be.
+        units = find_units(fingerprints, outputs.groups) if stream.layer else self._units(outputs)
+        y, weights = np.asarray(outputs.labels), np.asarray(outputs.weights)
+        self._map = fit_multilabel(outputs, y, weights, units, is_proba=is_proba)
+        self.weights_ = dict(zip(SOURCES, self._map["weights"].tolist(), strict=True))
+        self._known_rows = remember(fingerprints, None, len(self._map["points"]))
+
+    def _open(self, X: Any) -> Stream:
+        stream = self._run_fitted(X)
+        if stream.n_columns != len(self.classes_):
+            raise ValueError(
+                f"X has {stream.n_columns} features, but MultilabelCalibrator is expecting "
+                f"{len(self.classes_)} features as input."
+            )
+        return warning_of_own_rows(
+            stream.map(self._checked),
+            lambda outputs: are_known(self._known_rows, to_numpy(outputs.values)),
+            self._known_rows["chance"],
+        )
+
+    def _steps(self) -> list[Step]:
+        calibrate = Step(apply_multilabel, self._map)
+        return (
+            [calibrate]
+            if self.output_layer_ is None
+            else [logit_step(self.output_layer_), calibrate]
+        )
+
+    def _chunk_rows(self) -> int:
+        return _CHUNK_ROWS
+
+    def _run(self, X: Any, purpose: Purpose) -> Stream:
+        if self.network is not None:
+            return super()._run(X, purpose)
+        names = self._label_names
+        if (
+            isinstance(X, pd.DataFrame)
+            and names is not None
+            and set(X.columns) == set(names.tolist())
+        ):
+            X = X[names]
+        if not is_loader(X) and (X := as_floats(X, "X")).ndim != 2:
+            raise ValueError(
+                f"X has shape {X.shape}. Reshape your data to one column for each label."
+            )
+        stream = extract_dense(
+            None, X, self._options()._replace(class_axis=-1), purpose, has_axis=True
+        )
+        return stream.map(lambda outputs: outputs._replace(shape=None))
+
+    def _options(self) -> Options:
+        options = Options(self.layer, self.batch_size, self.outputs, self.position)
+        return options._replace(head_is_optional=True, is_multilabel=True)
+
+    def _checked(self, outputs: Outputs) -> Outputs:
+        if DECISION not in outputs.vectors:
+            check_scores(to_numpy(outputs.scores).reshape(-1, 1), self._input)
+        return outputs
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label, tags.classifier_tags.multi_class = True, False
+        tags.target_tags.multi_output, tags.target_tags.single_output = True, False
+        return tags
