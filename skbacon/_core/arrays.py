@@ -4,7 +4,6 @@ import sys
 from typing import Any, TypeAlias
 
 import numpy as np
-from array_api_compat import array_namespace
 from numpy.typing import NDArray
 from scipy import special
 
@@ -26,7 +25,11 @@ def is_instance(value: object, module: str, name: str) -> bool:
 
 def namespace(batch: Batch) -> Any:
     """The array API functions for `batch`. NumPy's own conform, and are faster unwrapped."""
-    return np if isinstance(batch, np.ndarray) else array_namespace(batch)
+    if isinstance(batch, np.ndarray):
+        return np
+    from array_api_compat import torch
+
+    return torch
 
 
 def to_numpy(value: Any) -> Any:
@@ -122,7 +125,7 @@ def log_softmax(scores: Batch) -> Batch:
 def log_sigmoid(scores: Batch) -> Batch:
     """The logarithm of the logistic function, without overflow."""
     xp = namespace(scores)
-    return xp.clip(scores, None, 0) - xp.log1p(xp.exp(-xp.abs(scores)))
+    return scores.clip(None, 0) - xp.log1p(xp.exp(-xp.abs(scores)))
 
 
 def column_major_if_short(values: Array) -> Array:

@@ -19,6 +19,7 @@ from skbacon._core.validation import check_finite, check_option
 from skbacon._core.warnings import warn_caller
 from skbacon._estimators.base import all_or_nothing
 from skbacon._estimators.columns import ColumnCalibrator
+from skbacon._estimators.own_rows import watch_own_rows
 from skbacon._maps.bacon.confidence import apply_bacon, confidence, count_distinct_rows, fit_bacon
 from skbacon._maps.bacon.parametric import MIN_ROWS, Parameters
 from skbacon._maps.linear import column_steps
@@ -170,6 +171,11 @@ class BaconClassifier(ColumnCalibrator):
 
     def _steps(self) -> list[Step]:
         return [*column_steps(self._classes), Step(apply_bacon, self._map)]
+
+    def _open(self, X: Any) -> Stream:
+        return watch_own_rows(
+            super()._open(X), self._are_own_rows, self._known_rows["chance"], warns=False
+        )
 
     def _are_own_rows(self, outputs: Outputs) -> Array:
         return are_known(self._known_rows, self._classes.sort_columns(outputs.scores))

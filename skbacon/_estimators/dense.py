@@ -1,6 +1,6 @@
 """The calibrator for models that label every token or pixel."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import chain
 from typing import Any, Self
 
@@ -268,7 +268,7 @@ class DenseCalibrator(PooledCalibrator, RunsNetwork):
         )
 
     def _options(self, X: Any = None) -> Options:
-        shape = getattr(next(iter(X.values())) if hasattr(X, "keys") else X, "shape", None)
+        shape = getattr(next(iter(X.values())) if isinstance(X, Mapping) else X, "shape", None)
         fitting = (
             _SMALL_BATCH
             if shape is None

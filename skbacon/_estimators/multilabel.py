@@ -21,7 +21,7 @@ from skbacon._core.validation import as_floats, check_option
 from skbacon._estimators.base import all_or_nothing
 from skbacon._estimators.calibrator import Calibrator
 from skbacon._estimators.network import RunsNetwork
-from skbacon._estimators.own_rows import warning_of_own_rows
+from skbacon._estimators.own_rows import watch_own_rows
 from skbacon._maps.linear import logit_step
 from skbacon._maps.multilabel.fit import fit_multilabel
 from skbacon._maps.multilabel.predict import SOURCES, apply_multilabel
@@ -193,10 +193,11 @@ class MultilabelCalibrator(Calibrator, RunsNetwork):
                 f"X has {stream.n_columns} features, but MultilabelCalibrator is expecting "
                 f"{len(self.classes_)} features as input."
             )
-        return warning_of_own_rows(
+        return watch_own_rows(
             stream.map(self._checked),
             lambda outputs: are_known(self._known_rows, to_numpy(outputs.values)),
             self._known_rows["chance"],
+            warns=True,
         )
 
     def _steps(self) -> list[Step]:

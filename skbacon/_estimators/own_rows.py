@@ -1,6 +1,8 @@
-"""Warn when a calibrator that keeps its rows is asked about those same rows."""
+"""Notice when a calibrator that has seen some rows' labels is asked about those same rows."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 
@@ -9,19 +11,40 @@ from skbacon._core.outputs import Outputs
 from skbacon._core.stream import Stream
 from skbacon._core.warnings import warn_caller
 
-# The first rows are checked: this many, and not at all if there are fewer than the least.
+# For a warning the first rows are checked: this many, and none if there are fewer than the least.
 _ROWS_TO_CHECK, _LEAST_ROWS = 64, 16
 # The share of them that must be calibration rows, beyond twice what chance would give.
 _OWN_SHARE = 0.25
 
+_counts: ContextVar[list[float] | None] = ContextVar("counts", default=None)
 
-def warning_of_own_rows(
-    stream: Stream, are_own: Callable[[Outputs], Array], chance: float
+
+@contextmanager
+def counting_own_rows() -> Iterator[list[float]]:
+    """Yield a list that gains each batch's count of calibration rows beyond chance.
+
+    It reaches calibrators inside any wrapper, with no second pass of the network.
+    """
+    counts: list[float] = []
+    token = _counts.set(counts)
+    try:
+        yield counts
+    finally:
+        _counts.reset(token)
+
+
+def watch_own_rows(
+    stream: Stream, are_own: Callable[[Outputs], Array], chance: float, *, warns: bool
 ) -> Stream:
-    """The stream, with a warning if it starts with calibration rows."""
-    n_wanted = min(stream.n_rows or _ROWS_TO_CHECK, _ROWS_TO_CHECK)
+    """The stream, with its calibration rows counted if that was asked for, or else warned of."""
+    counts, n_wanted = _counts.get(), min(stream.n_rows or _ROWS_TO_CHECK, _ROWS_TO_CHECK)
 
-    def batches() -> Iterator[Outputs]:
+    def counted(batch: Outputs) -> Outputs:
+        assert counts is not None
+        counts.append(are_own(batch).sum() - 2 * chance * batch.n_rows)
+        return batch
+
+    def warned() -> Iterator[Outputs]:
         found: list[bool] = []
         for batch in stream.batches:
             if len(found) < n_wanted:
@@ -34,4 +57,6 @@ def warning_of_own_rows(
                     )
             yield batch
 
-    return stream if n_wanted < _LEAST_ROWS else stream._replace(batches=batches())
+    if counts is not None:
+        return stream.map(counted)
+    return stream._replace(batches=warned()) if warns and n_wanted >= _LEAST_ROWS else stream

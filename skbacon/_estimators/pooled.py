@@ -15,7 +15,7 @@ from skbacon._core.stream import Stream
 from skbacon._core.target import Target, read_classes, warn_if_mislabelled
 from skbacon._core.warnings import warn_caller
 from skbacon._estimators.calibrator import Calibrator
-from skbacon._estimators.own_rows import warning_of_own_rows
+from skbacon._estimators.own_rows import watch_own_rows
 from skbacon._maps.drift.reference import Reference, fit_reference
 from skbacon._maps.geometric.evidence import BENDING, GEOMETRIC
 from skbacon._maps.geometric.fit import Rows, Settings, fit_geometric
@@ -160,9 +160,10 @@ class PooledCalibrator(Calibrator):
 
     def _warning_of_own_rows(self, stream: Stream) -> Stream:
         """The stream, with a warning if it starts with rows that are their own neighbours."""
-        if not any(layer["is_searched"] for layer in self._map["layers"].values()):
-            return stream
-        return warning_of_own_rows(stream, self._are_own_rows, self._known_rows["chance"])
+        has_neighbours = any(layer["is_searched"] for layer in self._map["layers"].values())
+        return watch_own_rows(
+            stream, self._are_own_rows, self._known_rows["chance"], warns=has_neighbours
+        )
 
 
 def score_settings(n_classes: int) -> Settings:

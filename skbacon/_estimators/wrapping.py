@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
 
 from skbacon._core.arrays import Array
 from skbacon._core.outputs import Outputs
@@ -51,6 +53,28 @@ class WrapsFitted(HoldsTrainedModel):
             if hasattr(self.estimator, name):
                 setattr(self, name, getattr(self.estimator, name))
         return Classes.of_columns(np.asarray(self.estimator.classes_))
+
+
+class DecisionRule(ClassifierMixin, WrapsFitted):  # type: ignore[misc]
+    """A rule that acts on a fitted classifier's probabilities, and passes them on unchanged."""
+
+    classes_: Array
+
+    def predict_proba(self, X: Any) -> Array:
+        """Return the estimator's probabilities.
+
+        Parameters
+        ----------
+        X : array-like
+            The estimator's input.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            Columns in the order of `classes_`.
+        """
+        check_is_fitted(self, "classes_")
+        return np.asarray(self.estimator.predict_proba(X))
 
 
 def proba_batches(model: Any, X: Any) -> Iterator[Array]:

@@ -42,10 +42,15 @@ def binary_step(is_proba: bool) -> Step:
     return Step(_two_columns, {"is_proba": is_proba})
 
 
+def reorder_step(order: Array) -> Step:
+    """The step that picks these columns of the scores."""
+    return Step(_reorder, {"order": order})
+
+
 def column_steps(classes: Classes, *, is_proba: bool = False) -> list[Step]:
     """The steps that give each class a column of the scores, in the order of the labels."""
     steps = [binary_step(is_proba)]
-    return steps if classes.is_sorted else [*steps, Step(_reorder, {"order": classes.order})]
+    return steps if classes.is_sorted else [*steps, reorder_step(classes.order)]
 
 
 def _logits(state: LinearMap, outputs: Outputs) -> Outputs:
@@ -58,10 +63,10 @@ def _angles(state: dict[str, Batch], outputs: Outputs) -> Outputs:
     vectors = outputs.vectors[DECISION]
     xp, weights = namespace(vectors), _cast(state["directions"], vectors)
     cosines = vectors @ weights.T / divisors(vectors)
-    radians = xp.acos(xp.clip(cosines, -1, 1))
+    radians = xp.acos(cosines.clip(-1, 1))
     if xp is np:  # Picking rows by their values would stall a GPU, for at most 0.03°.
         _refine(radians, cosines, vectors, weights)
-    return outputs._replace(scores=xp.clip(radians * (180 / np.pi), 0, 180))
+    return outputs._replace(scores=(radians * (180 / np.pi)).clip(0, 180))
 
 
 def _refine(radians: Array, cosines: Array, vectors: Array, weights: Array) -> None:

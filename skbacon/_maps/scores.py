@@ -27,8 +27,8 @@ class ScoreMap(TypedDict):
 
 def embed_scores(state: ScoreMap, outputs: Outputs) -> Outputs:
     """Scale the scores by their temperature, and take the centred logits for the vector."""
-    xp, scaled = namespace(outputs.scores), apply_temperature(state["temperature"], outputs).scores
-    logits = xp.clip(scaled, -state["max_gap"], None)
+    scaled = apply_temperature(state["temperature"], outputs).scores
+    logits = scaled.clip(-state["max_gap"], None)
     centred = logits - row_sum(logits) / logits.shape[1]
     return outputs._replace(scores=logits, vectors={DECISION: centred, _MASK: scaled == -np.inf})
 

@@ -69,7 +69,7 @@ def apply_temperature(state: TemperatureMap, outputs: Outputs) -> Outputs:
     logits = outputs.scores
     if state["is_proba"]:
         logs = take_logs(LogMap(is_proba=True, zero_logit=state["zero_logit"]), outputs).scores
-        logits = namespace(logs).clip(logs, state["least_logit"], None)
+        logits = logs.clip(state["least_logit"], None)
     # Without its offset, a row keeps its digits in float32.
     return outputs._replace(scores=(logits - row_max(logits)) / state["temperature"])
 

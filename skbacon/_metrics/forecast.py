@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from skbacon._core.arrays import Array, column_major_if_short, row_peaks, to_numpy
-from skbacon._core.labels import as_labels, find_columns, frame_labels, name_columns
+from skbacon._core.labels import as_groups, as_labels, find_columns, frame_labels, name_columns
 from skbacon._core.limits import check_class_count
 from skbacon._core.rows import SMALL_CHUNK, row_chunks
 from skbacon._core.target import read_dense_labels, read_indicators
@@ -87,6 +87,16 @@ def read_forecast(
     samples, places = np.divmod(np.flatnonzero(flat.is_kept), np.prod(flat.shape[1:], dtype=int))
     forecast = forecast._replace(samples=samples, n_samples=flat.shape[0])
     return forecast._replace(labels=names, label_of_row=places) if is_multilabel else forecast
+
+
+def groups_of(forecast: Forecast, groups: ArrayLike | None) -> Array | None:
+    """Number each row's group from 0. Without `groups`, the rows of a sample are one."""
+    if forecast.samples is None:
+        return None if groups is None else as_groups(groups, len(forecast.truth))
+    of_samples = (
+        np.arange(forecast.n_samples) if groups is None else as_groups(groups, forecast.n_samples)
+    )
+    return np.asarray(pd.factorize(of_samples[forecast.samples])[0])
 
 
 def _flatten(y: Array, proba: Array, class_axis: int, ignore_index: Any) -> _Flat:

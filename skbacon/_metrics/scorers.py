@@ -18,6 +18,7 @@ from skbacon._metrics.errors import (
     maximum_calibration_error,
 )
 from skbacon._metrics.response import RESPONSE_METHODS, respond
+from skbacon._metrics.risk import area_under_risk_coverage
 
 
 class CalibrationScorer:
@@ -122,3 +123,4 @@ class CalibrationScorer:
 neg_ece_scorer = CalibrationScorer(expected_calibration_error)
 neg_ace_scorer = CalibrationScorer(adaptive_calibration_error)
 neg_mce_scorer = CalibrationScorer(maximum_calibration_error)
+neg_aurc_scorer = CalibrationScorer(area_under_risk_coverage)

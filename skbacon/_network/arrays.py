@@ -109,5 +109,5 @@ def _activate(name: str, values: Batch) -> Batch:
     if name == "logistic":
         return xp.exp(log_sigmoid(values))
     if name == "relu":
-        return xp.clip(values, 0, None)
+        return values.clip(0, None)
     return xp.tanh(values) if name == "tanh" else values

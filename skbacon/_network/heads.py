@@ -113,7 +113,10 @@ def plain_scores(scores: Any, options: Options, mask: Tensor | None, n_rows: int
 
 
 def pick_vectors(
-    x: Tensor, position: str | None, mask: Tensor | None, head: tuple[Tensor, Tensor, Tensor] | None
+    x: Tensor,
+    position: str | None,
+    mask: Tensor | None,
+    head: tuple[Tensor, Tensor | None, Tensor] | None,
 ) -> Tensor | None:
     """One vector a row from a head's input. To match a token, `head` is (weight, bias, scores)."""
     if position is None or x.ndim == 2:

@@ -23,8 +23,26 @@ _ARGUMENTS = {
     "matmul": ("input", "other"),
     "cosine_similarity": ("x1", "x2"),
 }
-_ALIASES = {"mm": "matmul", "truediv": "div", "itruediv": "div", "true_divide": "div"}
-_ALIASES |= {"rmul": "mul", "imul": "mul", "multiply": "mul", "radd": "add", "iadd": "add"}
+# Each operation as a function, a method, an operator and in place.
+_NAMES: dict[Any, str] = {
+    nn.functional.linear: "linear",
+    nn.functional.conv2d: "conv2d",
+    nn.functional.cosine_similarity: "cosine_similarity",
+    **dict.fromkeys(
+        [torch.matmul, torch.mm, Tensor.matmul, Tensor.mm, Tensor.__matmul__], "matmul"
+    ),
+    **dict.fromkeys(
+        [torch.mul, Tensor.mul, Tensor.mul_, Tensor.__mul__, Tensor.__rmul__, Tensor.__imul__],
+        "mul",
+    ),
+    **dict.fromkeys(
+        [torch.div, Tensor.div, Tensor.div_, Tensor.__truediv__, Tensor.__itruediv__], "div"
+    ),
+    **dict.fromkeys(
+        [torch.add, Tensor.add, Tensor.add_, Tensor.__add__, Tensor.__radd__, Tensor.__iadd__],
+        "add",
+    ),
+}
 
 
 class LinearCall(NamedTuple):
@@ -93,7 +111,7 @@ class LinearWatcher(TorchFunctionMode):
             call = self._follow(name, *args)
         elif (call := read_call(name, args, kwargs)) is not None:
             if any(call.weight is weight for weight in self.vocabulary.weights):
-                call = _narrow(call, self.vocabulary)
+                call = narrow(call, self.vocabulary)
                 func, args, kwargs = nn.functional.linear, call[:3], {}
                 self.has_picked_words = self.vocabulary.words is not None
             # The network may overwrite a vector later. Per-token inputs are too large to copy.
@@ -131,9 +149,8 @@ class LinearWatcher(TorchFunctionMode):
 
 
 def function_name(func: Callable[..., Any]) -> str:
-    """One name for an operation's function, method, operator and in-place forms."""
-    name = getattr(func, "__name__", "").strip("_")
-    return _ALIASES.get(name, name)
+    """The name of an operation that can be part of a linear map, or else nothing."""
+    return _NAMES.get(func, "")
 
 
 def read_call(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> LinearCall | None:
@@ -171,7 +188,8 @@ def widen(values: Tensor) -> Tensor:
     return values if values.dtype == torch.float64 else values.float()
 
 
-def _narrow(call: LinearCall, vocabulary: Vocabulary) -> LinearCall:
+def narrow(call: LinearCall, vocabulary: Vocabulary) -> LinearCall:
+    """The call of a vocabulary's head, on only the position or the words that are wanted."""
     if vocabulary.words is not None:
         bias = None if call.bias is None else call.bias[vocabulary.words]
         return call._replace(weight=call.weight[vocabulary.words], bias=bias)

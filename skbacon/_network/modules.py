@@ -159,7 +159,14 @@ class TorchReader:
         if self._parameters is None:
             self._parameters, self.layer = (weight, bias), OutputLayer(weight, bias)
             shape, number = list(head.call.weight.shape), head.call.number
-            self.readout["head"] = {"shape": shape, "number": number, "position": head.position}
+            # An export sees no batch, and can tell only by this that the weights have changed.
+            norm = norm_of(head.call.weight) if isinstance(head.call.weight, nn.Parameter) else None
+            self.readout["head"] = {
+                "shape": shape,
+                "number": number,
+                "position": head.position,
+                "norm": norm,
+            }
         elif not all(map(torch.equal, self._parameters, (weight, bias))):
             raise ValueError(f"The output layer's weights vary with the input. {NO_HEAD_ADVICE}")
 
@@ -179,6 +186,26 @@ class TorchReader:
                 raise ValueError(f"The inner layer {name!r} gave NaN or infinity. Leave it out.")
         self.readout["inner"] = {name: pooled[name].pooling for name in self._inner}
         return {name: pooled[name].vectors for name in self._inner}
+
+
+def norm_of(weight: Tensor) -> float:
+    """The length of a weight's first rows, which any training changes."""
+    return float(weight[:8].detach().cpu().double().norm())
+
+
+def check_is_traceable(network: Any) -> None:
+    """Refuse a skorch net that does more to its input than its module does."""
+    own = (
+        kind
+        for kind in type(network).__mro__
+        if not kind.__module__.startswith(("skorch.", "skbacon."))
+    )
+    hooks = {"infer", "evaluation_step", "get_dataset"}
+    if _is_skorch(network) and any(hooks & vars(kind).keys() for kind in own):
+        raise TypeError(
+            f"A {type(network).__name__} cannot be exported, as it changes its input outside its "
+            "module. Move that step into the module."
+        )
 
 
 def vocabulary_of(module: nn.Module, options: Options, mask: Tensor | None) -> Vocabulary:

@@ -22,7 +22,6 @@ from skbacon._estimators.geometric import GeometricCalibrator
 from skbacon._estimators.temperature import TemperatureScaler
 from skbacon._estimators.transformers import AngleTransformer, LogitTransformer
 from skbacon._metrics.forecast import Forecast, read_forecast
-from skbacon._metrics.summary import METRICS, summariser
 from skbacon._network.options import Options
 from skbacon._network.splits import read_splits
 

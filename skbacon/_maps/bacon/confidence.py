@@ -117,7 +117,7 @@ def confidence(state: BaconMap, outputs: Outputs) -> Outputs:
     else:
         own = lognormal_mass(state["lognormals"], angles, state["delta"])
     own = own * state["priors"]
-    log_own = xp.log(xp.clip(own, xp.finfo(own.dtype).tiny, None))
+    log_own = xp.log(own.clip(xp.finfo(own.dtype).tiny, None))
     return outputs._replace(
         scores=xp.exp(log_sigmoid(log_own - look_up(state["log_other"], angles)))
     )

@@ -132,7 +132,7 @@ def lognormal_mass(lognormals: Lognormals, x: Batch, delta: float) -> Batch:
 def _log1p(x: Batch) -> Batch:
     """log(1 + x), far below 0 where it is undefined. ONNX has no log1p, hence the series."""
     xp = namespace(x)
-    plain = xp.log(xp.clip(1 + x, xp.finfo(x.dtype).tiny, None))
+    plain = xp.log((1 + x).clip(xp.finfo(x.dtype).tiny, None))
     return xp.where(xp.abs(x) < 1e-3, x * (1 - x / 2), plain)
 
 

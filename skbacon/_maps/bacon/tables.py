@@ -1,7 +1,6 @@
 """Functions of one angle, tabulated for each node on an even grid from 0° to 180°."""
 
 import numpy as np
-from array_api_compat import device
 
 from skbacon._core.arrays import Array, Batch, namespace
 
@@ -22,8 +21,8 @@ def locate(angles: Batch, n_points: int) -> tuple[Batch, Batch]:
     """Each angle's place in a flat table, and how far it lies toward the next point."""
     xp = namespace(angles)
     steps = angles * ((n_points - 1) / 180)
-    below = xp.clip(xp.floor(steps), None, n_points - 2)
-    starts = xp.arange(angles.shape[1], device=device(angles)) * n_points
+    below = xp.floor(steps).clip(None, n_points - 2)
+    starts = xp.arange(angles.shape[1], device=angles.device) * n_points
     return xp.astype(below, xp.int64) + starts, steps - below
 
 

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import NamedTuple, TypedDict
 
 import numpy as np
-from array_api_compat import device
 
 from skbacon._core.arrays import (
     Batch,
@@ -73,7 +72,7 @@ def measure(query: Query, references: References, points: Batch) -> Query:
     xp, mean_lengths = namespace(points), references["mean_lengths"]
     whitened = points @ references["whitening"]
     products, norms = whitened @ references["means"].T, divisors(whitened)
-    cosines = products / norms / xp.clip(mean_lengths, xp.finfo(norms.dtype).tiny, None)
+    cosines = products / norms / mean_lengths.clip(xp.finfo(norms.dtype).tiny, None)
     return query._replace(
         directions=whitened / norms, products=products, cosines=cosines, mean_lengths=mean_lengths
     )
@@ -84,12 +83,12 @@ def measure_nearest(query: Query, references: References, min_distance: float) -
     xp, constants, shape = namespace(query.directions), query.constants, query.products.shape
     classes = _candidates(query) if query.candidates is None else query.candidates
     found = search(references, query.directions, classes, constants["n_neighbours"])
-    found = xp.clip(found, min_distance, None)
-    distances = xp.clip(found[:, :, 0], None, constants["max_distance"])
+    found = found.clip(min_distance, None)
+    distances = found[:, :, 0].clip(None, constants["max_distance"])
     # The kernel is distance⁻⁴, scaled to fit float32. The sum is per reference, so that a class
     # does not win by being common.
     kernel = xp.square(xp.square(constants["min_distance"] ** 0.5 / found))
-    sizes = xp.astype(xp.clip(references["sizes"], 1, None), kernel.dtype)
+    sizes = xp.astype(references["sizes"].clip(1, None), kernel.dtype)
     densities = row_sum(kernel.reshape(-1, kernel.shape[2])).reshape(classes.shape) / sizes[classes]
     if classes.shape[1] < shape[1]:
         distances = put_columns(xp.broadcast_to(row_max(distances), shape), classes, distances)
@@ -100,7 +99,7 @@ def measure_nearest(query: Query, references: References, min_distance: float) -
 def _candidates(query: Query) -> Batch:
     xp, shape = namespace(query.cosines), query.cosines.shape
     if shape[1] <= query.constants["n_candidates"]:
-        return xp.broadcast_to(xp.arange(shape[1], device=device(query.cosines)), shape)
+        return xp.broadcast_to(xp.arange(shape[1], device=query.cosines.device), shape)
     # A class that the network finds likely is searched even if its mean is far.
     merits = query.cosines + xp.exp(log_softmax(query.logits) / 2)
     return largest_columns(merits, query.constants["n_candidates"])
@@ -109,7 +108,7 @@ def _candidates(query: Query) -> Batch:
 def length(query: Query) -> Batch:
     """The logit times the vector's log length: a temperature that varies by row."""
     limit = query.constants["max_log_length"]
-    return query.logits * namespace(query.logits).clip(query.log_lengths, -limit, limit)
+    return query.logits * query.log_lengths.clip(-limit, limit)
 
 
 def remoteness(query: Query) -> Batch:
@@ -125,7 +124,7 @@ def discriminant(query: Query) -> Batch:
 def centroid(query: Query) -> Batch:
     """How small the angle to the class's mean is."""
     xp = namespace(query.cosines)
-    return -xp.log(xp.clip(1 - query.cosines, query.constants["min_distance"], None))
+    return -xp.log((1 - query.cosines).clip(query.constants["min_distance"], None))
 
 
 def nearest(query: Query) -> Batch:
@@ -141,7 +140,7 @@ def density(query: Query) -> Batch:
 def vote(query: Query) -> Batch:
     """The log of the class's share of all the classes' densities."""
     xp = namespace(query.densities)
-    total = xp.clip(row_sum(query.densities), float(np.finfo(np.float32).tiny), None)
+    total = row_sum(query.densities).clip(float(np.finfo(np.float32).tiny), None)
     return xp.log(query.densities / total + query.constants["min_vote"])
 
 
@@ -153,7 +152,7 @@ def probability(query: Query) -> Batch:
 def square(query: Query) -> Batch:
     """The square of the class's log-probability, which bends the map in the tails."""
     log_proba = log_softmax(query.logits)
-    return namespace(log_proba).clip(log_proba, query.constants["min_log_proba"], None) ** 2
+    return log_proba.clip(query.constants["min_log_proba"], None) ** 2
 
 
 SOURCES: dict[str, Callable[[Query], Batch]] = {

@@ -3,7 +3,6 @@
 from typing import TypedDict
 
 import numpy as np
-from array_api_compat import device
 from scipy import linalg
 
 from skbacon._core.arrays import Array, Batch, largest, namespace, take_columns
@@ -87,9 +86,9 @@ def _search_by_class(references: References, queries: Array, classes: Array, k: 
 def _all_cosines(references: References, queries: Batch, classes: Batch) -> Batch:
     """The cosines to every point of each query's classes, with shapes that no value sets."""
     xp, points = namespace(queries), references["points"]
-    steps = xp.arange(references["largest_size"], device=device(queries))
+    steps = xp.arange(references["largest_size"], device=queries.device)
     is_point = steps < references["sizes"][classes][:, :, None]
-    rows = xp.clip(references["starts"][classes][:, :, None] + steps, None, points.shape[0] - 1)
+    rows = (references["starts"][classes][:, :, None] + steps).clip(None, points.shape[0] - 1)
     rows = rows.flatten(1)
     n_fetched = classes.shape[1] * references["largest_size"]
     if n_fetched <= min(

@@ -89,7 +89,7 @@ def keep_prediction(state: GeometricMap, scores: Batch, original: Batch) -> Batc
     own = take_columns(scores, kept)
     best_other = row_max(put_columns(scores, kept, xp.full_like(own, -np.inf)))
     return put_columns(
-        scores - best_other, kept, xp.clip(own - best_other, state["keep_margin"], None)
+        scores - best_other, kept, (own - best_other).clip(state["keep_margin"], None)
     )
 
 

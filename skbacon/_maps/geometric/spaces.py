@@ -59,7 +59,7 @@ def project(space: Space, vectors: Batch) -> tuple[Batch, Batch]:
     norms = lengths(vectors)
     along_axes = vectors @ space["axes"] + space["constant_along_axes"]
     points = along_axes / _with_constant(norms, space["constant"]) - space["centre"]
-    log_lengths = xp.log(xp.clip(norms, xp.finfo(norms.dtype).tiny, None))
+    log_lengths = xp.log(norms.clip(xp.finfo(norms.dtype).tiny, None))
     return points, log_lengths - space["median_log_length"]
 
 
@@ -73,8 +73,8 @@ def project_all(space: Space, vectors: Array) -> tuple[Array, Array]:
 def _with_constant(norms: Batch, constant: float) -> Batch:
     """The lengths once the constant is appended, without overflow. Never 0."""
     xp = namespace(norms)
-    larger = xp.clip(norms, max(constant, float(xp.finfo(norms.dtype).tiny)), None)
-    return larger * xp.sqrt(xp.clip((norms / larger) ** 2 + (constant / larger) ** 2, 1, None))
+    larger = norms.clip(max(constant, float(xp.finfo(norms.dtype).tiny)), None)
+    return larger * xp.sqrt(((norms / larger) ** 2 + (constant / larger) ** 2).clip(1, None))
 
 
 def _main_axes(centred: Array, n_axes: int) -> Array:

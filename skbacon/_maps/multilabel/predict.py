@@ -58,14 +58,14 @@ def to_log_odds(scores: Batch, min_proba: float | None) -> Batch:
     if min_proba is None:
         return scores
     xp = namespace(scores)
-    return xp.log(xp.clip(scores, min_proba, None)) - xp.log(xp.clip(1 - scores, min_proba, None))
+    return xp.log(scores.clip(min_proba, None)) - xp.log((1 - scores).clip(min_proba, None))
 
 
 def base_logits(state: MultilabelMap, scores: Batch) -> Batch:
     """The scores under the slope and the intercept that all labels share."""
     logits = to_log_odds(scores, state["min_proba"]) * state["slope"] + state["intercept"]
     limit = state["constants"]["max_logit"]
-    return namespace(scores).clip(logits, -limit, limit)
+    return logits.clip(-limit, limit)
 
 
 def to_points(state: MultilabelMap, vectors: Batch) -> Batch:
@@ -77,8 +77,8 @@ def vote(state: MultilabelMap, cosines: Batch) -> Batch:
     """Each label's share among a row's nearest calibration rows. Nearer ones count for more."""
     xp, n_neighbours = namespace(cosines), min(state["constants"]["n_neighbours"], cosines.shape[1])
     # The weights fall to 0 at the last neighbour, so rounding cannot swap one for another.
-    last = xp.clip(largest(cosines + 0, n_neighbours)[:, -1:], -1, None)
-    weights = xp.clip(cosines - last, 0, None)
+    last = largest(cosines + 0, n_neighbours)[:, -1:].clip(-1, None)
+    weights = (cosines - last).clip(0, None)
     total = row_sum(weights)
     prior = state["constants"]["vote_shrinkage"] * total + xp.finfo(total.dtype).eps ** 0.5
     return (weights @ state["labels"] + prior * state["prevalence"]) / (total + prior)
@@ -88,7 +88,7 @@ def evidence(state: MultilabelMap, logits: Batch, votes: Batch) -> list[Batch]:
     """A score from each of `SOURCES`, for every row and label."""
     xp, ones = namespace(logits), namespace(logits).ones_like(logits)
     proba = xp.exp(log_sigmoid(logits))
-    others = xp.log(xp.clip(row_sum(proba) - proba, 0, None) + state["constants"]["min_others"])
+    others = xp.log((row_sum(proba) - proba).clip(0, None) + state["constants"]["min_others"])
     return [
         logits,
         ones,

@@ -1,0 +1,131 @@
+"""Choose the action that costs least on average."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
+
+from skbacon._core.arrays import Array
+from skbacon._core.labels import preview
+from skbacon._core.validation import as_floats, check_finite
+from skbacon._estimators.base import all_or_nothing
+from skbacon._estimators.wrapping import DecisionRule, proba_batches
+
+
+class MinimumCostClassifier(DecisionRule):
+    """Predict the action whose expected cost is least, under a classifier's probabilities.
+
+    The choice is only as good as their calibration.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A fitted classifier with ``predict_proba``. It is never refitted, and clones share it.
+    costs : array-like of shape (n_classes, n_actions) or DataFrame
+        ``costs[true, action]`` is the cost of an action when a class is the true one. A
+        DataFrame has the classes as its index, in any order, and the actions as its columns.
+        An array's rows follow `classes_`. If it is square the actions are the classes, and
+        else they are numbered from 0.
+
+    Attributes
+    ----------
+    actions_ : ndarray of shape (n_actions,)
+        What `predict` can return. A tie goes to the first.
+    costs_ : ndarray of shape (n_classes, n_actions)
+        The costs, with rows in the order of `classes_`.
+    classes_ : ndarray of shape (n_classes,)
+        The estimator's labels.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from skbacon import MinimumCostClassifier, TemperatureScaler
+    >>> model = TemperatureScaler().fit([2] * 4, ["ok", "ok", "ok", "fraud"])
+    >>> costs = pd.DataFrame({"pay": [0, 100], "review": [5, 5]}, index=["ok", "fraud"])
+    >>> MinimumCostClassifier(model, costs).fit().predict([2, 20]).tolist()
+    ['review', 'pay']
+    """
+
+    def __init__(self, estimator: Any, costs: Any) -> None:
+        self.estimator = estimator
+        self.costs = costs
+
+    @all_or_nothing
+    def fit(self, X: Any = None, y: ArrayLike | None = None) -> Self:
+        """Check the costs against the estimator's classes. Nothing is learnt.
+
+        Parameters
+        ----------
+        X : None
+            Ignored.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+            The fitted rule.
+        """
+        self.classes_, costs = self._read_estimator().column_labels, self.costs
+        if isinstance(costs, pd.DataFrame):
+            if not costs.index.is_unique or set(costs.index) != set(self.classes_.tolist()):
+                raise ValueError(
+                    f"The index of costs must name each class once ({preview(self.classes_)}), but "
+                    f"has {preview(np.asarray(costs.index))}. The actions are its columns."
+                )
+            costs = costs.reindex(self.classes_)
+        self.costs_ = as_floats(costs, "costs").astype(np.float64)
+        if self.costs_.ndim != 2 or len(self.costs_) != len(self.classes_) or not self.costs_.size:
+            raise ValueError(
+                f"costs has shape {self.costs_.shape}, but must have a row for each of the "
+                f"{len(self.classes_)} classes, and a column for each action."
+            )
+        check_finite(self.costs_, "costs")
+        if isinstance(costs, pd.DataFrame):
+            names = costs.columns.tolist()
+            self.actions_ = np.array(
+                names, dtype=None if len(set(map(type, names))) == 1 else object
+            )
+        else:
+            is_square = self.costs_.shape[0] == self.costs_.shape[1]
+            self.actions_ = self.classes_ if is_square else np.arange(self.costs_.shape[1])
+        return self
+
+    def expected_costs(self, X: Any) -> Array:
+        """Return what each action costs on average.
+
+        Parameters
+        ----------
+        X : array-like
+            The estimator's input.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_actions)
+            Columns in the order of `actions_`.
+        """
+        check_is_fitted(self, "actions_")
+        return np.concatenate([proba @ self.costs_ for proba in proba_batches(self.estimator, X)])
+
+    def predict(self, X: Any) -> Array:
+        """Return the action whose expected cost is least.
+
+        Parameters
+        ----------
+        X : array-like
+            The estimator's input.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Values from `actions_`.
+        """
+        cheapest = self.expected_costs(X).argmin(1)
+        return np.asarray(self.actions_[cheapest])
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = False
+        return tags

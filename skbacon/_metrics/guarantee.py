@@ -1,0 +1,86 @@
+"""Choose a threshold at which the error among accepted rows is guaranteed.
+
+A tenth of the rows plan a list of thresholds and share out the risk among them. The other rows
+test each in turn with an exact binomial test. A test that passes hands its risk on to the next
+(Wiens, 2003), so the chance that any false one passes is at most the risk.
+"""
+
+import numpy as np
+from scipy.special import bdtr, rel_entr
+
+from skbacon._core.arrays import Array
+from skbacon._metrics.risk import risk_curve
+
+# The share of the rows that plan, and the fewest that are worth setting aside.
+_PLANNING_SHARE, _MIN_PLANNING_ROWS = 0.1, 10
+_N_THRESHOLDS = 500
+# A threshold lies this far under a quantile, so that rounding cannot move tied rows across it.
+_ROUNDING = 1e-6
+# This share of the risk starts where the probabilities promise the surest pass. The rest is
+# spread over some other starts, in case they are not calibrated.
+_MAIN_SHARE, _N_OTHER_STARTS = 0.75, 4
+
+
+def guaranteed_threshold(
+    confidence: Array, is_wrong: Array, max_error: float, risk: float, random: np.random.RandomState
+) -> float:
+    """The lowest threshold that passes, or infinity if none does."""
+    n_rows, fewest = len(confidence), rows_needed_without_errors(max_error, risk)
+    n_planning = min(int(_PLANNING_SHARE * n_rows), n_rows - 2 * fewest)
+    if n_planning < _MIN_PLANNING_ROWS:
+        tested = np.arange(n_rows)
+        share = 0.5 * (n_rows >= rows_needed_without_errors(max_error, risk / 2))
+        thresholds, shares = np.array([1 - max_error, 0]), np.array([share, 1 - share])
+    else:
+        planning, tested = np.split(random.permutation(n_rows), [n_planning])
+        thresholds, shares = _plan(confidence[planning], len(tested), max_error, fewest)
+
+    curve = risk_curve(confidence[tested], is_wrong[tested], np.ones(len(tested)))
+    reached = np.searchsorted(-curve.thresholds, -thresholds, side="right")
+    n_accepted, n_wrong = (np.r_[0, each][reached].astype(int) for each in curve[1:])
+    lowest, level = np.inf, 0.0
+    for threshold, share, p_value in zip(
+        thresholds, shares, bdtr(n_wrong, n_accepted, max_error), strict=True
+    ):
+        level += share * risk
+        if level > 0 and p_value <= level:
+            lowest = float(threshold)
+        else:
+            level = 0.0
+    return lowest
+
+
+def rows_needed_without_errors(max_error: float, risk: float) -> int:
+    """How many accepted rows, all of them right, it takes to pass."""
+    return int(np.ceil(np.log(risk) / np.log1p(-max_error)))
+
+
+def rows_needed(confidence: Array, is_wrong: Array, max_error: float, risk: float) -> float:
+    """About how many rows like these it would take to pass, or infinity if none would."""
+    curve = risk_curve(confidence, is_wrong, np.ones(len(confidence)))
+    errors, coverage = curve.n_wrong / curve.n_accepted, curve.n_accepted / len(confidence)
+    # By Chernoff's bound on the binomial tail.
+    divergence = rel_entr(errors, max_error) + rel_entr(1 - errors, 1 - max_error)
+    best = (coverage * divergence).max(where=errors < max_error, initial=0)
+    return float(np.ceil(-np.log(risk) / best)) if best > 0 else np.inf
+
+
+def _plan(confidence: Array, n_tested: int, max_error: float, fewest: int) -> tuple[Array, Array]:
+    """Falling thresholds, down to accepting every row, and each one's share of the risk."""
+    quantiles = np.quantile(confidence, np.linspace(0, 1, _N_THRESHOLDS))
+    thresholds = np.unique(
+        np.r_[0, quantiles - np.minimum(_ROUNDING, (1 - quantiles) / 2)].clip(0)
+    )[::-1]
+    curve = risk_curve(confidence, 1 - confidence, np.ones(len(confidence)))
+    reached = np.searchsorted(-curve.thresholds, -thresholds, side="right") - 1
+    n_accepted = curve.n_accepted[reached] * n_tested / len(confidence)
+    promised = (curve.n_wrong / curve.n_accepted)[reached]
+    margins = (max_error - promised) * np.sqrt(n_accepted)
+    margins[n_accepted < min(2 * fewest, n_accepted[-1])] = -np.inf
+
+    shares = np.zeros(len(thresholds))
+    shares[margins.argmax()] = _MAIN_SHARE
+    counts = np.geomspace(min(2 * fewest, n_accepted[-1]), n_accepted[-1], _N_OTHER_STARTS)
+    others = np.searchsorted(n_accepted, counts * (1 - 1e-9))
+    np.add.at(shares, others, (1 - _MAIN_SHARE) / _N_OTHER_STARTS)
+    return thresholds, shares

@@ -1,0 +1,134 @@
+"""The headline metrics of forecasts of the same rows, with intervals."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from tqdm.auto import tqdm
+
+from skbacon._core.arrays import Array
+from skbacon._metrics.bins import Curve, make_bins, make_curves
+from skbacon._metrics.errors import ACE_THRESHOLD, largest_gap, mean_gap, weighted_gap
+from skbacon._metrics.forecast import Forecast
+
+# Each metric, with the most that it can be.
+METRICS = {"accuracy": 1, "log_loss": np.inf, "brier": 2, "ece": 1, "ace": 1, "mce": 1}
+# Noise can only raise these, so a calibrated model scores above 0.
+BINNED = ["ece", "ace", "mce"]
+_ENDS = 0.025, 0.975
+# Enough sets of calibrated labels for a mean and an upper quantile.
+_N_NULL_DRAWS = 100
+
+
+class Resampled(NamedTuple):
+    """One forecast's `METRICS` as it is and in each resample, and `BINNED` under calibration."""
+
+    estimate: Array
+    resamples: Array
+    calibrated: Array
+
+
+def resample_all(
+    forecasts: Mapping[str, Forecast],
+    groups: Array | None,
+    n_bins: int,
+    n_bootstrap: int,
+    seed: int,
+) -> dict[str, Resampled]:
+    """Give every forecast the same resamples: of the groups, or else of the rows."""
+    return {
+        name: _resample(forecast, groups, n_bins, n_bootstrap, np.random.default_rng(seed))
+        for name, forecast in tqdm(forecasts.items(), desc="Bootstrap", delay=2, leave=False)
+    }
+
+
+def metric_table(scores: Mapping[str, Resampled], baseline: str | None = None) -> pd.DataFrame:
+    """Each estimate with its 95% interval, its difference from `baseline`, and its null value."""
+    table = _frame({name: _interval(each) for name, each in scores.items()}, "")
+    if baseline is not None:
+        table = table.join(
+            _frame({k: difference(v, scores[baseline]) for k, v in scores.items()}, "_diff")
+        )
+    for index, metric in enumerate(BINNED):
+        table[f"{metric}_null"] = [each.calibrated[:, index].mean() for each in scores.values()]
+        table[f"{metric}_null_high"] = [
+            np.quantile(each.calibrated[:, index], _ENDS[1]) for each in scores.values()
+        ]
+    return table.rename_axis("calibrator")
+
+
+def difference(first: Resampled, second: Resampled) -> Array:
+    """For each metric, the first's less the second's, and the ends of its paired interval."""
+    return _percentiles(first.estimate - second.estimate, first.resamples - second.resamples)
+
+
+def _resample(
+    forecast: Forecast,
+    groups: Array | None,
+    n_bins: int,
+    n_bootstrap: int,
+    random: np.random.Generator,
+) -> Resampled:
+    proba, truth = forecast.proba, forecast.truth
+    own, is_right = proba[np.arange(len(truth)), truth], forecast.predicted == truth
+    log_losses = -np.log(np.maximum(own, np.finfo(float).eps))
+    losses = np.stack([is_right, log_losses, np.einsum("ij,ij->i", proba, proba) - 2 * own + 1])
+    # The sorting is done only once.
+    top = list(make_curves(forecast, "uniform", "top"))
+    by_class = list(make_curves(forecast, "quantile", "classwise", threshold=ACE_THRESHOLD))
+
+    def binned(top: list[Curve], by_class: list[Curve], weights: Array) -> list[float]:
+        bins = make_bins(top, weights, n_bins)
+        return [
+            weighted_gap(bins),
+            mean_gap(make_bins(by_class, weights, n_bins)),
+            largest_gap(bins),
+        ]
+
+    def summarise(weights: Array) -> Array:
+        return np.asarray(np.r_[losses @ weights / weights.sum(), binned(top, by_class, weights)])
+
+    def redrawn(curves: list[Curve]) -> list[Curve]:
+        return [
+            each._replace(is_hit=random.random(len(each.is_hit)) < each.confidence)
+            for each in curves
+        ]
+
+    units = np.arange(len(truth)) if groups is None else groups
+    n_units = units.max() + 1
+    draws = (
+        np.bincount(random.integers(n_units, size=n_units), minlength=n_units)
+        for _ in range(n_bootstrap)
+    )
+    resamples = np.array([summarise(counts[units]) for counts in draws])
+    calibrated = np.array(
+        [binned(redrawn(top), redrawn(by_class), forecast.weights) for _ in range(_N_NULL_DRAWS)]
+    )
+    # The rows of a group err together, which the labels that are drawn here do not.
+    residuals = is_right - forecast.top - np.mean(is_right - forecast.top)
+    inflation = max(
+        (np.bincount(units, residuals) ** 2).sum() / max(residuals @ residuals, 1e-300), 1
+    )
+    return Resampled(
+        summarise(forecast.weights), resamples, np.minimum(calibrated * np.sqrt(inflation), 1)
+    )
+
+
+def _interval(scores: Resampled) -> Array:
+    ends = _percentiles(scores.estimate, scores.resamples)
+    # A binned error exceeds the true one by at most its noise, which calibrated labels show.
+    floor = scores.estimate[-len(BINNED) :] - np.quantile(scores.calibrated, _ENDS[1], axis=0)
+    ends[-len(BINNED) :, 1] = np.minimum(ends[-len(BINNED) :, 1], floor)
+    return np.clip(ends, 0, np.array(list(METRICS.values()))[:, None])
+
+
+def _percentiles(estimate: Array, resamples: Array) -> Array:
+    """Resampling inflates binned errors, so the percentiles are moved to centre on the estimate."""
+    low, middle, high = np.quantile(resamples, [_ENDS[0], 0.5, _ENDS[1]], axis=0)
+    return np.asarray(np.c_[estimate, estimate + (low - middle), estimate + (high - middle)])
+
+
+def _frame(ends: Mapping[str, Array], suffix: str) -> pd.DataFrame:
+    columns = [metric + suffix + end for metric in METRICS for end in ("", "_low", "_high")]
+    return pd.DataFrame([each.ravel() for each in ends.values()], list(ends), columns)

@@ -1,0 +1,145 @@
+"""Read a network where a fit found its head and inner layers, in a way that can be traced.
+
+Nothing here looks at a tensor's values, so it works under torch.compile and torch.export.
+"""
+
+import copy
+import math
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from skbacon._core.layer import OutputLayer
+from skbacon._core.outputs import DECISION, Outputs
+from skbacon._network import heads, inner, positions
+from skbacon._network.linear_calls import (
+    LinearCall,
+    Vocabulary,
+    function_name,
+    narrow,
+    read_call,
+    widen,
+)
+from skbacon._network.modules import norm_of, vocabulary_of
+from skbacon._network.options import Options
+
+# Each thread's inner states, by name, while its forward pass is under way.
+_local = threading.local()
+
+
+class TracedNetwork(nn.Module):
+    """A frozen copy of a network, which returns Outputs."""
+
+    def __init__(
+        self,
+        module: nn.Module,
+        options: Options,
+        readout: Mapping[str, Any],
+        layer: OutputLayer | None,
+    ) -> None:
+        super().__init__()
+        self.module = copy.deepcopy(module).eval().requires_grad_(False)
+        self.options = options._replace(layer=None, inner_layers=())
+        self.pad_id, self.poolings = positions.padding_id(module), readout["inner"]
+        self.head = readout["head"] if "head" in readout else _only_head(module, layer)
+        _check_is_unchanged(module, self.head or {})
+        for name, part in inner.resolve(self.module, self.poolings).items():
+            part.register_forward_hook(_Recorder(name))
+
+    def train(self, mode: bool = True) -> Self:
+        """Stay in evaluation mode, in which the calibrator was fitted."""
+        return super().train(False)
+
+    def forward(self, inputs: Any) -> Outputs:
+        """Run the network on a tensor, a list of them, or a dict of its arguments."""
+        options, n_rows = self.options, inner.first_tensor(inputs).shape[0]
+        mask = positions.output_mask(inputs, self.pad_id)
+        tap = _HeadTap(self.head, vocabulary_of(self.module, options, mask))
+        _local.states = states = {}
+        with tap:
+            output = self.module(**inputs) if isinstance(inputs, dict) else self.module(inputs)
+        _local.states = None
+
+        scores, shape = heads.output_scores(output), None
+        if options.class_axis is not None:
+            scores = heads.classes_last(scores, options.class_axis)
+            shape = tuple(scores.shape[:-1])
+        if self.head is None:
+            options = options._replace(outputs=None) if tap.has_picked_words else options
+            return Outputs(heads.plain_scores(scores, options, mask, n_rows), {}, shape=shape)
+        call = tap.calls[self.head["number"]]
+        if shape is None:
+            matching = (widen(call.weight), None if call.bias is None else widen(call.bias), scores)
+            decision = heads.pick_vectors(call.x, self.head["position"], mask, matching)
+        else:
+            decision = call.x.flatten(0, -2)
+        assert decision is not None
+        token_mask = positions.token_mask(inputs, self.pad_id)
+        pooled = {
+            name: inner.pool(states[name], how, token_mask) for name, how in self.poolings.items()
+        }
+        return Outputs(None, {DECISION: widen(decision), **pooled}, shape=shape)
+
+
+class _HeadTap(TorchFunctionMode):
+    """Keeps the linear calls whose weight has the shape of the head's."""
+
+    def __init__(self, head: Mapping[str, Any] | None, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        self.shape = None if head is None else tuple(head["shape"])
+        self.vocabulary = vocabulary
+        self.calls: list[LinearCall] = []
+        self.has_picked_words = False
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if (call := read_call(function_name(func), args, kwargs)) is not None:
+            if any(call.weight is weight for weight in self.vocabulary.weights):
+                call = narrow(call, self.vocabulary)
+                func, args, kwargs = nn.functional.linear, (call.x, call.weight, call.bias), {}
+                self.has_picked_words = self.vocabulary.words is not None
+            if tuple(call.weight.shape) == self.shape:
+                self.calls.append(LinearCall(call.x.clone(), call.weight, call.bias))
+        return func(*args, **kwargs)
+
+
+class _Recorder:
+    """A forward hook that keeps a layer's input or output for the pass that is under way."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __call__(self, part: nn.Module, args: Any, output: Any) -> None:
+        states: Tensor = inner.first_tensor(args if self.name.endswith(inner.INPUT) else output)
+        _local.states[self.name] = states.clone()  # The next layer may overwrite it.
+
+
+def _check_is_unchanged(module: nn.Module, head: Mapping[str, Any]) -> None:
+    alike = (each for each in module.parameters() if list(each.shape[:2]) == head.get("shape"))
+    if head.get("norm") and not any(
+        math.isclose(norm_of(each), head["norm"], rel_tol=1e-5) for each in alike
+    ):
+        raise ValueError(
+            "The network's output layer has changed since fit. Fit the calibrator again."
+        )
+
+
+def _only_head(module: nn.Module, layer: OutputLayer | None) -> dict[str, Any]:
+    """The head of a model from release 0.1.0, which did not record where it was."""
+    assert layer is not None
+    n_classes, width = layer.weight.shape
+    kinds, wanted = (nn.Linear, nn.Conv2d), {(n_classes, width), (n_classes // 2, width)}
+    shapes = [
+        tuple(part.weight.flatten(1).shape) for part in module.modules() if isinstance(part, kinds)
+    ]
+    if len(found := [shape for shape in shapes if shape in wanted]) != 1:
+        raise ValueError(
+            "Several of the network's layers have the shape of its head, and release 0.1.0 did "
+            "not record which it is. Refit the calibrator with this release."
+        )
+    return {"shape": found[0], "number": -1, "position": None}
