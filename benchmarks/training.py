@@ -57,6 +57,7 @@ def train(
         batch_size=batch_size,
         optimizer__momentum=0.9,
         optimizer__weight_decay=5e-4,
+        optimizer__fused=True,
         train_split=predefined_split(validation),
         iterator_train__shuffle=True,
         iterator_train__drop_last=True,  # Batch normalisation fails on a batch of one.

@@ -39,5 +39,6 @@ from ._network.vectors import decision_vectors as decision_vectors
 from ._report.angles import AngleDisplay as AngleDisplay
 from ._report.compare import compare_calibrators as compare_calibrators
 from ._report.reliability import ReliabilityDisplay as ReliabilityDisplay
+from ._report.risk import RiskCoverageDisplay as RiskCoverageDisplay
 
 __version__: str

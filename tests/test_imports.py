@@ -19,9 +19,9 @@ ALLOWED = {
     "_metrics": {"_core"},
     "_legacy": {"_core", "_maps"},
     "_estimators": {"_core", "_network", "_maps", "_metrics", "_legacy"},
-    "_io": {"_core", "_network", "_maps", "_estimators"},
+    "_io": {"_core", "_network", "_maps", "_legacy", "_estimators"},
     "_report": {"_core", "_network", "_maps", "_metrics", "_estimators", "_io"},
-    "__main__": {"_core", "_report"},
+    "__main__": {"_report"},
     "__init__": {"_legacy"},
 }
 

@@ -23,6 +23,10 @@ _MOVED = {
         "LogitTransformer": "skbacon:LogitTransformer",
     },
 }
+# The classes among those, by the names that old files have for them.
+OLD_CLASSES = {
+    f"skbacon.{module}.{name}" for module in _MOVED for name in _MOVED[module] if name[0].isupper()
+}
 
 
 class _MovedModule(ModuleType):

@@ -53,7 +53,7 @@ def metric_table(scores: Mapping[str, Resampled], baseline: str | None = None) -
     for index, metric in enumerate(BINNED):
         table[f"{metric}_null"] = [each.calibrated[:, index].mean() for each in scores.values()]
         table[f"{metric}_null_high"] = [
-            np.quantile(each.calibrated[:, index], _ENDS[1]) for each in scores.values()
+            float(_quantile(each.calibrated[:, index], _ENDS[1])) for each in scores.values()
         ]
     return table.rename_axis("calibrator")
 
@@ -61,6 +61,12 @@ def metric_table(scores: Mapping[str, Resampled], baseline: str | None = None) -
 def difference(first: Resampled, second: Resampled) -> Array:
     """For each metric, the first's less the second's, and the ends of its paired interval."""
     return _percentiles(first.estimate - second.estimate, first.resamples - second.resamples)
+
+
+def log_losses(forecast: Forecast) -> Array:
+    """Each row's log loss, with scikit-learn's floor on the probability."""
+    own = forecast.proba[np.arange(len(forecast.truth)), forecast.truth]
+    return np.asarray(-np.log(np.maximum(own, np.finfo(float).eps)))
 
 
 def _resample(
@@ -72,8 +78,9 @@ def _resample(
 ) -> Resampled:
     proba, truth = forecast.proba, forecast.truth
     own, is_right = proba[np.arange(len(truth)), truth], forecast.predicted == truth
-    log_losses = -np.log(np.maximum(own, np.finfo(float).eps))
-    losses = np.stack([is_right, log_losses, np.einsum("ij,ij->i", proba, proba) - 2 * own + 1])
+    losses = np.stack(
+        [is_right, log_losses(forecast), np.einsum("ij,ij->i", proba, proba) - 2 * own + 1]
+    )
     # The sorting is done only once.
     top = list(make_curves(forecast, "uniform", "top"))
     by_class = list(make_curves(forecast, "quantile", "classwise", threshold=ACE_THRESHOLD))
@@ -118,15 +125,20 @@ def _resample(
 def _interval(scores: Resampled) -> Array:
     ends = _percentiles(scores.estimate, scores.resamples)
     # A binned error exceeds the true one by at most its noise, which calibrated labels show.
-    floor = scores.estimate[-len(BINNED) :] - np.quantile(scores.calibrated, _ENDS[1], axis=0)
+    floor = scores.estimate[-len(BINNED) :] - _quantile(scores.calibrated, _ENDS[1])
     ends[-len(BINNED) :, 1] = np.minimum(ends[-len(BINNED) :, 1], floor)
     return np.clip(ends, 0, np.array(list(METRICS.values()))[:, None])
 
 
 def _percentiles(estimate: Array, resamples: Array) -> Array:
     """Resampling inflates binned errors, so the percentiles are moved to centre on the estimate."""
-    low, middle, high = np.quantile(resamples, [_ENDS[0], 0.5, _ENDS[1]], axis=0)
+    low, middle, high = _quantile(resamples, [_ENDS[0], 0.5, _ENDS[1]])
     return np.asarray(np.c_[estimate, estimate + (low - middle), estimate + (high - middle)])
+
+
+def _quantile(draws: Array, levels: float | list[float]) -> Array:
+    # NumPy's default method would narrow a 95% interval from 60 draws to 92%.
+    return np.asarray(np.quantile(draws, levels, axis=0, method="weibull"))
 
 
 def _frame(ends: Mapping[str, Array], suffix: str) -> pd.DataFrame:

@@ -13,7 +13,7 @@ from skbacon._core.labels import as_labels, find_columns, name_columns
 from skbacon._core.wrappers import innermost
 from skbacon._estimators.bacon import BaconClassifier
 from skbacon._maps.bacon.tables import look_up
-from skbacon._report.drawing import plain, resolve_axes
+from skbacon._report.drawing import plain, resolve_axes, warn_of_missing_glyphs
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -176,6 +176,7 @@ class AngleDisplay:
         ax.set(xlabel="Angle (degrees)", ylabel="Density", title=f"Output node: {plain(self.node)}")
         ax.set_ylim(0, 1.25 * ax.get_ylim()[1])  # Room for the legend.
         ax.legend(loc="upper left", fontsize="small", frameon=False)
+        warn_of_missing_glyphs(ax)
         return self
 
 

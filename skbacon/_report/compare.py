@@ -6,32 +6,34 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import clone
-from sklearn.pipeline import make_pipeline
 from sklearn.utils import check_random_state
-from tqdm.auto import tqdm
 
-from skbacon._core.arrays import Array
-from skbacon._core.layer import OutputLayer
-from skbacon._core.rows import map_rows
-from skbacon._core.validation import check_count, check_option
-from skbacon._core.wrappers import check_takes_network, fill_empty
-from skbacon._estimators.bacon import BaconClassifier
-from skbacon._estimators.calibrator import to_proba
-from skbacon._estimators.geometric import GeometricCalibrator
-from skbacon._estimators.temperature import TemperatureScaler
-from skbacon._estimators.transformers import AngleTransformer, LogitTransformer
-from skbacon._metrics.forecast import Forecast, read_forecast
+from skbacon._core.labels import as_groups, as_labels, frame_labels, name_columns
+from skbacon._core.outputs import DECISION
+from skbacon._core.scores import INPUTS, check_scores
+from skbacon._core.stream import Labels
+from skbacon._core.validation import as_floats, check_count, check_option
+from skbacon._core.wrappers import check_takes_network
+from skbacon._estimators.metadata import fit_with
+from skbacon._metrics.intervals import metric_table, resample_all
 from skbacon._network.options import Options
 from skbacon._network.splits import read_splits
+from skbacon._report.candidates import (
+    Source,
+    network_calibrators,
+    score_calibrators,
+    wants_inner_layers,
+)
+
+_Split = tuple[Any, Any]
 
 
 def compare_calibrators(
     network: Any,
     X_cal: Any,
-    y_cal: ArrayLike,
+    y_cal: ArrayLike | None,
     X_test: Any,
-    y_test: ArrayLike,
+    y_test: ArrayLike | None,
     *,
     calibrators: Mapping[str, Any] | None = None,
     baseline: str | None = None,
@@ -41,6 +43,11 @@ def compare_calibrators(
     n_bins: int = 15,
     n_bootstrap: int = 200,
     random_state: int | np.random.RandomState | None = 0,
+    groups: Any = None,
+    input: str = "logits",
+    inner_layers: Any = None,
+    outputs: Any = None,
+    position: str | None = None,
 ) -> pd.DataFrame:
     """Fit calibrators on some held-out rows, and score them and softmax on others.
 
@@ -48,20 +55,23 @@ def compare_calibrators(
 
     Parameters
     ----------
-    network : object
-        A trained network of any kind that :func:`decision_vectors` takes.
+    network : object or None
+        A trained network of any kind that :func:`decision_vectors` takes. With None, `X_cal` and
+        `X_test` are a model's scores.
     X_cal : array-like, tensor, dict, Dataset or DataLoader
         Inputs to calibrate on. The network must not have been trained on them.
     y_cal : array-like of shape (n_cal,)
-        Their labels.
+        Their labels, or None to take a loader's own.
     X_test : array-like, tensor, dict, Dataset or DataLoader
         Other held-out inputs, to score on.
     y_test : array-like of shape (n_test,)
-        Their labels.
+        Their labels, or None to take a loader's own.
     calibrators : dict of str to estimator, default=None
         Calibrators by name, each with an empty ``network`` parameter as in
         :class:`HoldoutCalibrator`. By default: temperature scaling, BACON with the paper's
-        densities and with kernel densities of 4°, and :class:`GeometricCalibrator`.
+        densities and with kernel densities of 4°, and :class:`GeometricCalibrator`. With no
+        network they take scores, and by default are temperature scaling and
+        :class:`LogitCalibrator`.
     baseline : str, default=None
         The name of a row, such as ``"Softmax"``. It adds each metric's difference from
         that row, with a paired interval: ``ece_diff``, ``ece_diff_low`` and so on.
@@ -77,19 +87,33 @@ def compare_calibrators(
         How often the test rows are resampled. Every calibrator gets the same resamples.
     random_state : int or RandomState, default=0
         Seeds the resampling.
+    groups : array-like of shape (n_test,), or a pair, default=None
+        Related test rows share a group, and are resampled together. A pair also gives the
+        calibration rows' groups first, which go to the calibrators that take them.
+    input : {"logits", "proba"}, default="logits"
+        With no network, what the scores are.
+    inner_layers : "auto", sequence or dict, default=None
+        For each :class:`GeometricCalibrator` that names none itself.
+    outputs : sequence of int or dict, default=None
+        The outputs that are the classes: their numbers, or a dict from label to number.
+    position : {"last", "first"}, default=None
+        For a head that runs on every token, the unpadded token to read.
 
     Returns
     -------
     DataFrame
         A row for softmax and for each calibrator. The columns are ``accuracy``,
         ``log_loss``, ``brier``, ``ece``, ``ace`` and ``mce``, each followed by the ends of
-        its 95% interval, such as ``ece_low`` and ``ece_high``.
+        its 95% interval, such as ``ece_low`` and ``ece_high``. ``ece_null`` is what a calibrated
+        model with these probabilities would score on as many rows, and ``ece_null_high`` is what
+        it would exceed one time in 40. ACE and MCE have the same.
 
     Notes
     -----
-    Resampling inflates binned errors, so the intervals are the bootstrap's percentiles
-    moved to put its median on the estimate. They cover the noise of the test rows, and not
-    that of the calibration rows.
+    The intervals are the bootstrap's percentiles, moved to put its median on the estimate. Noise
+    can only raise a binned error, so the lower end of one is at most the estimate less
+    ``ece_null_high``. The intervals cover the noise of the test rows, and not that of the
+    calibration rows.
 
     Examples
     --------
@@ -104,93 +128,67 @@ def compare_calibrators(
     """
     check_count("n_bootstrap", n_bootstrap)
     check_count("n_bins", n_bins)
-    calibrators = default_calibrators() if calibrators is None else calibrators
+    check_option("input", input, *INPUTS)
+    if calibrators is None:
+        calibrators = score_calibrators(input) if network is None else network_calibrators()
     if not isinstance(calibrators, Mapping) or "Softmax" in calibrators:
         raise ValueError(
             'calibrators must be a dict from names, other than "Softmax", to estimators.'
         )
-    for calibrator in calibrators.values():
-        check_takes_network(calibrator)
     if baseline is not None:
         check_option("baseline", baseline, "Softmax", *calibrators)
-    labelled = {"cal": (X_cal, y_cal), "test": (X_test, y_test)}
-    splits = read_splits(network, labelled, {}, Options(layer, batch_size), classes)
-    (V_cal, y_cal), (V_test, y_test) = (
-        (each.values, each.labels) for each in splits.outputs.values()
-    )
-    output, labels = splits.layer, splits.classes.column_labels
-    models = fit_calibrators(calibrators, output, V_cal, y_cal, labels)
-    forecasts = forecast(models, output, V_test, y_test, labels)
-    return score_forecasts(forecasts, n_bins, n_bootstrap, random_state, baseline)
+    is_pair = isinstance(groups, tuple) and len(groups) == 2 and np.ndim(groups[1]) == 1
+    cal_groups, test_groups = groups if is_pair else (None, groups)
 
+    cal, test = (X_cal, y_cal), (X_test, y_test)
+    if network is None:
+        source, cal, test = _read_scores(cal, test, classes, input)
+    else:
+        for calibrator in calibrators.values():
+            check_takes_network(calibrator)
+        if inner_layers is None:
+            inner_layers = "auto" if wants_inner_layers(calibrators) else ()
+        options = Options(layer, batch_size, outputs, position, inner_layers=inner_layers)
+        source, cal, test = _run_network(network, cal, test, classes, options)
+    labels = Labels.read(cal[1], None, cal_groups)
+    units = None if test_groups is None else as_groups(test_groups, len(test[1]))
 
-def default_calibrators() -> dict[str, Any]:
-    """One of each kind, unfitted."""
-    return {
-        "Temperature": make_pipeline(LogitTransformer(), TemperatureScaler()),
-        "BACON": make_pipeline(AngleTransformer(), BaconClassifier()),
-        "BACON (kde)": make_pipeline(AngleTransformer(), BaconClassifier(density="kde", delta=4)),
-        "Geometric": GeometricCalibrator(),
-    }
-
-
-def fit_calibrators(
-    calibrators: Mapping[str, Any], output: OutputLayer, vectors: Array, y: Array, labels: Array
-) -> dict[str, Any]:
-    """Fit a clone of each calibrator on decision vectors."""
-    return {
-        name: fill_empty(clone(calibrator), network=output, classes=labels).fit(vectors, y)
-        for name, calibrator in calibrators.items()
-    }
-
-
-def forecast(
-    models: Mapping[str, Any], output: OutputLayer, vectors: Array, y: Array, labels: Array
-) -> dict[str, Forecast]:
-    """What softmax and each fitted model say of some decision vectors."""
-    plain = map_rows(to_proba, np.asarray(LogitTransformer(output).fit_transform(vectors)))
-    order = np.argsort(labels)
-    said = {"Softmax": (plain[:, order], labels[order])}
-    said |= {name: (model.predict_proba(vectors), model.classes_) for name, model in models.items()}
-    return {name: read_forecast(y, *each, None, False) for name, each in said.items()}
-
-
-def score_forecasts(
-    forecasts: Mapping[str, Forecast],
-    n_bins: int,
-    n_bootstrap: int,
-    random_state: Any,
-    baseline: str | None = None,
-) -> pd.DataFrame:
-    """The table of `compare_calibrators`."""
+    forecasts = {"Softmax": source.raw_forecast(*test)}
+    for name, calibrator in calibrators.items():
+        model = source.prepare(calibrator)
+        forecasts[name] = source.forecast(
+            fit_with(model, source.input_of(model, cal[0]), labels), *test
+        )
     seed = check_random_state(random_state).randint(2**31)
-    scores = {
-        name: _resample(each, n_bins, n_bootstrap, seed)
-        for name, each in tqdm(forecasts.items(), desc="Bootstrap", delay=2, leave=False)
+    return metric_table(resample_all(forecasts, units, n_bins, n_bootstrap, seed), baseline)
+
+
+def _read_scores(
+    cal: _Split, test: _Split, classes: Any, kind: str
+) -> tuple[Source, _Split, _Split]:
+    if isinstance(cal[0], pd.DataFrame) and isinstance(test[0], pd.DataFrame):
+        test = test[0].reindex(columns=cal[0].columns), test[1]
+    splits = []
+    for name, (X, y) in {"cal": cal, "test": test}.items():
+        scores = as_floats(X, f"X_{name}")
+        if scores.ndim not in (1, 2) or not scores.size:
+            raise ValueError(f"With no network, X_{name} must be a row of scores for each sample.")
+        check_scores(scores := scores.reshape(len(scores), -1), kind, f"X_{name}")
+        splits.append((scores, as_labels(y, len(scores), f"y_{name}")))
+    y, n_columns = np.r_[splits[0][1], splits[1][1]], splits[0][0].shape[1]
+    if classes is None and n_columns > 1:
+        classes = frame_labels(cal[0], y)
+    return Source(name_columns(y, max(n_columns, 2), classes, "classes"), input=kind), *splits  # type: ignore[return-value]
+
+
+def _run_network(
+    network: Any, cal: _Split, test: _Split, classes: Any, options: Options
+) -> tuple[Source, _Split, _Split]:
+    splits = read_splits(network, {"cal": cal, "test": test}, {}, options, classes)
+    widths = {
+        key: each.shape[1] for key, each in splits.outputs["cal"].vectors.items() if key != DECISION
     }
-    table = _with_intervals(scores, "", 0, list(METRICS.values()))
-    if baseline is not None:
-        differences = {name: each - scores[baseline] for name, each in scores.items()}
-        table = table.join(_with_intervals(differences, "_diff", -np.inf, np.inf))
-    return table.rename_axis("calibrator")
-
-
-def _resample(forecast: Forecast, n_bins: int, n_bootstrap: int, seed: int) -> Array:
-    """The metrics of the rows as they are, then of each resample."""
-    summarise, n_rows = summariser(forecast, n_bins), len(forecast.truth)
-    random = np.random.default_rng(seed)
-    draws = (random.integers(n_rows, size=n_rows) for _ in range(n_bootstrap))
-    resampled = [summarise(np.bincount(rows, minlength=n_rows)) for rows in draws]
-    return np.array([summarise(forecast.weights), *resampled])
-
-
-def _with_intervals(
-    scores: Mapping[str, Array], suffix: str, least: ArrayLike, most: ArrayLike
-) -> pd.DataFrame:
-    rows = []
-    for each in scores.values():
-        low, middle, high = np.quantile(each[1:], [0.025, 0.5, 0.975], axis=0)
-        ends = np.clip(each[0] + (np.array([low, high]) - middle), least, most)
-        rows.append(np.c_[each[0], ends.T].ravel())
-    columns = [metric + suffix + end for metric in METRICS for end in ("", "_low", "_high")]
-    return pd.DataFrame(rows, list(scores), columns)
+    cal, test = (
+        (np.hstack(list(each.vectors.values())), each.labels) for each in splits.outputs.values()
+    )
+    return Source(splits.classes.column_labels, splits.layer, widths), cal, test

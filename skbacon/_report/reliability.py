@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.stats import binom
 
 from skbacon._core.labels import as_labels, find_columns
 from skbacon._core.validation import check_option
 from skbacon._metrics.errors import ACE_THRESHOLD
 from skbacon._metrics.response import respond
 from skbacon._metrics.table import calibration_table
-from skbacon._report.drawing import plain, resolve_axes
+from skbacon._report.drawing import plain, resolve_axes, warn_of_missing_glyphs
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,6 +26,8 @@ class ReliabilityDisplay:
 
     Make one with `from_estimator` or `from_predictions`. The fixed kind has bars over
     equal-width bins of the top confidence above their counts, as in the paper's Fig. 5.
+    A grey band shows where a calibrated model's bins would lie 95% of the time, if the rows
+    are independent, and the legend gives the ECE that it would score.
     The adaptive kind has each class's equal-count bins, as in its Fig. 12.
 
     Parameters
@@ -104,10 +107,10 @@ class ReliabilityDisplay:
 
         Parameters
         ----------
-        y_true : array-like of shape (n_samples,)
+        y_true : array-like
             The true labels.
-        y_proba : array-like of shape (n_samples, n_classes) or (n_samples,)
-            Probabilities. A vector ``p`` means the two columns ``[1 - p, p]``.
+        y_proba : array-like
+            Probabilities, in any shape that :func:`calibration_table` takes.
         kind : {"fixed", "adaptive"}, default="fixed"
             The bins of ECE, or those of ACE.
         show : label or list of labels, default=None
@@ -168,6 +171,7 @@ class ReliabilityDisplay:
         ax.set_title(title if self.name is None else f"{plain(self.name)}: {title}")
         n_entries = len(ax.get_legend_handles_labels()[0])
         ax.legend(loc="best", ncols=1 + n_entries // 7, fontsize="x-small", edgecolor="none")
+        warn_of_missing_glyphs(ax)
         return self
 
     def _draw_bars(self, ax: "Axes") -> None:
@@ -179,6 +183,7 @@ class ReliabilityDisplay:
         }
         ax.bar(height=table["accuracy"], color="C0", alpha=0.35, edgecolor="white", **bars)
         _draw_points(ax, table, color="C0", label="Bin")
+        _draw_band(ax, table)
         ax.tick_params(labelbottom=False)
         self.count_ax_ = counts = ax.inset_axes((0, -0.3, 1, 0.25), sharex=ax)
         counts.bar(height=table["count"], color="0.55", edgecolor="white", log=True, **bars)
@@ -213,3 +218,20 @@ def _draw_points(ax: "Axes", bins: pd.DataFrame, **style: Any) -> None:
         elinewidth=0.7,
         **style,
     )
+
+
+def _draw_band(ax: "Axes", bins: pd.DataFrame) -> None:
+    """Where each bin's accuracy would lie if its rows were right as often as they claim."""
+    counts, confidence = np.ceil(bins["count"].to_numpy()), bins["confidence"].clip(0, 1).to_numpy()
+    low, high = binom.ppf([[0.025], [0.975]], counts, confidence) / counts
+    # De Moivre's formula for a binomial's mean distance from its mean.
+    above = np.floor(counts * confidence) + 1
+    distances = 2 * above * (1 - confidence) * binom.pmf(above, counts, confidence)
+    label = f"If calibrated: ECE {distances.sum() / counts.sum():.3f}"
+    # NaN leaves a gap where a bin is empty.
+    gaps = np.full(len(bins), np.nan)
+    x, bottom, top = (
+        np.c_[a, b, gaps].ravel()
+        for a, b in ((bins["lower"], bins["upper"]), (low, low), (high, high))
+    )
+    ax.fill_between(x, bottom, top, color="0.3", alpha=0.25, linewidth=0, label=label)

@@ -1,12 +1,16 @@
 import numpy as np
+import pandas as pd
 import pytest
+import torch
 from scipy.special import softmax
 from sklearn.metrics import log_loss
+from torch import nn
 
 import skbacon
 from skbacon import GeometricCalibrator, compare_calibrators
 from skbacon._metrics.forecast import read_forecast
-from skbacon._metrics.summary import METRICS, summariser
+from skbacon._metrics.intervals import METRICS, resample_all
+from tests.problems import as_module, make_scores
 
 
 def by_hand(y, proba):
@@ -45,11 +49,69 @@ def test_the_table(problem):
 
 def test_a_resample_scores_as_its_repeated_rows(problem):
     y, proba = problem.y, softmax(problem.X[:, :4], axis=1)
-    rows = np.random.default_rng(0).integers(600, size=600)
-    summarise = summariser(read_forecast(y, proba, None, None, False), 15)
-    assert summarise(np.bincount(rows, minlength=600)) == pytest.approx(
-        by_hand(y[rows], proba[rows])
+    rows = np.random.default_rng(7).integers(600, size=600)
+    (found,) = resample_all({"": read_forecast(y, proba)}, None, 15, 1, seed=7).values()
+    assert found.resamples[0] == pytest.approx(by_hand(y[rows], proba[rows]))
+
+
+def intervals(logits, y, **options):
+    """The raw scores' row of the table."""
+    options = {"calibrators": {}, "n_bootstrap": 60, "classes": range(logits.shape[1]), **options}
+    return compare_calibrators(None, logits, y, logits, y, **options).iloc[0]
+
+
+@pytest.mark.parametrize("temperature", [1, 1.15, 2])
+def test_the_intervals_cover_the_true_values(temperature):
+    logits, y = make_scores(400_000, 3, seed=99, temperature=temperature)
+    proba = softmax(logits, axis=1)
+    truth = {"accuracy": np.mean(proba.argmax(1) == y), "log_loss": log_loss(y, proba)}
+    truth["ece"] = 0 if temperature == 1 else skbacon.expected_calibration_error(y, proba)
+    rows = pd.DataFrame([intervals(*make_scores(400, 3, seed, temperature)) for seed in range(80)])
+    for metric, value in truth.items():
+        is_covered = (rows[f"{metric}_low"] <= value) & (value <= rows[f"{metric}_high"])
+        assert is_covered.mean() >= 0.875  # Three standard errors under 95%.
+    if temperature == 1:
+        assert rows["ece_null"].mean() == pytest.approx(rows["ece"].mean(), rel=0.12)
+        assert (rows[["ace_low", "mce_low"]] == 0).to_numpy().mean() >= 0.9
+    if temperature == 2:
+        assert (rows["ece_low"] > 0).all()
+
+
+def test_copies_in_one_group_do_not_narrow_the_intervals():
+    logits, y = make_scores(300, 3, temperature=1)
+    once, copies = intervals(logits, y), (logits.repeat(16, 0), y.repeat(16))
+    apart, grouped = intervals(*copies), intervals(*copies, groups=np.arange(300).repeat(16))
+    widths = [row["log_loss_high"] - row["log_loss_low"] for row in (once, apart, grouped)]
+    assert widths == pytest.approx([widths[0], widths[0] / 4, widths[0]], rel=0.3)
+    assert grouped["ece_low"] == 0 < apart["ece_low"]
+
+
+@pytest.mark.parametrize("kind", ["logits", "proba"])
+def test_scores_with_no_network(kind):
+    logits, y = make_scores(2000, 3)
+    names = np.array(list("cab"))
+    frame = pd.DataFrame(logits if kind == "logits" else softmax(logits, axis=1), columns=names)
+    rows = frame[:1000], names[y[:1000]], frame[1000:][["a", "b", "c"]], names[y[1000:]]
+    table = compare_calibrators(
+        None, *rows, input=kind, groups=(np.arange(1000) // 2,) * 2, n_bootstrap=5
     )
+    assert table.index.tolist() == ["Softmax", "Temperature", "Logit"]
+    best, raw = (log_loss(y[1000:], softmax(logits[1000:] / t, axis=1)) for t in (2, 1))
+    assert table["log_loss"].tolist() == pytest.approx([raw, best, best], rel=0.02)
+
+
+def test_a_torch_network_is_compared_with_its_inner_layers(problem):
+    layer, X, y, X_test, y_test = problem
+    network = nn.Sequential(nn.Linear(16, 16), nn.Tanh(), as_module(layer))
+    network[0].weight.data = torch.eye(16) / 3
+    calibrators = {"with": GeometricCalibrator(), "without": GeometricCalibrator(inner_layers=[])}
+    table = compare_calibrators(
+        network, X, y, X_test, y_test, calibrators=calibrators, n_bootstrap=2
+    )
+    for name, calibrator in calibrators.items():
+        proba = calibrator.set_params(network=network).fit(X, y).predict_proba(X_test)
+        assert table.loc[name, "log_loss"] == pytest.approx(log_loss(y_test, proba), abs=1e-5)
+    assert table["log_loss"].nunique() == 3
 
 
 @pytest.mark.parametrize(

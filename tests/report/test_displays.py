@@ -1,4 +1,5 @@
 import io
+import warnings
 
 import numpy as np
 import pytest
@@ -6,8 +7,16 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from skbacon import AngleDisplay, BaconClassifier, ReliabilityDisplay, adaptive_calibration_error
-from tests.problems import make_problem
+from skbacon import (
+    AngleDisplay,
+    BaconClassifier,
+    DenseCalibrator,
+    ReliabilityDisplay,
+    RiskCoverageDisplay,
+    adaptive_calibration_error,
+    area_under_risk_coverage,
+)
+from tests.problems import make_problem, make_scores
 
 AWKWARD = np.array([r"$\broken{$", "_hidden", "<b>", "x" * 200])
 
@@ -77,3 +86,44 @@ def test_bad_choices(problem):
 def test_equal_angles_still_make_a_bar(ax):
     AngleDisplay.from_predictions([0, 0, 1], np.full((3, 2), 90, "f4"), ax=ax)
     assert sum(bar.get_height() * bar.get_width() for bar in ax.patches) == pytest.approx(2)
+
+
+def test_the_band_is_where_calibrated_bins_would_lie(ax):
+    display = ReliabilityDisplay.from_predictions([1] * 20 + [0] * 20, [0.75] * 40, ax=ax)
+    heights = ax.collections[-1].get_paths()[0].vertices[:, 1]
+    assert (heights.min(), heights.max()) == pytest.approx(
+        np.divide(stats.binom.interval(0.95, 40, 0.75), 40)
+    )
+    expected = stats.binom(40, 0.75).expect(lambda right: abs(right / 40 - 0.75))
+    assert f"If calibrated: ECE {expected:.3f}" in legend(display)
+
+
+def test_risk_against_coverage(ax):
+    y, proba = [1, 0, 1, 0], [0.9, 0.8, 0.8, 0.4]
+    display = RiskCoverageDisplay.from_predictions(y, proba, name=AWKWARD[0], ax=ax)
+    assert_allclose(display.line_.get_xydata(), [[0.25, 0], [0.75, 1 / 3], [1, 0.25]])
+    assert legend(display) == [rf"\$\broken{{\$: area {area_under_risk_coverage(y, proba):.4f}"]
+
+
+def test_displays_take_tokens_from_an_estimator(ax):
+    logits, y = make_scores(600, 3)
+    logits, y = (
+        logits.reshape(30, 20, 3),
+        np.where(np.arange(600) % 20 < 15, y, -100).reshape(30, 20),
+    )
+    model = DenseCalibrator().fit(logits[:15], y[:15])
+    assert (
+        ReliabilityDisplay.from_estimator(model, logits[15:], y[15:], ax=ax).table["count"].sum()
+        == 225
+    )
+    assert len(RiskCoverageDisplay.from_estimator(model, logits[15:], y[15:], ax=ax).risk) == 225
+
+
+def test_names_in_other_scripts_give_one_warning():
+    figure, names = Figure(), np.array(["猫と犬", "กขค", "ཀཁག"])
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        ReliabilityDisplay.from_predictions(
+            names, np.eye(3), labels=names, kind="adaptive", ax=figure.subplots()
+        )
+        figure.savefig(io.BytesIO())
+    assert [str(each.message)[:26] for each in caught] == ["Some names have characters"]

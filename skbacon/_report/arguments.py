@@ -1,0 +1,119 @@
+"""The command's flags, and which of them go together."""
+
+import argparse
+from collections.abc import Sequence
+from importlib.metadata import version
+from itertools import combinations
+from pathlib import Path
+
+INPUTS = "file", "test", "apply", "load"
+OUTPUTS = "out", "write", "save", "json"
+_TABLE_SUFFIXES = ".csv", ".tsv", ".txt", ".parquet", ".pq"
+
+
+def make_parser() -> argparse.ArgumentParser:
+    """The parser of the ``skbacon`` command."""
+    parser = argparse.ArgumentParser(
+        prog="skbacon",
+        description="Say which calibrator to deploy, write a report, and calibrate new rows.",
+        epilog="Example: skbacon scores.csv --label y --input proba --write calibrated.csv",
+    )
+    parser.add_argument(
+        "file",
+        nargs="?",
+        type=Path,
+        metavar="FILE",
+        help="held-out scores with labels (CSV, TSV or Parquet, up to 2 GiB), or decision vectors "
+        "(.npz); by default, train a small CNN on digits",
+    )
+    parser.add_argument("--version", action="version", version=version("skbacon"))
+    table = parser.add_argument_group("reading a table")
+    table.add_argument("--label", metavar="COLUMN", help="the column of true labels")
+    table.add_argument("--input", choices=["logits", "proba"], help="what the scores are")
+    table.add_argument(
+        "--columns",
+        nargs="+",
+        metavar="NAME",
+        help="the score columns (default: those named like the labels); unless each ends in its "
+        "label, name them in the labels' sorted order",
+    )
+    table.add_argument(
+        "--test", type=Path, metavar="FILE", help="rows to score on (default: cross-fit FILE)"
+    )
+    table.add_argument("--encoding", help="of a text file (default: Unicode, or else windows-1252)")
+    new = parser.add_argument_group("calibrating new rows")
+    new.add_argument("--apply", type=Path, metavar="FILE", help="the rows; they need no labels")
+    new.add_argument(
+        "--adapt", action="store_true", help="adapt to drift in them, and estimate their accuracy"
+    )
+    new.add_argument(
+        "--load", type=Path, metavar="MODEL.skops", help="use a saved model in place of FILE"
+    )
+    outputs = parser.add_argument_group("outputs")
+    outputs.add_argument(
+        "--out", type=Path, metavar="REPORT.html", help="the report (default: report.html)"
+    )
+    outputs.add_argument(
+        "--write",
+        type=Path,
+        metavar="OUT.csv",
+        help="the rows of --apply, or else FILE's own rows cross-fitted",
+    )
+    outputs.add_argument(
+        "--save", type=Path, metavar="MODEL.skops", help="the recommended calibrator"
+    )
+    outputs.add_argument("--json", type=Path, metavar="FIGURES.json", help="the report's figures")
+    return parser
+
+
+def parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> argparse.Namespace:
+    """Read the flags, and refuse those that contradict each other."""
+    args = parser.parse_args(argv)
+
+    def given(*names: str) -> list[str]:
+        return ["FILE" if name == "file" else f"--{name}" for name in names if getattr(args, name)]
+
+    is_named_as_table = args.file is not None and args.file.suffix.lower() in _TABLE_SUFFIXES
+    args.is_table = is_named_as_table or bool(
+        args.file and args.label and args.file.suffix.lower() != ".npz"
+    )
+    if args.load:
+        if wrong := given("file", "label", "input", "columns", "test", "out", "save"):
+            parser.error(f"--load fits nothing, so it does not go with {wrong[0]}")
+        if not (args.apply and (args.write or args.adapt)):
+            parser.error("--load needs --apply FILE, and --write OUT.csv or --adapt")
+        return args
+    args.out = args.out or Path("report.html")
+    if args.is_table and not (args.label and args.input):
+        parser.error("a table needs --label COLUMN, and --input logits or --input proba")
+    if not args.is_table and (wrong := given("label", "input", "columns", "test")):
+        parser.error(f"{wrong[0]} is for a table of scores, given as FILE")
+    if args.apply and not (args.write or args.adapt):
+        parser.error("--apply needs --write OUT.csv, or --adapt")
+    if args.adapt and not (args.apply or args.save):
+        parser.error(
+            "--adapt needs the new rows as --apply FILE, or --save for a model that can adapt later"
+        )
+    if args.write and not (args.is_table or args.apply):
+        parser.error("--write needs a table of scores, or --apply FILE")
+    return args
+
+
+def check_paths(args: argparse.Namespace) -> None:
+    """Refuse a missing input, and an output that would replace an input or another output."""
+    paths = {name: path for name in (*INPUTS, *OUTPUTS) if (path := getattr(args, name))}
+    for name in INPUTS:
+        if name in paths:
+            paths[name].stat()
+    for (first, one), (second, other) in combinations(paths.items(), 2):
+        is_same = (
+            one.samefile(other)
+            if one.exists() and other.exists()
+            else one.resolve() == other.resolve()
+        )
+        if is_same and second in OUTPUTS:
+            raise ValueError(f"--{second} would overwrite {one}. Choose another name.")
+        if is_same and (first, second) == ("file", "test"):
+            raise ValueError(
+                "--test must be other rows than FILE's. Leave it out to cross-fit them."
+            )

@@ -1,0 +1,269 @@
+"""The command on tables of scores."""
+
+import csv
+import json
+import os
+import pickle
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import skops.io
+from numpy.testing import assert_allclose
+from scipy.special import expit, softmax
+from sklearn.linear_model import LogisticRegression
+
+from skbacon import DecisionNetClassifier, LogitCalibrator, TemperatureScaler
+from skbacon.__main__ import main
+from skbacon._io.scores import find_layout, read_labels, read_scores
+from skbacon._io.tables import read_table
+from skbacon._report import page
+from tests.problems import make_scores
+
+NAMES = ["dog", "cat", "émeu"]
+CLEAN = "id,y,10,2\n007,2,0.25,0.75\n008,10,0.875,0.125\n"
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def _no_page(monkeypatch):
+    monkeypatch.setattr(page, "as_html", lambda *_: "")
+
+
+def make_table(path="scores.csv", n_rows=600, seed=0, temperature=2, bias=0):
+    logits, y = make_scores(n_rows, 3, seed, temperature)
+    table = pd.DataFrame((logits + np.array([bias, 0, 0])).round(4), columns=NAMES)
+    table.insert(0, "id", [f"{row:05}" for row in range(n_rows)])
+    table.assign(y=np.array(NAMES)[y]).to_csv(path, index=False)
+    return table[NAMES], np.array(NAMES)[y]
+
+
+def run(line):
+    main(line.split())
+
+
+def figures(flags=""):
+    run(f"scores.csv --label y --input logits --json figures.json {flags}")
+    return json.loads(Path("figures.json").read_text(encoding="utf-8"))
+
+
+def read(content, columns=None, kind="proba"):
+    (path := Path("table.csv")).write_bytes(
+        content if isinstance(content, bytes) else content.encode()
+    )
+    table = read_table(path, ["y"])
+    layout = find_layout([table], "y", columns)
+    return (
+        layout.classes,
+        read_labels(table, "y").tolist(),
+        read_scores(table, layout.columns, kind).to_numpy().tolist(),
+    )
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("007", "é").encode("cp1252"),
+        CLEAN.replace("\n", "\n\n,,,\n  \n"),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace("\n", ",,\n"),
+        "Scores of June, final\n\n" + CLEAN,
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        'id,y,10,2\n"0,07",2.0,"0,25","0,75"\n8,10.0,"8,75E-01","0,125"',
+        "id,y,10,2\n7,2,25%,75%\n8,10,87.5%,12.5%\n",
+    ],
+)
+def test_files_as_people_save_them(content):
+    assert read(content) == (["10", "2"], ["2", "10"], [[0.25, 0.75], [0.875, 0.125]])
+
+
+@pytest.mark.parametrize(
+    ("content", "columns", "classes"),
+    [
+        ("y,01,1,NA\n01,1,0,0\n1,0,1,0\nNA,0,0,1", None, ["01", "1", "NA"]),
+        ("y,p_b,p_a\na,0,1\nb,1,0", ["p_b", "p_a"], ["b", "a"]),
+        ("y,first,second\n10,0,1\n9,1,0", ["first", "second"], ["9", "10"]),
+        ("y,u,v,w\n0,1,0,0\n2,0,0,1", ["u", "v", "w"], ["0", "1", "2"]),
+        ("y,a,b,c\na,1,0,0\nc,0,0,1", ["a", "b", "c"], ["a", "b", "c"]),
+        ("y,score\nno,0.2\nyes,0.7", ["score"], ["no", "yes"]),
+        ("y,fraud\nfraud,0.2\nok,0.7", None, ["ok", "fraud"]),
+    ],
+)
+def test_which_class_each_column_is_of(content, columns, classes):
+    assert read(content, columns)[0] == classes
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (CLEAN + "9,2,n/a,0.5", "row 4, column '10' has 'n/a'. Write a plain number"),
+        (CLEAN + "\n9,2,,0.5", "row 5, column '10' is empty"),
+        (CLEAN + "9,,0.5,0.5", "row 4, column 'y' is empty. Give the row a label"),
+        (CLEAN + "Total,all,1.1,0.9", "row 4, column 'y' has 'all'.*--columns"),
+        (CLEAN + '9,2,"0,5",0.5', "row 4, column '10' has '0,5'.*decimal point"),
+        (CLEAN + "9,2,0,5,0,5", "line 4.*double quotes"),
+        (CLEAN + "9,2,1.5,0.5", "row 4, column '10'.*--input logits"),
+        (CLEAN + "9,2,0.9,0.5", "row 4.*sum to 1.4"),
+        (CLEAN.replace("id", "2"), "2 columns named '2'"),
+        (CLEAN.replace("y", "Y"), "no column 'y'"),
+        ("", "no column 'y'"),
+        ("id,y,10,2\n", "no rows"),
+    ],
+)
+def test_errors_name_the_row_the_column_and_the_cure(content, cause):
+    with pytest.raises(ValueError, match=cause):
+        read(content)
+
+
+def test_a_class_that_no_row_has_is_not_dropped_in_silence():
+    with pytest.warns(UserWarning, match="'b' has numbers.*--columns"):
+        read("y,a,b,c\na,2.5,0.1,0.3\nc,0.2,0.1,3.5", kind="logits")
+
+
+@pytest.mark.usefixtures("_no_page")
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [({"temperature": 1}, "Raw model"), ({}, "Temperature"), ({"bias": 5}, "Logit")],
+)
+def test_the_simplest_method_within_noise_of_the_best_is_recommended(options, expected, capsys):
+    make_table(n_rows=1500, **options)
+    found = figures("--write out.csv")
+    assert found["recommended"] == expected
+    assert found["test"]["passes"]
+    assert found["gain_over_raw"]["beyond_noise"] == (expected != "Raw model")
+    assert found["gain_over_temperature"]["beyond_noise"] or expected != "Logit"
+    assert "It passes the calibration test" in capsys.readouterr().out
+    written = pd.read_csv("out.csv")
+    loss = -np.log([written.at[row, label] for row, label in written["y"].items()]).mean()
+    assert loss == pytest.approx(found["calibrators"][expected]["log_loss"], rel=1e-5)
+
+
+@pytest.mark.usefixtures("_no_page")
+def test_fit_save_load_apply_and_the_printed_code_all_agree():
+    X, y = make_table(bias=5)
+    make_table("test.csv", seed=1, bias=5)
+    new, _ = make_table("new.csv", seed=2, bias=5)
+    pd.read_csv("new.csv", dtype={"id": str}).iloc[:, [3, 0, 1, 2]].to_parquet("new.parquet")
+    found = figures("--test test.csv --apply new.csv --write first.csv --save model.skops")
+    run("--load model.skops --apply new.parquet --write second.csv")
+    exec(found["code"], built := {})
+    expected = pd.DataFrame(LogitCalibrator().fit(X, y).predict_proba(new), columns=sorted(NAMES))
+    assert_allclose(built["model"].predict_proba(new), expected, atol=1e-6)
+    for path in "first.csv", "second.csv":
+        written = pd.read_csv(path, dtype={"id": str})
+        assert_allclose(written[expected.columns], expected, atol=1e-6)
+        assert written["prediction"].tolist() == expected.idxmax(axis=1).tolist()
+        assert written["id"][7] == "00007"
+    assert written.columns.tolist() == ["émeu", "id", "dog", "cat", "prediction"]
+
+
+def test_one_binary_score_with_the_positive_classs_error_on_the_page():
+    random = np.random.default_rng(0)
+    score, is_fraud = expit(random.normal(0, 0.05, 2000)), random.random(2000) < 0.1
+    pd.DataFrame({"p": score, "y": np.where(is_fraud, "yes", "no")}).to_csv(
+        "scores.csv", index=False
+    )
+    run("scores.csv --label y --input proba --columns p --write out.csv --json figures.json")
+    raw = json.loads(Path("figures.json").read_text(encoding="utf-8"))["calibrators"]["Raw model"]
+    assert (raw["ece"], raw["ece_positive"]) == pytest.approx((0.015, 0.4), abs=0.02)
+    assert f"{raw['ece_positive']:.4f}" in Path("report.html").read_text(encoding="utf-8")
+    assert pd.read_csv("out.csv")["p"].mean() == pytest.approx(is_fraud.mean(), abs=0.01)
+
+
+def test_text_stays_text():
+    model = TemperatureScaler(classes=["=A1", "b"]).fit([[2, 0]] * 4, ["=A1"] * 3 + ["b"])
+    skops.io.dump(model, "model.skops")
+    typed = ["=1+1", "@x", "-2+3", " +x", "-0.5", "1e3", " two, words ", 'a "b"\nc', "NA", ""]
+    rows = [["note", "=A1", "b", "prediction"], *([each, 2, 0, "old"] for each in typed)]
+    with Path("new.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(rows)
+    run("--load model.skops --apply new.csv --write out.csv")
+    with Path("out.csv").open(newline="") as file:
+        header, *written = csv.reader(file)
+    assert header == ["note", "'=A1", "b", "prediction_original", "prediction"]
+    assert [row[0] for row in written] == ["'" + each for each in typed[:4]] + typed[4:]
+    assert written[0][1:] == ["0.75", "0.25", "old", "'=A1"]
+
+
+@pytest.mark.usefixtures("_no_page")
+def test_adapting_says_what_changed(capsys):
+    make_table(n_rows=1500)
+    make_table("same.csv", seed=1)
+    make_table("drifted.csv", seed=1, temperature=0.7, bias=3)
+    assert figures("--apply same.csv --adapt --save model.skops")["adaptation"]["changed"] == "none"
+    capsys.readouterr()
+    run("--load model.skops --apply drifted.csv --adapt")
+    assert re.match(
+        r"What changed: the inputs .* Expected accuracy: \d+\.\d% \(95%", capsys.readouterr().out
+    )
+
+
+class Foreign:
+    pass
+
+
+@pytest.mark.parametrize(
+    ("saved", "cause"),
+    [
+        (lambda: skops.io.dumps([Foreign(), os.getcwd]), "trusts only"),
+        (lambda: skops.io.dumps(DecisionNetClassifier(None)), "trusts only"),
+        (
+            lambda: skops.io.dumps(LogisticRegression().fit([[0], [1]], [0, 1])),
+            "not one of skbacon's",
+        ),
+        (lambda: pickle.dumps(TemperatureScaler()), "not a skops file"),
+    ],
+)
+def test_load_trusts_only_our_calibrators(saved, cause, capsys):
+    make_table()
+    Path("model.skops").write_bytes(saved())
+    with pytest.raises(SystemExit, match="1"):
+        run("--load model.skops --apply scores.csv --write out.csv")
+    assert cause in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("scores.csv --label y", "--input logits or --input proba"),
+        ("scores.csv --label y --input logits --write scores.csv", "overwrite"),
+        ("scores.csv --label y --input logits --save a --json a", "overwrite"),
+        ("scores.csv --label y --input logits --test scores.csv", "other rows"),
+        ("scores.csv --label y --input logits --save no/model.skops", "folder"),
+        ("scores.csv --label y --input logits --apply scores.csv", "needs --write"),
+        ("scores.csv --label y --input logits --apply report.txt --write out.csv", "no column"),
+        ("huge.csv --label y --input logits", "past the limit of 2 GiB"),
+        ("--load model.skops", "needs --apply"),
+    ],
+)
+def test_a_failed_run_leaves_every_file_as_it_was(line, cause, capsys):
+    make_table(n_rows=60)
+    for name in "report.html", "report.txt", "huge.csv":
+        Path(name).write_text("before")
+    os.truncate("huge.csv", 2**32)
+    before = sorted(Path().iterdir())
+    with pytest.raises(SystemExit):
+        run(line)
+    assert cause in capsys.readouterr().err
+    assert sorted(Path().iterdir()) == before
+    assert Path("report.html").read_text() == "before"
+
+
+@pytest.mark.usefixtures("_no_page")
+def test_probabilities_passed_as_logits_are_noticed(capsys):
+    X, y = make_table()
+    pd.DataFrame(softmax(X, axis=1), columns=NAMES).assign(y=y).to_csv("scores.csv", index=False)
+    figures()
+    assert "pass --input proba" in capsys.readouterr().err
