@@ -17,9 +17,9 @@ from ._estimators.transformers import AngleTransformer as AngleTransformer
 from ._estimators.transformers import LogitTransformer as LogitTransformer
 from ._io.export.api import to_onnx as to_onnx
 from ._io.export.api import to_torch as to_torch
-from ._io.npz import DecisionVectors as DecisionVectors
 from ._io.npz import load_decision_vectors as load_decision_vectors
 from ._io.npz import save_decision_vectors as save_decision_vectors
+from ._io.vectors import DecisionVectors as DecisionVectors
 from ._metrics.errors import adaptive_calibration_error as adaptive_calibration_error
 from ._metrics.errors import expected_calibration_error as expected_calibration_error
 from ._metrics.errors import maximum_calibration_error as maximum_calibration_error

@@ -122,7 +122,7 @@ def frame_labels(X: Any, labels: Array) -> Array | None:
         elif wanted.dtype.kind == "b" and candidate.isin(["False", "True"]).all():
             found = found == "True"
         if not pd.isna(found).any() and set(wanted.tolist()) <= set(found.tolist()):
-            return found
+            return np.asarray(found)
     return None
 
 

@@ -77,4 +77,4 @@ def take_rows(X: Any, rows: slice | Array) -> Any:
 
 def to_dense(matrix: Any) -> Any:
     """A sparse matrix as an array, and anything else as it is."""
-    return matrix.toarray() if sparse.issparse(matrix) else matrix
+    return matrix.toarray() if hasattr(matrix, "toarray") else matrix

@@ -50,9 +50,10 @@ def sample_rows(batches: Iterable[Outputs], max_rows: int, *, links_groups: bool
         totals = [
             pd.concat([*totals, pd.Series(chunk.weights, chunk.labels)]).groupby(level=0).sum()
         ]
+        is_counted = chunk.weights > 0
         extras = {_FINGERPRINT: fingerprint(chunk.values), _N_MERGED: np.ones(chunk.n_rows)}
         chunk = chunk._replace(vectors=chunk.vectors | extras)
-        parts.append(chunk if np.all(chunk.weights) else chunk.take(np.flatnonzero(chunk.weights)))
+        parts.append(chunk if is_counted.all() else chunk.take(is_counted))
         if sum(part.n_rows for part in parts) >= 2 * max_rows:
             parts = [_prune(parts, max_rows, links_groups)]
     kept = _prune(parts, max_rows, links_groups)

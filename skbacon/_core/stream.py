@@ -79,7 +79,7 @@ class Labels(NamedTuple):
 
     def with_rows(self, sample_weight: ArrayLike | None, groups: ArrayLike | None) -> "Labels":
         """Add a weight and a group for each row."""
-        given = [each for each in (self.y, sample_weight, groups) if each is not None]
+        given: list[Any] = [each for each in (self.y, sample_weight, groups) if each is not None]
         n_rows = len(given[0]) if given and hasattr(given[0], "__len__") else 1
         return Labels(
             self.y,

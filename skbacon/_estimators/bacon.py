@@ -163,7 +163,7 @@ class BaconClassifier(ColumnCalibrator):
         # Not every fit sets these.
         optional = dict(zip(Parameters._fields, parameters or [None] * 5, strict=True))
         for name, value in (optional | {"beta": self._map["beta"]}).items():
-            vars(self).pop(f"{name}_", None)
+            self.__dict__.pop(f"{name}_", None)
             if value is not None:
                 setattr(self, f"{name}_", value)
         some = angles[:: -(-len(angles) // _SAMPLE_ROWS)]

@@ -210,10 +210,9 @@ class DriftAdapter(Classifier, WrapsFitted):
         return [*calibrator._steps_before(), fixed, *calibrator._steps_after()]
 
     def _check_is_not_refitted(self) -> None:
-        now, then = innermost(self.estimator)[0]._map, self._repair["geometric"]
-        if not all(
-            np.array_equal(now[key], then[key]) for key in ("slope", "coefficients", "bias")
-        ):  # type: ignore[literal-required]
+        now, then = innermost(self.estimator)[0]._map, dict(self._repair["geometric"])
+        keys = "slope", "coefficients", "bias"
+        if not all(np.array_equal(now[key], np.asarray(then[key])) for key in keys):
             raise ValueError("The calibrator has been refitted. Fit the DriftAdapter again.")
 
     def __sklearn_tags__(self) -> Any:

@@ -56,7 +56,7 @@ class RunsNetwork(HoldsTrainedModel):
         options, is_fitting = self._options(), purpose.labels is not None
         if is_fitting:
             for name in "n_features_in_", "feature_names_in_":
-                vars(self).pop(name, None)
+                self.__dict__.pop(name, None)
         # A torch network's input may be token ids, whose width differs between calls.
         has_width = not is_torch_network(innermost(self.network)[0]) and options.returns is None
         if hasattr(X, "columns") or (has_width and len(getattr(X, "shape", ())) == 2):

@@ -49,7 +49,7 @@ class WrapsFitted(HoldsTrainedModel):
                 "calibrator on it."
             )
         for name in "n_features_in_", "feature_names_in_":
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
             if hasattr(self.estimator, name):
                 setattr(self, name, getattr(self.estimator, name))
         return Classes.of_columns(np.asarray(self.estimator.classes_))

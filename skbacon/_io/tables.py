@@ -40,7 +40,7 @@ class Table(NamedTuple):
     def error_at(self, is_wrong: "pd.Series[bool]", name: str, problem: str) -> ValueError:
         """The error for the first wrong cell of a column."""
         row = is_wrong.idxmax()
-        cell = self.cells.loc[row, name]
+        cell = self.cells[name][is_wrong].iloc[0]
         shown = "is empty" if pd.isna(cell) or not str(cell).strip() else f"has {str(cell)[:40]!r}"
         return ValueError(f"{self.path}: row {row}, column {name!r} {shown}. {problem}")
 
@@ -84,7 +84,7 @@ def _read_text(path: Path, wanted: Collection[str], encoding: str | None) -> Tab
         path, [text.readline() for _ in range(_MAX_TITLE_LINES)], wanted
     )
     text.seek(0)
-    options = {"sep": delimiter, "skiprows": n_above}
+    options: dict[str, Any] = {"sep": delimiter, "skiprows": n_above}
     try:
         cells = pd.read_csv(
             text, header=None, dtype=str, na_filter=False, skip_blank_lines=False, **options

@@ -137,7 +137,9 @@ def assemble(arrays: dict[str, Array]) -> DecisionVectors:
     names = as_text(arrays["class_names"])
     if len(names) != n_classes:
         raise ValueError(f"class_names has shape {names.shape}, for {n_classes} classes.")
-    rows = {key: array for key, array in arrays.items() if key.endswith("_features")}
+    rows: dict[str, Any] = {
+        key: array for key, array in arrays.items() if key.endswith("_features")
+    }
     for key, features in rows.items():
         if features.shape[1] != width:
             raise ValueError(f"{key} has shape {features.shape}, but weight has {width} columns.")

@@ -3,6 +3,7 @@
 The numbers here were constants in that release's code. They must never change.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -139,7 +140,7 @@ def _geometric(state: State) -> State:
     }
 
 
-_CONVERTERS = {
+_CONVERTERS: dict[str, Callable[[State], State]] = {
     "TemperatureScaler": _temperature,
     "BaconClassifier": _bacon,
     "GeometricCalibrator": _geometric,

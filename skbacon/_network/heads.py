@@ -1,6 +1,6 @@
 """Pick a torch network's output layer among its linear calls, and verify it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -147,7 +147,7 @@ def _reproduces(vectors: Tensor, call: LinearCall, scores: Tensor) -> bool:
             scores = 2 * scores[:, 1:]
         else:
             logits = torch.cat([-logits, logits], 1) / 2
-    ends = [torch.clone, torch.sigmoid]
+    ends: list[Callable[[Tensor], Tensor]] = [torch.clone, torch.sigmoid]
     ends += [nn.Softmax(1), nn.LogSoftmax(1)] if logits.shape[1] > 1 else []
     forms = (end(logits) for end in ends)
     return any(

@@ -51,7 +51,7 @@ def _is_kind(pipeline: Any, module: str, name: str) -> bool:
     return is_instance(pipeline, f"transformers.pipelines.{module}", name)
 
 
-def _encode_texts(pipeline: Any, texts: list[Any]) -> dict[str, Any]:
+def _encode_texts(pipeline: Any, texts: list[Any], /) -> dict[str, Any]:
     if all(isinstance(text, Mapping) for text in texts):
         texts = [(text["text"], text["text_pair"]) for text in texts]
     elif wrong := [text for text in texts if not isinstance(text, str)]:
@@ -63,7 +63,7 @@ def _encode_texts(pipeline: Any, texts: list[Any]) -> dict[str, Any]:
     return dict(tokenizer(texts, return_tensors="pt", **options))
 
 
-def _encode_images(pipeline: Any, images: list[Any]) -> dict[str, Any]:
+def _encode_images(pipeline: Any, images: list[Any], /) -> dict[str, Any]:
     from transformers.image_utils import load_image
 
     loaded = [image if hasattr(image, "shape") else load_image(_as_text(image)) for image in images]

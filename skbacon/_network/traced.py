@@ -58,7 +58,8 @@ class TracedNetwork(nn.Module):
         options, n_rows = self.options, inner.first_tensor(inputs).shape[0]
         mask = positions.output_mask(inputs, self.pad_id)
         tap = _HeadTap(self.head, vocabulary_of(self.module, options, mask))
-        _local.states = states = {}
+        states: dict[str, Any] = {}
+        _local.states = states
         with tap:
             output = self.module(**inputs) if isinstance(inputs, dict) else self.module(inputs)
         _local.states = None

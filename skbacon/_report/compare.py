@@ -140,16 +140,17 @@ def compare_calibrators(
     is_pair = isinstance(groups, tuple) and len(groups) == 2 and np.ndim(groups[1]) == 1
     cal_groups, test_groups = groups if is_pair else (None, groups)
 
-    cal, test = (X_cal, y_cal), (X_test, y_test)
     if network is None:
-        source, cal, test = _read_scores(cal, test, classes, input)
+        source, cal, test = _read_scores((X_cal, y_cal), (X_test, y_test), classes, input)
     else:
         for calibrator in calibrators.values():
             check_takes_network(calibrator)
         if inner_layers is None:
             inner_layers = "auto" if wants_inner_layers(calibrators) else ()
         options = Options(layer, batch_size, outputs, position, inner_layers=inner_layers)
-        source, cal, test = _run_network(network, cal, test, classes, options)
+        source, cal, test = _run_network(
+            network, (X_cal, y_cal), (X_test, y_test), classes, options
+        )
     labels = Labels.read(cal[1], None, cal_groups)
     units = None if test_groups is None else as_groups(test_groups, len(test[1]))
 
@@ -178,7 +179,8 @@ def _read_scores(
     y, n_columns = np.r_[splits[0][1], splits[1][1]], splits[0][0].shape[1]
     if classes is None and n_columns > 1:
         classes = frame_labels(cal[0], y)
-    return Source(name_columns(y, max(n_columns, 2), classes, "classes"), input=kind), *splits  # type: ignore[return-value]
+    labels = name_columns(y, max(n_columns, 2), classes, "classes")
+    return Source(labels, input=kind), splits[0], splits[1]
 
 
 def _run_network(

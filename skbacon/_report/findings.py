@@ -180,7 +180,7 @@ def _worst_classes(forecast: Forecast) -> list[Findings]:
     rows = pd.DataFrame({"truth": forecast.truth, "predicted": forecast.predicted})
     accuracy = (rows["truth"] == rows["predicted"]).groupby(rows["truth"]).mean()
     found = []
-    for column, share in accuracy.nsmallest(_N_WORST_CLASSES).items():
+    for column in accuracy.nsmallest(_N_WORST_CLASSES).index:
         said = rows["predicted"][rows["truth"] == column]
         wrong = said[said != column].mode()
         found.append(
@@ -188,7 +188,7 @@ def _worst_classes(forecast: Forecast) -> list[Findings]:
                 "label": forecast.labels[column].item(),
                 "n_rows": len(said),
                 "expected_rows": float(forecast.proba[:, column].sum()),
-                "accuracy": float(share),
+                "accuracy": float(accuracy[column]),
                 "taken_for": forecast.labels[wrong[0]].item() if len(wrong) else None,
             }
         )

@@ -57,7 +57,7 @@ class CalibratedModule(nn.Module):
             named if inputs is None else dict(inputs) if isinstance(inputs, Mapping) else inputs
         )
         outputs = self._from_array(inputs) if self.network is None else self.network(inputs)
-        one = widen(self.one)
+        one = widen(self.get_buffer("one"))
         with full_precision(one):
             steps = [Step(function, self._load(state)) for function, state in self.steps]
             scores = apply_steps(steps, outputs.map(lambda values: values.to(one.dtype))).scores

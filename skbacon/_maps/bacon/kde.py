@@ -48,7 +48,7 @@ def tabulate_other(
     table = _smooth(counts, delta)
     if trust < 1:
         table += (1 - trust) * (_smooth(counts, max(delta, _scotts_width(angles))) - table)
-    return (table * (1 - shares[:, None] + _LEAST_DENSITY)).astype(np.float32)
+    return np.asarray(table * (1 - shares[:, None] + _LEAST_DENSITY), np.float32)
 
 
 def _scotts_width(angles: Array) -> float:
