@@ -26,7 +26,7 @@ _N_SENTENCES = 1500
 VOID = 11
 _IMAGE_SIZE = 240, 176
 # Frames go to calibration or test in runs of this many, since neighbouring ones are alike.
-_RUN_OF_FRAMES = 20
+RUN_OF_FRAMES = 20
 
 
 class Split(NamedTuple):
@@ -116,7 +116,7 @@ def segmentation(sources: Sources) -> tuple[nn.Module, Split, Split]:
     trained, val, test = (_camvid(sources, split) for split in ("train", "val", "test"))
     network = joblib.Memory(sources.cache, verbose=0).cache(_train_unet)(*trained)
     X, y = np.r_[val.X, test.X], np.r_[val.y, test.y]
-    is_test = np.arange(len(y)) // _RUN_OF_FRAMES % 2 == 1
+    is_test = np.arange(len(y)) // RUN_OF_FRAMES % 2 == 1
     return network, Split(X[~is_test], y[~is_test]), Split(X[is_test], y[is_test])
 
 

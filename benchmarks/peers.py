@@ -1,15 +1,32 @@
 """Other libraries' calibrators, as classifiers of logits."""
 
+import sys
+from functools import cache
+from importlib import import_module
 from typing import Any, Self
 
 import numpy as np
-from netcal.scaling import TemperatureScaling
 from numpy.typing import NDArray
-from probmetrics.calibrators import get_calibrator
 from scipy.special import logit, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
+
+_MODULES = {
+    "scikit-learn": "sklearn.calibration",
+    "probmetrics": "probmetrics.calibrators",
+    "netcal": "netcal.scaling",
+}
+
+
+@cache
+def load(module: str) -> Any:
+    """A peer's module. If it cannot be imported, say so and return None."""
+    try:
+        return import_module(module)
+    except Exception as error:  # A library that is older than torch fails in many ways.
+        print(f"Skipping {module}, which cannot be loaded: {error!r}", file=sys.stderr)
+        return None
 
 
 class _Logits(ClassifierMixin, BaseEstimator):
@@ -42,12 +59,13 @@ class Peer(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: NDArray[Any], y: NDArray[Any]) -> Self:
         self.classes_ = np.arange(X.shape[1])
+        module = load(_MODULES[self.library])
         if self.library == "scikit-learn":
             self.model_ = scikit_learn(self.method, self._input(X), y)
         elif self.library == "probmetrics":
-            self.model_ = get_calibrator(self.method).fit(self._input(X), y)
+            self.model_ = module.get_calibrator(self.method).fit(self._input(X), y)
         else:
-            self.model_ = TemperatureScaling().fit(self._input(X), y, tensorboard=False)
+            self.model_ = module.TemperatureScaling().fit(self._input(X), y, tensorboard=False)
         return self
 
     def predict_proba(self, X: NDArray[Any]) -> NDArray[Any]:
@@ -66,11 +84,24 @@ class Peer(ClassifierMixin, BaseEstimator):
         return logit(softmax(logits, axis=1).clip(1e-300, 1 - 1e-16))
 
 
-PEERS = {
-    "scikit-learn temperature": Peer("scikit-learn", "temperature"),
-    "scikit-learn sigmoid": Peer("scikit-learn", "sigmoid"),
-    "scikit-learn isotonic": Peer("scikit-learn", "isotonic"),
-    "probmetrics matrix": Peer("probmetrics", "logistic"),
-    "probmetrics vector": Peer("probmetrics", "svs"),
-    "netcal temperature": Peer("netcal", "temperature"),
-}
+def _loadable(peers: dict[str, Peer]) -> dict[str, Peer]:
+    return {name: peer for name, peer in peers.items() if load(_MODULES[peer.library])}
+
+
+PEERS = _loadable(
+    {
+        "scikit-learn temperature": Peer("scikit-learn", "temperature"),
+        "scikit-learn sigmoid": Peer("scikit-learn", "sigmoid"),
+        "scikit-learn isotonic": Peer("scikit-learn", "isotonic"),
+        "probmetrics matrix": Peer("probmetrics", "logistic"),
+        "probmetrics vector": Peer("probmetrics", "svs"),
+        "netcal temperature": Peer("netcal", "temperature"),
+    }
+)
+# With two classes, scikit-learn's sigmoid is Platt scaling.
+BINARY_PEERS = _loadable(
+    {
+        "probmetrics beta": Peer("probmetrics", "beta"),
+        "probmetrics quadratic": Peer("probmetrics", "quadratic-scaling"),
+    }
+)

@@ -1,5 +1,6 @@
 """Public data, read from local copies where they exist, and else downloaded."""
 
+import argparse
 import csv
 from pathlib import Path
 from typing import NamedTuple
@@ -46,3 +47,8 @@ class Sources(NamedTuple):
 
     def sst2(self, file: str) -> pd.DataFrame:
         return pd.read_csv(self.file("sst2", file), sep="\t", names=["text", "label"])
+
+
+def add_source_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--data", type=Path, default=Path("runs/data"), help="local copies of data")
+    parser.add_argument("--cache", type=Path, default=Path("runs/cache"), help="frozen features")

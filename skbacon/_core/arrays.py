@@ -72,6 +72,11 @@ def largest_columns(values: Batch, k: int) -> Batch:
     return np.argpartition(values, -k)[:, -k:]
 
 
+def take(values: Batch, places: Batch) -> Batch:
+    """A vector's values at `places`, which are known to lie in it."""
+    return values.take(places, mode="wrap") if isinstance(values, np.ndarray) else values[places]
+
+
 def take_columns(values: Batch, columns: Batch) -> Batch:
     """From each row, the values at that row's `columns`."""
     if not isinstance(values, np.ndarray):

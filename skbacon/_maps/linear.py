@@ -13,6 +13,7 @@ from skbacon._core.target import Classes
 
 # Past this cosine, arccos loses half of the digits.
 _NEARLY_PARALLEL = 0.9999
+_DEGREES = 180 / np.pi
 
 
 class LinearMap(TypedDict):
@@ -62,17 +63,20 @@ def _logits(state: LinearMap, outputs: Outputs) -> Outputs:
 def _angles(state: dict[str, Batch], outputs: Outputs) -> Outputs:
     vectors = outputs.vectors[DECISION]
     xp, weights = namespace(vectors), _cast(state["directions"], vectors)
-    cosines = vectors @ weights.T / divisors(vectors)
+    cosines = vectors @ weights.T
+    cosines /= divisors(vectors)
+    if xp is np and max(-cosines.min(), cosines.max()) < _NEARLY_PARALLEL:
+        # Nothing needs clipping, and working in place spares four copies.
+        radians = np.acos(cosines, out=cosines)
+        return outputs._replace(scores=np.multiply(radians, _DEGREES, out=radians))
     radians = xp.acos(cosines.clip(-1, 1))
     if xp is np:  # Picking rows by their values would stall a GPU, for at most 0.03°.
         _refine(radians, cosines, vectors, weights)
-    return outputs._replace(scores=(radians * (180 / np.pi)).clip(0, 180))
+    return outputs._replace(scores=(radians * _DEGREES).clip(0, 180))
 
 
 def _refine(radians: Array, cosines: Array, vectors: Array, weights: Array) -> None:
     """Measure angles near 0° and 180° by the chord, which keeps their digits."""
-    if cosines.min() >= -_NEARLY_PARALLEL and cosines.max() <= _NEARLY_PARALLEL:
-        return
     rows, columns = np.nonzero(np.abs(cosines) > _NEARLY_PARALLEL)
     for pairs in row_chunks(len(rows), vectors.shape[1]):
         u, w = directions(vectors[rows[pairs]]), weights[columns[pairs]]

@@ -19,6 +19,8 @@ from skbacon._maps.temperature import fit_beta
 _CONFIDENCE_FLOOR = 1e-4
 # Keeps every probability above 0 in float64, as those logits span at most 18.4.
 _MAX_BETA = 30.0
+# β is one number. Past this many angles it is fitted on a sample, of at least this many rows.
+_MAX_VALUES_FOR_BETA, _MIN_ROWS_FOR_BETA = 2**23, 10_000
 # Added to c before a row is divided by its sum, so that a row of zeros comes out uniform.
 _SUM_FLOOR = 1e-12
 # From this many distinct rows on, a class's own densities count in full in the probabilities.
@@ -133,6 +135,13 @@ def count_distinct_rows(angles: Array, target: Target) -> Array:
 
 
 def _fit_beta(evidence: Array, angles: Array, target: Target) -> float:
+    if angles.size > _MAX_VALUES_FOR_BETA:
+        n_rows = max(_MAX_VALUES_FOR_BETA // target.n_classes, _MIN_ROWS_FOR_BETA)
+        kept = np.sort(np.random.default_rng(0).permutation(len(angles))[:n_rows])
+        angles, target = (
+            angles[kept],
+            Target(target.y[kept], target.weights[kept], target.n_classes),
+        )
     scores = map_rows(lambda rows: look_up(evidence, rows), angles)
     if (row_peaks(scores)[0] == target.y).all() or (angles.argmin(1) == target.y).all():
         warn_caller(

@@ -19,6 +19,8 @@ _LAST_STEP = 1e-3
 _MAX_NEWTON_STEPS = 100
 # Where the mean of z is farther than this from 0, Newton's step may overshoot.
 _NEWTON_RADIUS = 1 / 3
+# With two tied values the likelihood is flat along a curve, and a whole step would be infinite.
+_MAX_NEWTON_SHARE = 1 - 1e-4
 
 
 class Lognormals(TypedDict):
@@ -37,22 +39,24 @@ def fit_cauchys(samples: Array, weights: Array, mean: Array, sd: Array) -> tuple
     the means of z and z². Each step takes one pass over the rows not yet settled.
     """
     loc, scale = mean.copy(), np.maximum(CAUCHY_PER_SD * sd, LEAST_SCALE)
-    weights, active = weights / weights.sum(), np.arange(len(samples))
+    # The passes keep the samples' precision, and only their sums are widened.
+    kind, active = samples.dtype, np.arange(len(samples))
+    weights = (weights / weights.sum()).astype(kind)
     for _ in range(_MAX_NEWTON_STEPS):
         before = scale[active]
-        t = samples - loc[active, None]
-        t *= 1 / before[:, None]
+        t = samples - loc[active, None].astype(kind)
+        t *= (1 / before[:, None]).astype(kind)
         pull = np.square(t)
         pull += 1
         np.reciprocal(pull, out=pull)
         t *= pull
-        first = pull @ weights + 1j * (t @ weights)
+        first = (pull @ weights + 1j * (t @ weights)).astype(complex)
         t *= pull
         pull *= pull
-        second = pull @ weights + 1j * (t @ weights)
+        second = (pull @ weights + 1j * (t @ weights)).astype(complex)
         z, z_squared = 1 - 2 * first, 1 - 4 * (first.real + first) + 8 * second
         # Far from the optimum this leaves the plain step to the mean, which is always safe.
-        z_squared *= np.maximum(1 - np.abs(z) / _NEWTON_RADIUS, 0) * (1 - 1e-9)
+        z_squared *= np.clip(1 - np.abs(z) / _NEWTON_RADIUS, 0, _MAX_NEWTON_SHARE)
         centre = (z + z_squared * z.conj()) / (1 - np.abs(z_squared) ** 2)
         step = 1j * (1 + centre) / (1 - centre)
         loc[active] += before * step.real

@@ -24,8 +24,9 @@ from skbacon._maps.bacon.tables import make_grid
 MIN_ROWS = 3
 # In degrees: the spread assumed where no rows show one.
 _DEFAULT_SD = 1.0
-# The sum over labels is smooth, so it is taken at this many points a scale and splined.
-_POINTS_PER_SCALE, _MIN_POINTS = 4, 64
+# The sum over labels is smooth, so it is taken at this many points a scale and splined. Beyond
+# the last Cauchy it grows ever smoother, and each step is this share of the distance to that one.
+_POINTS_PER_SCALE, _TAIL_STEP = 4, 1 / 12
 
 
 class Parameters(NamedTuple):
@@ -95,19 +96,25 @@ def _narrowest_scales(fit: Parameters) -> Array:
 
 def _sum_over_labels(fit: Parameters, delta: float, shares: Array) -> Array:
     """For each row of `shares`, a table of the sum of share times Cauchy mass."""
-    grid = _grid(fit)
-    widest = np.clip(
-        _narrowest_scales(fit) / _POINTS_PER_SCALE / grid[1], 1, len(grid) // _MIN_POINTS
-    )
-    strides = 2 ** np.log2(widest).astype(int)
-    tables = np.empty((len(shares), len(strides), len(grid)), np.float32)
-    for stride in np.unique(strides):
-        coarse, alike = grid[::stride], np.flatnonzero(strides == stride)
-        for part in row_chunks(len(alike), len(grid)):
-            sums = [_sum_at_node(fit, node, coarse, delta, shares) for node in alike[part]]
-            logs = np.log(np.stack(sums, 1, dtype=np.float64) + 1e-30)
-            tables[:, alike[part]] = np.exp(CubicSpline(coarse, logs, axis=2)(grid))
+    grid, scales = _grid(fit), _narrowest_scales(fit)
+    tables = np.empty((len(shares), len(scales), len(grid)), np.float32)
+    by_scale, is_other = np.argsort(scales), ~np.eye(len(scales), dtype=bool)
+    for part in row_chunks(len(scales), len(grid)):
+        nodes = by_scale[part]
+        locs = fit.cauchy_loc[:, nodes][is_other[:, nodes]]
+        knots = _knots(grid, locs.min() - delta, locs.max() + delta, scales[nodes[0]])
+        sums = [_sum_at_node(fit, node, knots, delta, shares) for node in nodes]
+        logs = np.log(np.stack(sums, 1, dtype=np.float64) + 1e-30)
+        tables[:, nodes] = np.exp(CubicSpline(knots, logs, axis=2)(grid))
     return tables
+
+
+def _knots(grid: Array, low: float, high: float, scale: float) -> Array:
+    """Some of the grid's points: even from `low` to `high`, and ever fewer beyond."""
+    beyond = scale * np.sinh(np.arange(0, np.arcsinh(180 / scale), _TAIL_STEP))
+    step = grid[1] * max(scale / _POINTS_PER_SCALE // grid[1], 1)
+    wanted = np.r_[0, low - beyond, np.arange(low, high, step), high + beyond, 180].clip(0, 180)
+    return np.asarray(grid[np.unique(np.rint(wanted / grid[1]).astype(int))])
 
 
 def _sum_at_node(fit: Parameters, node: int, points: Array, delta: float, shares: Array) -> Array:
@@ -141,7 +148,9 @@ def _fit_cauchys(angles: Array, target: Target, is_fitted: Array) -> tuple[Array
         moments += w.sum() * np.stack([mean**0, mean, square]) * (np.arange(n_classes) != label)
         if is_fitted[label]:
             sd = np.sqrt(np.maximum(square - mean**2, 0))
-            cauchys[:, label] = fit_cauchys(samples, w, mean, sd)
+            centred = (samples - mean[:, None]).astype(angles.dtype)
+            cauchys[:, label] = fit_cauchys(centred, w, np.zeros(n_classes), sd)
+            cauchys[0, label] += mean
     moments[:, moments[0] == 0] = moments.sum(1, keepdims=True)
     mean, square = moments[1:] / moments[0]
     sd = np.sqrt(np.maximum(square - mean**2, 0))

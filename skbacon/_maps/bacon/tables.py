@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from skbacon._core.arrays import Array, Batch, namespace
+from skbacon._core.arrays import Array, Batch, namespace, take
 
 # With this many steps across a density, linear interpolation errs by less than 1e-4.
 _STEPS_PER_WIDTH = 32
@@ -30,5 +30,5 @@ def look_up(table: Batch, angles: Batch) -> Batch:
     """Interpolate row j of `table` at column j of `angles`."""
     cell, fraction = locate(angles, table.shape[1])
     flat = table.reshape(-1)
-    left = flat[cell]
-    return left + fraction * (flat[1:][cell] - left)
+    left = take(flat, cell)
+    return left + fraction * (take(flat[1:], cell) - left)

@@ -52,7 +52,7 @@ def fit_multilabel(
         own_biases=np.zeros(n_labels),
     )
     logits = base_logits(state, outputs.scores)
-    vectors = outputs.vectors[DECISION] if DECISION in outputs.vectors else logits
+    vectors = np.asarray(outputs.vectors.get(DECISION, logits))
     state["centre"] = vectors.mean(0)
     state["points"] = to_points(state, vectors[:n_references])
 

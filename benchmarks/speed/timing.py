@@ -4,11 +4,13 @@ import ctypes
 import gc
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+
+Rows = Iterator[dict[str, str]]
 
 _PROCESS = Path("/proc/self")
 _SECONDS, _MOST_ROUNDS = 6, 200
@@ -40,6 +42,27 @@ def measure(*works: Callable[[], Any], rounds: int = 1) -> list[Cost]:
         first._replace(seconds=float(np.median(each or [first.seconds])))
         for first, each in zip(firsts, times, strict=True)
     ]
+
+
+def faster(work: str, ours: Cost, peers: dict[str, Cost], note: str = "") -> dict[str, str]:
+    name = min(peers, key=lambda peer: peers[peer].seconds)
+    ratio = f"{peers[name].seconds / ours.seconds:.1f}× faster"
+    return times(work, ours, name, peers[name], note) | {"Ratio": ratio}
+
+
+def times(work: str, ours: Cost, name: str, theirs: Cost, note: str = "") -> dict[str, str]:
+    return {
+        "Work": work,
+        "Time": _duration(ours.seconds),
+        "Beside": f"{name}: {_duration(theirs.seconds)}",
+        "Ratio": f"{ours.seconds / theirs.seconds:.2f}× its time",
+        "Peak MB, ours / its": f"{ours.megabytes:,.0f} / {theirs.megabytes:,.0f}",
+        "Note": note,
+    }
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
 
 
 def _run_cold(work: Callable[[], Any]) -> Cost:

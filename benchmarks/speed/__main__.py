@@ -1,0 +1,37 @@
+"""Time skbacon and its rivals in turn, on the same data and threads."""
+
+import argparse
+from pathlib import Path
+
+import pandas as pd
+import torch
+from threadpoolctl import threadpool_limits
+
+from benchmarks.speed import rivals, scale, serving
+from benchmarks.speed.problems import Setup
+
+PARTS = {part.__name__: part for part in (*rivals.PARTS, *serving.PARTS, *scale.PARTS)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--threads", type=int, default=1, help="for every library (default: 1)")
+    parser.add_argument("--device", default="cpu", help="of the networks, such as cuda")
+    parser.add_argument("--vectors", type=Path, help="an .npz file for the logit and search parts")
+    args = parser.parse_args()
+    if args.device.startswith("cuda") and not torch.cuda.is_available():
+        parser.error("torch finds no CUDA device; leave --device out")
+    torch.set_num_threads(args.threads)
+    rows = []
+    with threadpool_limits(args.threads):
+        for part in args.parts:
+            for row in PARTS[part](Setup(args.device, args.vectors)):
+                print(*row.values(), sep=" | ", flush=True)
+                rows.append(row)
+    print(f"\n{args.threads} thread(s), on {args.device}\n")
+    print(pd.DataFrame(rows).to_markdown(index=False))
+
+
+if __name__ == "__main__":
+    main()
