@@ -1,12 +1,20 @@
+import os
+
 import pytest
 import torch
 from distributed import Client, LocalCluster
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 from tests.problems import make_problem
 
 settings.register_profile("quick", max_examples=15, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+
+# Workers that each use every core would crawl. The variable is for their child processes.
+os.environ["OMP_NUM_THREADS"] = "1"
+threadpool_limits(1)
+torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session")

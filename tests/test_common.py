@@ -6,14 +6,20 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils.estimator_checks import estimator_checks_generator, parametrize_with_checks
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from skbacon import (
+    Abstainer,
     AngleTransformer,
     BaconClassifier,
+    DenseCalibrator,
+    DriftAdapter,
     GeometricCalibrator,
     HoldoutCalibrator,
+    LogitCalibrator,
     LogitTransformer,
+    MinimumCostClassifier,
+    MultilabelCalibrator,
     OutputLayer,
     PriorAdapter,
     TemperatureScaler,
@@ -21,7 +27,12 @@ from skbacon import (
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
-COLUMN_CALIBRATORS = [BaconClassifier(), BaconClassifier(density="kde"), TemperatureScaler()]
+COLUMN_CALIBRATORS = [
+    BaconClassifier(),
+    BaconClassifier(density="kde"),
+    TemperatureScaler(),
+    LogitCalibrator(),
+]
 # These feed X with fewer columns than there are classes.
 WRONG_WIDTH = {
     "check_classifiers_classes",
@@ -87,6 +98,38 @@ class Adapter(ClassifierMixin, BaseEstimator):
         return self.model_.predict_log_proba(X)
 
 
+class Wrapping(ClassifierMixin, BaseEstimator):
+    """Fits a classifier on whatever a check brings, and wraps it as `kind` does."""
+
+    def __init__(self, kind):
+        self.kind = kind
+
+    def fit(self, X, y):
+        network = LogisticRegression().fit(X, y)
+        if self.kind == "drift":
+            rows = check_array(X, accept_sparse=True)
+            self.model_ = DriftAdapter(GeometricCalibrator(network).fit(rows, y)).fit(X)
+        elif self.kind == "cost":
+            self.model_ = MinimumCostClassifier(network, 1 - np.eye(len(network.classes_))).fit()
+        else:
+            self.model_ = Abstainer(network).fit(X, y)
+        self.classes_, self.n_features_in_ = self.model_.classes_, self.model_.n_features_in_
+        return self
+
+    def predict(self, X):
+        check_is_fitted(self)
+        return self.model_.predict(X)
+
+    def predict_proba(self, X):
+        check_is_fitted(self)
+        return self.model_.predict_proba(X)
+
+    def __sklearn_tags__(self):
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
 class AnyWidth:
     """Gives a transformer a layer as wide as the X that it is fitted on."""
 
@@ -124,6 +167,8 @@ def test_calibrators_of_one_column_per_class(estimator, check):
         *map(Adapter, COLUMN_CALIBRATORS),
         Adapter(GeometricCalibrator()),
         Adapter(PriorAdapter(None, source_priors="uniform")),
+        Adapter(DenseCalibrator()),
+        *map(Wrapping, ["drift", "cost", "abstain"]),
         HoldoutCalibrator(LogisticRegression(), random_state=0),
         Angles(),
         Logits(),
@@ -136,7 +181,19 @@ def test_every_check_passes_given_a_network(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize("estimator", [GeometricCalibrator(), PriorAdapter(None)], ids=repr)
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        GeometricCalibrator(),
+        DenseCalibrator(),
+        MultilabelCalibrator(),
+        PriorAdapter(None),
+        DriftAdapter(None),
+        Abstainer(None),
+        MinimumCostClassifier(None, None),
+    ],
+    ids=repr,
+)
 def test_constructors_of_the_adapted(estimator):
     wanted = {
         "check_no_attributes_set_in_init",

@@ -34,7 +34,7 @@ def test_links_lead_somewhere():
 def test_docstrings(name):
     public = getattr(skbacon, name)
     assert NumpyDocString(inspect.getdoc(public))["Examples"]
-    assert f"`{name}" in (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    assert f"~skbacon.{name}\n" in (ROOT / "docs/api.md").read_text(encoding="utf-8")
     methods = [
         method
         for key, method in inspect.getmembers(public, inspect.isroutine)

@@ -37,8 +37,8 @@ def test_models_predict_the_same_and_can_be_stored_again(path):
     assert results
     for each in model, pickle.loads(pickle.dumps(model)):
         for method, expected in results.items():
-            if method == "predict":
-                assert_array_equal(each.predict(inputs), expected)
+            if method in ("predict", "accept"):
+                assert_array_equal(getattr(each, method)(inputs), expected)
             else:
                 assert_allclose(getattr(each, method)(inputs), expected, atol=1e-4, rtol=0)
 

@@ -1,6 +1,7 @@
 """Beside the network's own forward pass."""
 
 import tempfile
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -64,7 +65,8 @@ def _calibrated(name: str, device: str) -> GeometricCalibrator:
     torch.manual_seed(0)
     network = torchvision.models.get_model(name, num_classes=100).eval().to(device)
     images, y = torch.rand(5000, 3, 32, 32), np.arange(5000) % 100
-    return GeometricCalibrator(network).fit(images, y).set_params(batch_size=_BATCH_SIZE)
+    with warnings.catch_warnings(action="ignore"):  # It is untrained, which changes no time.
+        return GeometricCalibrator(network).fit(images, y).set_params(batch_size=_BATCH_SIZE)
 
 
 def _run(module: torch.nn.Module, images: torch.Tensor, device: str) -> torch.Tensor:

@@ -2,10 +2,17 @@
 
 import numpy as np
 
-from skbacon._core.arrays import Batch, namespace, row_max, row_sum
+from skbacon._core.arrays import Batch, namespace, row_max
 
 # Between these lengths, the squares stay within the range of float32.
 _SAFE_LENGTHS = 1e-15, 1e15
+
+
+def moderate_lengths(vectors: Batch) -> Batch:
+    """The length of each row, as a column, if its square is within the range of its type."""
+    if not isinstance(vectors, np.ndarray):
+        return namespace(vectors).linalg.vector_norm(vectors, axis=1, keepdims=True)
+    return np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[:, None]
 
 
 def lengths(vectors: Batch) -> Batch:
@@ -13,12 +20,11 @@ def lengths(vectors: Batch) -> Batch:
     xp = namespace(vectors)
     if xp is np:  # Rescaling takes three more passes, which are seldom needed.
         with np.errstate(over="ignore"):
-            plain = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[:, None]
+            plain = moderate_lengths(vectors)
         if ((plain > _SAFE_LENGTHS[0]) & (plain < _SAFE_LENGTHS[1])).all():
             return plain
-    peaks = row_max(xp.abs(vectors))
-    scaled = vectors / xp.where(peaks > 0, peaks, xp.ones_like(peaks))
-    return peaks * xp.sqrt(row_sum(scaled * scaled))
+    peaks = row_max(xp.abs(vectors)).clip(xp.finfo(vectors.dtype).tiny, None)
+    return peaks * moderate_lengths(vectors / peaks)
 
 
 def divisors(vectors: Batch) -> Batch:

@@ -71,6 +71,19 @@ class ColumnNames(NamedTuple):
     are_the_models: bool = False
     # From a transformers configuration. They count only if y uses them.
     suggested: Array | None = None
+    # From outputs=. They count only if y uses them, and cannot be counting the columns.
+    numbers: Array | None = None
+
+    def used_by(self, y: Array) -> Array | None:
+        """The binding names, or else those that `y` uses."""
+        seen = set(y.ravel().tolist())
+        if self.declared is not None:
+            return np.asarray(self.declared)
+        if self.suggested is not None and seen <= set(self.suggested.tolist()):
+            return self.suggested
+        if self.numbers is not None and seen <= set(self.numbers.tolist()):
+            return self.numbers if max(seen) >= len(self.numbers) else None
+        return None
 
 
 def read_classes(
@@ -78,11 +91,11 @@ def read_classes(
 ) -> Classes:
     """Find which label each column has. `examples` are some rows' labels and their scores."""
     check_class_count(n_columns)
-    seen, names = pd.unique(y), known.declared
+    seen = pd.unique(y)
     are_numbers = seen.dtype.kind in "iu" and 0 <= seen.min() <= seen.max() < n_columns
-    if names is None and known.suggested is not None:
-        is_used = set(seen.tolist()) <= set(known.suggested.tolist())
-        names = known.suggested if is_used or are_numbers else None
+    names = known.used_by(seen) if known.declared is None else known.declared
+    if names is None and are_numbers:
+        names = known.suggested
     if names is None and len(seen) == 1 and seen[0] != 0:
         raise ValueError(
             f"y has only one class, {seen[0]}, which cannot say how the columns are "

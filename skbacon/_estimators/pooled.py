@@ -28,8 +28,9 @@ from skbacon._maps.temperature import fit_temperature
 MAX_ROWS = 20_000
 # Logits have few dimensions, which this many references of a class cover.
 _SCORE_REFERENCES_PER_CLASS = 400
-# A few weights are fitted well on this many values of evidence from scores.
-_SCORE_TERMS = 2**23
+# A few weights are fitted well on the first number of values of evidence from scores. Up to the
+# second are used where the classes' biases need more rows: 20 a class, which is this times K².
+_MIN_SCORE_TERMS, _MAX_SCORE_TERMS, _TERMS_PER_PAIR = 2**22, 2**23, 440
 # More scores than this are fitted in float32, which halves the time.
 _MAX_DOUBLE_VALUES = 2**17
 
@@ -171,7 +172,7 @@ def score_settings(n_classes: int) -> Settings:
     return Settings(
         sources=BENDING + (GEOMETRIC if n_classes > 2 else ()),
         max_references=_SCORE_REFERENCES_PER_CLASS * n_classes,
-        max_terms=_SCORE_TERMS,
+        max_terms=int(np.clip(_TERMS_PER_PAIR * n_classes**2, _MIN_SCORE_TERMS, _MAX_SCORE_TERMS)),
     )
 
 

@@ -114,16 +114,11 @@ class OutputTransformer(TransformerMixin, RunsNetwork):  # type: ignore[misc]
         labels = Labels(y if y.ndim else None)
         stream = self._run_to_fit(X, labels)
         self._n_columns, self._frame_labels = max(stream.n_columns, 2), None
-        names = stream.column_names.declared
-        names = stream.column_names.suggested if names is None else names
+        names = None if labels.y is None else stream.column_names.used_by(labels.y)
         # A DecisionNetClassifier's columns have always come as an array.
-        if not (
-            names is None
-            or labels.y is None
-            or hasattr(innermost(self.network)[0], "output_labels_")
-        ):
+        if names is not None and not hasattr(innermost(self.network)[0], "output_labels_"):
             is_sorted = (np.argsort(names) == np.arange(len(names))).all()
-            if not is_sorted and set(labels.y.ravel().tolist()) <= set(names.tolist()):
+            if not is_sorted and set(y.ravel().tolist()) <= set(names.tolist()):
                 self._frame_labels = names
         return stream
 

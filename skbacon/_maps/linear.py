@@ -13,7 +13,6 @@ from skbacon._core.target import Classes
 
 # Past this cosine, arccos loses half of the digits.
 _NEARLY_PARALLEL = 0.9999
-_DEGREES = 180 / np.pi
 
 
 class LinearMap(TypedDict):
@@ -68,11 +67,11 @@ def _angles(state: dict[str, Batch], outputs: Outputs) -> Outputs:
     if xp is np and max(-cosines.min(), cosines.max()) < _NEARLY_PARALLEL:
         # Nothing needs clipping, and working in place spares four copies.
         radians = np.acos(cosines, out=cosines)
-        return outputs._replace(scores=np.multiply(radians, _DEGREES, out=radians))
+        return outputs._replace(scores=np.multiply(radians, 180 / np.pi, out=radians))
     radians = xp.acos(cosines.clip(-1, 1))
     if xp is np:  # Picking rows by their values would stall a GPU, for at most 0.03°.
         _refine(radians, cosines, vectors, weights)
-    return outputs._replace(scores=(radians * _DEGREES).clip(0, 180))
+    return outputs._replace(scores=(radians * (180 / np.pi)).clip(0, 180))
 
 
 def _refine(radians: Array, cosines: Array, vectors: Array, weights: Array) -> None:

@@ -59,6 +59,11 @@ def smooth_calibration_error(
     float
         From 0, the best, to 1.
 
+    Notes
+    -----
+    It agrees with relplot, except where many confidences exceed 0.999. relplot's grid counts those
+    rows by half, and can then report more than the whole gap between confidence and accuracy.
+
     References
     ----------
     Błasiok and Nakkiran, "Smooth ECE: Principled Reliability Diagrams via Kernel Smoothing",

@@ -59,7 +59,7 @@ def is_loader(X: Any) -> bool:
 def _array_batches(X: Any, axis: int | None) -> Iterator[tuple[Array, tuple[int, ...]]]:
     """Yield a few samples' positions as rows, with their shape. `axis` holds each row's values."""
     size = np.size(to_numpy(X[0])) if hasattr(X, "shape") else LARGE_CHUNK
-    for samples in row_chunks(count_rows(X), size, values=LARGE_CHUNK):
+    for samples in row_chunks(count_rows(X), size, values=LARGE_CHUNK // 16):
         part = take_rows(X, samples)
         values = as_floats([to_numpy(part[0])] if isinstance(part, list | tuple) else part, "X")
         if axis is None:

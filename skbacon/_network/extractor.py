@@ -93,12 +93,15 @@ def column_names(network: Any, options: Options, n_columns: int) -> ColumnNames:
     if (own := own_labels(network)) is not None and not options.is_multilabel:
         return ColumnNames(np.asarray(own)[columns], True)
     configured = configured_labels(network)
+    known = ColumnNames(numbers=None if options.outputs is None else np.array(columns))
     if configured is None or len(configured) <= max(options.columns() or [0]):
-        return ColumnNames()
+        return known
     if len(configured := configured[columns]) != n_columns:
-        return ColumnNames()
+        return known
     return (
-        ColumnNames(configured, True) if is_pipeline(network) else ColumnNames(suggested=configured)
+        ColumnNames(configured, True)
+        if is_pipeline(network)
+        else known._replace(suggested=configured)
     )
 
 

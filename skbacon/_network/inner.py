@@ -154,12 +154,11 @@ def pool(states: Tensor, pooling: Pooling, mask: Tensor | None) -> Tensor:
         return widen(states).clone()  # The next layer may overwrite it.
     states = widen(states if pooling["channels_first"] else states.movedim(-1, 1))
     if pooling["by_quarter"]:
-        # The halves of an odd side overlap.
-        height, width = states.shape[2:]
-        rows = states[:, :, : (height + 1) // 2], states[:, :, height // 2 :]
-        halves = [half.mean(2) for half in rows]
-        quarters = [(half[..., : (width + 1) // 2], half[..., width // 2 :]) for half in halves]
-        return torch.cat([quarter.mean(2) for pair in quarters for quarter in pair], 1)
+        # The halves of an odd side overlap, and those of a side of 1 are the same.
+        sizes = [(side + 1) // 2 for side in states.shape[2:]]
+        strides = [max(side // 2, 1) for side in states.shape[2:]]
+        quarters = nn.functional.avg_pool2d(states, sizes, strides).expand(-1, -1, 2, 2)
+        return quarters.movedim(1, -1).flatten(1)
     if mask is None or states.ndim != 3 or states.shape[2] != mask.shape[1]:
         return states.flatten(2).mean(2)
     total = torch.where(mask[:, None], states, 0).sum(2)

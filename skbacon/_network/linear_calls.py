@@ -85,9 +85,9 @@ class Vocabulary(NamedTuple):
 class LinearWatcher(TorchFunctionMode):
     """Records linear calls, and follows their results through scales and sums."""
 
-    def __init__(self, vocabulary: Vocabulary) -> None:
+    def __init__(self, vocabulary: Vocabulary, *, is_dense: bool) -> None:
         super().__init__()
-        self.vocabulary = vocabulary
+        self.vocabulary, self.is_dense = vocabulary, is_dense
         self.counts: Counter[tuple[int, ...]] = Counter()
         self._small: deque[tuple[int, Tensor, LinearCall]] = deque(maxlen=_MAX_SMALL_CALLS)
         self._large: deque[tuple[int, Tensor, LinearCall]] = deque(maxlen=_MAX_LARGE_CALLS)
@@ -122,7 +122,8 @@ class LinearWatcher(TorchFunctionMode):
             call = call._replace(x=x, number=self.counts[shape], source=source)
             self.counts[shape] += 1
         result = func(*args, **kwargs)
-        if call is not None:
+        # A call on every pixel can only be a dense head, and keeping it would hold much memory.
+        if call is not None and (self.is_dense or call.x.ndim < 4 or _is_small(call.x)):
             self._clock += 1
             (self._small if _is_small(result) else self._large).append((self._clock, result, call))
         return result
@@ -179,8 +180,9 @@ def vocabulary_weights(module: nn.Module) -> list[Tensor]:
     """The weights that would score every word: an embedding table, or a last layer as large."""
     tables = [part.weight for part in module.modules() if isinstance(part, nn.Embedding)]
     last = [part.weight for part in module.modules() if isinstance(part, nn.Linear)][-1:]
-    n_words = max((len(table) for table in tables), default=0)
-    return [weight for weight in (*tables, *last) if 0 < n_words <= len(weight)]
+    sizes = {len(table) for table in tables}
+    # A head may have a few more rows than the table has words.
+    return [w for w in (*tables, *last) if sizes and (len(w) in sizes or len(w) > max(sizes))]
 
 
 def widen(values: Tensor) -> Tensor:

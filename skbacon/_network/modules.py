@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
@@ -89,7 +90,9 @@ class TorchReader:
     def _read(self, inputs: Any) -> Outputs:
         options, n_rows = self.options, count_batch(inputs)
         mask = positions.output_mask(inputs, self._pad_id)
-        watcher = LinearWatcher(vocabulary_of(self.module, options, mask))
+        watcher = LinearWatcher(
+            vocabulary_of(self.module, options, mask), is_dense=options.class_axis is not None
+        )
         seen = watch(self._call, inputs, watcher, self._named_head, self._inner_taps(inputs))
         scores, shape = heads.output_scores(seen.output), None
         if options.class_axis is not None:
@@ -190,7 +193,7 @@ class TorchReader:
 
 def norm_of(weight: Tensor) -> float:
     """The length of a weight's first rows, which any training changes."""
-    return float(weight[:8].detach().cpu().double().norm())
+    return float(np.linalg.norm(to_numpy(weight[:8]).astype(np.float64)))
 
 
 def check_is_traceable(network: Any) -> None:

@@ -1,13 +1,21 @@
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
-from skbacon import AngleTransformer, BaconClassifier, PriorAdapter, TemperatureScaler
+from skbacon import (
+    AngleTransformer,
+    BaconClassifier,
+    GeometricCalibrator,
+    PriorAdapter,
+    TemperatureScaler,
+)
 from tests.problems import D, make_problem
 
 
@@ -90,3 +98,22 @@ def test_many_rows_are_adapted_in_chunks():
     tracemalloc.stop()
     assert peak < 1.8 * proba.nbytes
     assert_allclose(proba[:, 0], rows[:, 0] / (rows @ [1, 3]))
+
+
+def test_unchanged_shares_cost_nothing_with_many_classes():
+    layer, X, y, X_test, y_test = make_problem(3000, 60, 64, n_test=600)
+    model = GeometricCalibrator(layer).fit(X, y)
+    rows = slice(400)
+    before, after = (
+        log_loss(y_test[rows], each.predict_proba(X_test[rows]), labels=model.classes_)
+        for each in (model, PriorAdapter(model).fit(X_test[rows]))
+    )
+    assert after < 1.005 * before
+
+
+def test_drift_is_not_taken_for_new_shares_in_silence(problem):
+    model = GeometricCalibrator(problem.layer).fit(problem.X, problem.y)
+    with warnings.catch_warnings(action="error"):
+        PriorAdapter(model).fit(problem.X_test[problem.y_test < 2])
+    with pytest.warns(UserWarning, match="drifted.*DriftAdapter"):
+        PriorAdapter(model).fit(problem.X_test + 0.5)

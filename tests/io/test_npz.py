@@ -3,7 +3,9 @@ import zipfile
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_array_equal
+from torch import nn
 
 from skbacon import load_decision_vectors, save_decision_vectors
 from skbacon._io import npz
@@ -95,3 +97,22 @@ def test_a_failed_save_keeps_the_old_file(problem, path):
     with pytest.raises(ValueError, match="Inconsistent"):
         save_decision_vectors(path, problem.layer, problem.X, problem.y[1:], problem.X, problem.y)
     assert path.read_bytes() == before
+
+
+def test_inner_layers_and_drifted_batches(tmp_path):
+    network = nn.Sequential(nn.Linear(5, 6), nn.Tanh(), nn.Linear(6, 4), nn.Linear(4, 2))
+    X, y = torch.randn(20, 5), np.arange(20) % 2
+    names = ["é".encode(), b"b"]
+    save_decision_vectors(
+        path := tmp_path / "deep.npz",
+        *(network, X, y, X, y),
+        class_names=names,
+        inner_layers=["1"],
+        drifted={"doubled": (2 * X[:8], y[:8])},
+    )
+    data = load_decision_vectors(path)
+    with torch.no_grad():
+        expected = torch.cat([network[:3](2 * X[:8]), network[:2](2 * X[:8])], 1)
+    np.testing.assert_allclose(data.inputs("drift"), expected[None], atol=1e-6)
+    assert (data.inner_layers, data.drift_names.tolist()) == ({"1": 6}, ["doubled"])
+    assert data.class_names.tolist() == ["é", "b"]

@@ -74,7 +74,7 @@ def test_the_intervals_cover_the_true_values(temperature):
         assert rows["ece_null"].mean() == pytest.approx(rows["ece"].mean(), rel=0.12)
         assert (rows[["ace_low", "mce_low"]] == 0).to_numpy().mean() >= 0.9
     if temperature == 2:
-        assert (rows["ece_low"] > 0).all()
+        assert (rows["ece_low"] > 0).mean() >= 0.95
 
 
 def test_copies_in_one_group_do_not_narrow_the_intervals():

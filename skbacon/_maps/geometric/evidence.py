@@ -14,7 +14,7 @@ from skbacon._core.arrays import (
     row_max,
     row_sum,
 )
-from skbacon._core.geometry import divisors
+from skbacon._core.geometry import moderate_lengths
 from skbacon._maps.geometric.neighbours import References, search
 
 
@@ -71,8 +71,9 @@ def measure(query: Query, references: References, points: Batch) -> Query:
     """Add how `points` lie to the class means."""
     xp, mean_lengths = namespace(points), references["mean_lengths"]
     whitened = points @ references["whitening"]
-    products, norms = whitened @ references["means"].T, divisors(whitened)
-    cosines = products / norms / mean_lengths.clip(xp.finfo(norms.dtype).tiny, None)
+    tiny = xp.finfo(whitened.dtype).tiny
+    products, norms = whitened @ references["means"].T, moderate_lengths(whitened).clip(tiny, None)
+    cosines = products / norms / mean_lengths.clip(tiny, None)
     return query._replace(
         directions=whitened / norms, products=products, cosines=cosines, mean_lengths=mean_lengths
     )

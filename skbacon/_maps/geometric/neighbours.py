@@ -94,8 +94,9 @@ def _all_cosines(references: References, queries: Batch, classes: Batch) -> Batc
     if n_fetched <= min(
         _MAX_FETCHED_VALUES / points.shape[1], _MAX_FETCHED_SHARE * points.shape[0]
     ):
-        cosines = points[rows] @ queries[:, :, None]
+        fetched = points.index_select(0, rows.flatten()).view(-1, n_fetched, points.shape[1])
+        cosines = fetched @ queries[:, :, None]
     else:
         cosines = take_columns(queries @ points.T, rows)
     cosines = cosines.reshape(is_point.shape)
-    return xp.where(is_point, cosines, xp.full_like(cosines, -np.inf))
+    return cosines.masked_fill(~is_point, -np.inf)
