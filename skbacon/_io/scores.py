@@ -1,6 +1,7 @@
 """Find a table's labels and score columns, and read them."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -25,6 +26,7 @@ class Layout(NamedTuple):
 def read_labels(table: Table, name: str) -> "pd.Series[str]":
     """The labels as text. A spreadsheet's 1.0 is 1, but 01 stays as it is."""
     labels = table.column(name).astype("string[pyarrow]").fillna("").str.strip()
+    labels = labels.str.normalize("NFC")  # An accent can be typed in two ways.
     if (labels == "").any():
         raise table.error_at(labels == "", name, "Give the row a label, or delete it.")
     if labels.str.fullmatch(r"-?\d+(?:[.,]0+)?").all():
@@ -46,6 +48,8 @@ def find_layout(tables: Sequence[Table], label: str, columns: Sequence[str] | No
     if columns is None:
         names = [name for name in names if name in classes]
     if len(names) == 1 and len(seen) == 2:
+        if columns is None:
+            _warn_of_skipped_columns(tables[0], label, names)
         positive = classes.get(names[0], seen[1])
         return Layout(names, [*(each for each in seen if each != positive), positive])
     if columns is not None and len(set(classes.values())) < len(seen):
@@ -129,7 +133,7 @@ def _class_of_each(names: Sequence[str], seen: Sequence[str], *, by_ending: bool
     """The label that each column is named like, or with `by_ending`, ends in, as p_cat does."""
     found = {}
     for name in names:
-        plain = re.sub(r"^(-?\d+)[.,]0+$", r"\1", name)
+        plain = re.sub(r"^(-?\d+)[.,]0+$", r"\1", unicodedata.normalize("NFC", name))
         endings = [
             each
             for each in seen

@@ -267,3 +267,13 @@ def test_probabilities_passed_as_logits_are_noticed(capsys):
     pd.DataFrame(softmax(X, axis=1), columns=NAMES).assign(y=y).to_csv("scores.csv", index=False)
     figures()
     assert "pass --input proba" in capsys.readouterr().err
+
+
+def test_an_accent_is_one_letter_however_it_was_typed():
+    classes, labels, _ = read("y,e\u0301,b\n\u00e9,0.5,0.5\ne\u0301,0.5,0.5\nb,0.5,0.5\n")
+    assert (classes, labels) == (["\u00e9", "b"], ["\u00e9", "\u00e9", "b"])
+
+
+def test_a_misspelt_column_beside_a_binary_score_is_named():
+    with pytest.warns(UserWarning, match="'negative' has numbers"):
+        read("y,negative,pos\nneg,0.75,0.25\npos,0.5,0.5\n")
