@@ -140,9 +140,10 @@ def draw(table: pd.DataFrame, path: Path) -> None:
     left.scatter(scaled["ece"], ours["ece"], 14)
     left.set(xlabel="ECE of temperature scaling", ylabel=f"ECE of {OURS}", ylim=left.get_xlim())
     names = {"Temperature": "Mean confidence", "ATC": "ATC", OURS: OURS}
-    for (method, name), style in zip(names.items(), ["xC7", "+C1", "oC0"], strict=True):
+    styles = zip(names.items(), "x+o", ["C7", "C1", "C0"], strict=True)
+    for (method, name), marker, color in styles:
         each = by_method[method]
-        right.scatter(each["accuracy"], each["estimate"], 14, style[1:], style[0], label=name)
+        right.scatter(each["accuracy"], each["estimate"], 14, color, marker=marker, label=name)
     right.set(xlabel="Real accuracy", ylabel="Estimated accuracy")
     right.legend()
     for ax in left, right:

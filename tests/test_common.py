@@ -206,6 +206,6 @@ def test_constructors_of_the_adapted(estimator):
     checks = [
         check for _, check in estimator_checks_generator(estimator) if name_of(check) in wanted
     ]
-    assert len(checks) == len(wanted)
+    assert set(map(name_of, checks)) == wanted
     for check in checks:
         check(estimator)

@@ -31,7 +31,7 @@ def output_scores(output: Any) -> Any:
     if isinstance(output, Mapping):
         # The keys of transformers and of torchvision's segmentation models.
         return output.get("logits", output.get("out"))
-    return output[0] if isinstance(output, list | tuple) else getattr(output, "logits", output)
+    return output[0] if isinstance(output, (list, tuple)) else getattr(output, "logits", output)
 
 
 def find_head(

@@ -132,7 +132,7 @@ def first_tensor(value: Any) -> Any:
     """The states within a layer's arguments or result."""
     if isinstance(value, Mapping):
         value = list(value.values())
-    return first_tensor(value[0]) if isinstance(value, list | tuple) and value else value
+    return first_tensor(value[0]) if isinstance(value, (list, tuple)) and value else value
 
 
 def plan_pooling(states: Tensor, mask: Tensor | None, module: nn.Module) -> Pooling:

@@ -141,7 +141,7 @@ class LinearWatcher(TorchFunctionMode):
             right.numel() == 1 or right.shape == call.weight.shape[:1]
         ):
             right = widen(right).reshape(-1)  # One number, or one for each class.
-        elif not isinstance(right, int | float) or right == 0:
+        elif not isinstance(right, (int, float)) or right == 0:
             return None
         if name == "add":
             bias = call.weight.new_zeros(len(call.weight)) if call.bias is None else call.bias

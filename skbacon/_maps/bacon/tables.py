@@ -22,7 +22,7 @@ def locate(angles: Batch, n_points: int) -> tuple[Batch, Batch]:
     xp = namespace(angles)
     steps = angles * ((n_points - 1) / 180)
     below = xp.floor(steps).clip(None, n_points - 2)
-    starts = xp.arange(angles.shape[1], device=angles.device) * n_points
+    starts = xp.arange(angles.shape[1], dtype=xp.int64, device=angles.device) * n_points
     return xp.astype(below, xp.int64) + starts, steps - below
 
 

@@ -68,7 +68,7 @@ def fit_reference(
         scaling = linalg.block_diag(whitening, weight * scaling)
         centres = np.c_[means @ whitening, weight * centres]
     spread = centres - shares @ centres
-    between, axes = linalg.eigh((spread.T * shares) @ spread, driver="evd")
+    between, axes = np.linalg.eigh((spread.T * shares) @ spread)
     damping = 1 / (1 + _BETWEEN_CLASS_DAMPING * np.maximum(between, 0))
     axes *= np.sqrt(damping)
 

@@ -100,7 +100,8 @@ def measure_nearest(query: Query, references: References, min_distance: float) -
 def _candidates(query: Query) -> Batch:
     xp, shape = namespace(query.cosines), query.cosines.shape
     if shape[1] <= query.constants["n_candidates"]:
-        return xp.broadcast_to(xp.arange(shape[1], device=query.cosines.device), shape)
+        every = xp.arange(shape[1], dtype=xp.int64, device=query.cosines.device)
+        return xp.broadcast_to(every, shape)
     # A class that the network finds likely is searched even if its mean is far.
     merits = query.cosines + xp.exp(log_softmax(query.logits) / 2)
     return largest_columns(merits, query.constants["n_candidates"])

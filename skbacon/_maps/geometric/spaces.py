@@ -88,5 +88,5 @@ def _main_axes(centred: Array, n_axes: int) -> Array:
         for _ in range(_N_POWER_STEPS):
             basis = linalg.qr(centred.T @ (centred @ basis), mode="economic")[0]
         centred = centred @ basis
-    rotation = linalg.eigh(centred.T @ centred, driver="evd")[1]
+    rotation = np.linalg.eigh(centred.T @ centred)[1]
     return np.asarray(basis @ rotation[:, ::-1][:, :n_axes])
