@@ -12,7 +12,13 @@ import torchvision
 from numpy.testing import assert_allclose
 from torch import nn
 
-from skbacon import AngleTransformer, DecisionNetClassifier, GeometricCalibrator, decision_vectors
+from skbacon import (
+    AngleTransformer,
+    DecisionNetClassifier,
+    GeometricCalibrator,
+    decision_vectors,
+    to_torch,
+)
 from tests.problems import make_problem
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -46,6 +52,18 @@ def test_neighbour_search(dtype, error):
         for net in (linear(layer), linear(layer).to("cuda", dtype))
     )
     assert abs(found - expected).mean() < error
+
+
+def test_an_exported_module_never_waits_for_the_gpu(problem):
+    model = GeometricCalibrator(linear(problem.layer)).fit(problem.X, problem.y)
+    module, inputs = to_torch(model).cuda(), torch.tensor(problem.X_test).float().cuda()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        proba = module(inputs)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert proba.is_cuda
+    assert_allclose(proba.cpu(), model.predict_proba(problem.X_test), atol=1e-3)
 
 
 def test_training_takes_the_gpu(problem):
