@@ -50,6 +50,6 @@ _FROM_SCRATCH = Network("ResNet-18-32px", "resnet18", 32, "ResNet-18")
 PRESETS = {
     "smoke": Preset("smoke", _papers(16, None), n_seeds=3, epochs=1),
     "cpu": Preset("cpu", _FROZEN, epochs=6, batch_size=128, lr=0.02),
-    "scratch": Preset("scratch", (_FROM_SCRATCH,), n_seeds=6),
+    "scratch": Preset("scratch", (_FROM_SCRATCH,), n_seeds=4),
     "paper": Preset("paper", _papers(224, "IMAGENET1K_V1")),
 }
