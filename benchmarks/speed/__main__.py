@@ -1,6 +1,7 @@
 """Time skbacon and its rivals in turn, on the same data and threads."""
 
 import argparse
+import warnings
 from pathlib import Path
 
 import pandas as pd
@@ -23,6 +24,8 @@ def main() -> None:
     if args.device.startswith("cuda") and not torch.cuda.is_available():
         parser.error("torch finds no CUDA device; leave --device out")
     torch.set_num_threads(args.threads)
+    # Only the time matters here, so predicting a calibrator's own rows does no harm.
+    warnings.filterwarnings("ignore", "These are rows that the calibrator was fitted on")
     rows = []
     with threadpool_limits(args.threads):
         for part in args.parts:

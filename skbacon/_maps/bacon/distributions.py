@@ -145,6 +145,9 @@ def cauchy_mass(x: Array, delta: float, loc: Array, scale: Array) -> Array:
     mass = x - loc
     np.square(mass, out=mass)
     mass += scale**2 - delta**2
-    np.arctan2(2 * delta * scale, mass, out=mass)
+    with np.errstate(divide="ignore"):  # arctan2 takes twice as long without AVX-512.
+        np.divide(2 * delta * scale, mass, out=mass)
+    np.arctan(mass, out=mass)
     mass *= 1 / np.pi
+    mass += mass < 0
     return mass

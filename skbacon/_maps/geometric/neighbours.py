@@ -85,7 +85,8 @@ def _search_by_class(references: References, queries: Array, classes: Array, k: 
 
 def _all_cosines(references: References, queries: Batch, classes: Batch) -> Batch:
     """The cosines to every point of each query's classes, with shapes that no value sets."""
-    xp, points = namespace(queries), references["points"]
+    xp = namespace(queries)
+    points: Batch = references["points"]
     steps = xp.arange(references["largest_size"], dtype=xp.int64, device=queries.device)
     is_point = steps < references["sizes"][classes][:, :, None]
     rows = (references["starts"][classes][:, :, None] + steps).clip(None, points.shape[0] - 1)
