@@ -41,7 +41,9 @@ def number_distinct(fingerprints: Array) -> Array:
     """Give rows the same number if they differ only by rounding in every column."""
     numbers = np.zeros(len(fingerprints), np.intp)
     for column in fingerprints.T:
-        order = np.lexsort((column, numbers))
+        # By number, then by value. Two plain sorts are several times faster than np.lexsort.
+        order = np.argsort(column)
+        order = order[np.argsort(numbers[order] * len(order) + np.arange(len(order)))]
         is_new = (np.diff(column[order]) > _ROUNDING) | (np.diff(numbers[order]) != 0)
         numbers[order] = np.r_[0, np.cumsum(is_new)]
         if is_new.all():

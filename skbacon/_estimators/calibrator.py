@@ -22,6 +22,8 @@ from skbacon._estimators.base import Estimator, all_or_nothing
 
 # Each row's probabilities then come from a fit on four fifths of the rows.
 N_FOLDS = 5
+# Half of this many rows or groups fits as well as all of them, so two folds are enough.
+_MANY_UNITS = 200_000
 
 
 class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
@@ -137,8 +139,9 @@ class Calibrator(Classifier):
         """Fit, and return cross-fitted probabilities of the same rows.
 
         A calibrator does better on its own rows than on new ones, so `predict_proba` of them
-        misleads. Here each of five folds is predicted by a fit on the other four. The network
-        runs once, and the calibrator ends up fitted on all the rows.
+        misleads. Here each of five folds is predicted by a fit on the others, or each of two
+        from 200,000 rows or groups on. The network runs once, and the calibrator ends up
+        fitted on all the rows.
 
         Parameters
         ----------
@@ -168,7 +171,8 @@ class Calibrator(Classifier):
 
     def _cross_fit_rows(self, stream: Stream, outputs: Outputs) -> Array:
         assert outputs.labels is not None
-        folds = make_folds(self._units(outputs), outputs.labels)
+        units = self._units(outputs)
+        folds = make_folds(units, outputs.labels, N_FOLDS if units.max() + 1 < _MANY_UNITS else 2)
         self._fit(stream.replay(outputs))
         if stream.column_names.declared is None:  # A fold may lack a class.
             stream = stream._replace(column_names=ColumnNames(self._classes.column_labels))
@@ -181,13 +185,13 @@ class Calibrator(Classifier):
         return proba
 
 
-def make_folds(units: Array, y: Array) -> list[Array]:
+def make_folds(units: Array, y: Array, n_folds: int = N_FOLDS) -> list[Array]:
     """A mask of each fold's rows."""
     if units.max() == 0:
         raise ValueError(
             "Cross-fitting needs at least two rows, and two groups if there are groups."
         )
-    folds = stratified_folds(units, y if y.ndim == 1 else y.sum(1), N_FOLDS)
+    folds = stratified_folds(units, y if y.ndim == 1 else y.sum(1), n_folds)
     return [folds == fold for fold in np.unique(folds)]
 
 

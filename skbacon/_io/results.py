@@ -1,11 +1,12 @@
 """Write calibrated rows as a CSV file that a spreadsheet can open safely."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pandas as pd
 import pyarrow
+from pyarrow import compute, csv
 from tqdm.auto import tqdm
 
 from skbacon._core.arrays import Array
@@ -14,10 +15,9 @@ from skbacon._core.warnings import warn_caller
 
 PREDICTION = "prediction"
 # A spreadsheet takes text that starts so for a formula, unless all of it is a number.
-_FORMULA_START, _NUMBER = (
-    r"[\t\r]|\s*[=+\-@]",
-    r"\s*[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?%?\s*",
-)
+_FORMULA_START = r"^(?:[\t\r]|[\pZ\pC]*[=+\-@])"
+_NUMBER = r"^\s*[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?%?\s*$"
+_NEEDS_QUOTES = r'[",\r\n]'
 
 
 def write_results(
@@ -31,26 +31,37 @@ def write_results(
             name += "_"
         warn_caller(f"The file's own column {PREDICTION!r} is written as {name!r}.")
         header = [name if each == PREDICTION else each for each in header]
-    with path.open("w", encoding="utf-8", newline="") as file:
-        pd.DataFrame([_as_text(pd.Series([*header, PREDICTION]))]).to_csv(
-            file, header=False, index=False
-        )
+    with path.open("wb") as file:
+        _append(file, [_as_text(pd.Series([name])) for name in (*header, PREDICTION)])
         chunks = list(row_chunks(len(cells), len(header), values=LARGE_CHUNK // 8))
         for rows in tqdm(chunks, desc="Writing", delay=2, leave=False):
+            # float32's eight digits are short, yet keep a tiny probability from becoming 0.
             columns = [
-                _format(proba[name][rows]) if name in proba else _as_text(cells.iloc[rows, index])
+                pyarrow.array(proba[name][rows].astype(np.float32))
+                if name in proba
+                else _as_text(cells.iloc[rows, index])
                 for index, name in enumerate(cells.columns)
             ]
-            columns.append(_as_text(pd.Series(predictions[rows])))
-            pd.DataFrame(dict(enumerate(columns))).to_csv(file, header=False, index=False)
+            _append(file, [*columns, _as_text(pd.Series(predictions[rows]))])
 
 
-def _format(proba: Array) -> Array:
-    """With the eight digits of float32, which keep a tiny probability from becoming 0."""
-    return np.asarray(pyarrow.array(proba.astype(np.float32)).cast(pyarrow.string()))
+def _append(file: BinaryIO, columns: list[pyarrow.Array]) -> None:
+    """Arrow quotes all the text or none of it, so rows go without quotes where they can."""
+    needs_quotes = any(
+        compute.any(compute.match_substring_regex(column, _NEEDS_QUOTES)).as_py()
+        for column in columns
+        if column.type == pyarrow.string()
+    )
+    options = csv.WriteOptions(
+        include_header=False, quoting_style="needed" if needs_quotes else "none"
+    )
+    csv.write_csv(pyarrow.table(columns, names=[""] * len(columns)), file, options)
 
 
-def _as_text(cells: "pd.Series[Any]") -> Array:
-    text = cells.astype("string[pyarrow]").fillna("")
-    is_formula = text.str.match(f"(?:{_FORMULA_START})") & ~text.str.fullmatch(_NUMBER)
-    return text.mask(is_formula, "'" + text).to_numpy(object)
+def _as_text(cells: "pd.Series[Any]") -> pyarrow.Array:
+    text = pyarrow.array(cells.astype("string[pyarrow]").fillna("")).cast(pyarrow.string())
+    is_formula = compute.and_not(
+        compute.match_substring_regex(text, _FORMULA_START),
+        compute.match_substring_regex(text, _NUMBER),
+    )
+    return compute.if_else(is_formula, compute.binary_join_element_wise("'", text, ""), text)

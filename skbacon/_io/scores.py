@@ -26,7 +26,9 @@ class Layout(NamedTuple):
 def read_labels(table: Table, name: str) -> "pd.Series[str]":
     """The labels as text. A spreadsheet's 1.0 is 1, but 01 stays as it is."""
     labels = table.column(name).astype("string[pyarrow]").fillna("").str.strip()
-    labels = labels.str.normalize("NFC")  # An accent can be typed in two ways.
+    # An accent can be typed in two ways.
+    codes, distinct = labels.factorize()
+    labels = pd.Series(pd.Index(distinct).str.normalize("NFC")[codes], labels.index, name=name)
     if (labels == "").any():
         raise table.error_at(labels == "", name, "Give the row a label, or delete it.")
     if labels.str.fullmatch(r"-?\d+(?:[.,]0+)?").all():

@@ -79,7 +79,9 @@ def _read_text(path: Path, wanted: Collection[str], encoding: str | None) -> Tab
     decoded = UnicodeDammit(path.read_bytes(), stated, user_encodings=["utf-8", "windows-1252"])
     if encoding and decoded.original_encoding != encoding.lower():
         raise ValueError(f"{path} cannot be read as {encoding}. Check --encoding.")
-    text = io.StringIO((decoded.unicode_markup or "").removeprefix("\ufeff"), newline=None)
+    # StringIO would take four bytes a character.
+    utf8 = io.BytesIO((decoded.unicode_markup or "").encode())
+    text = io.TextIOWrapper(utf8, "utf-8-sig")
     n_above, delimiter = _find_header(
         path, [text.readline() for _ in range(_MAX_TITLE_LINES)], wanted
     )

@@ -68,3 +68,14 @@ def test_labels_that_may_count_from_one():
         TemperatureScaler().fit([[0, 2, 0]] * 4, [1, 1, 1, 2])
     with pytest.raises(ValueError, match="classes="):
         TemperatureScaler().fit([[0, 2, 0]] * 4, ["a", "a", "a", "b"])
+
+
+@pytest.mark.parametrize(("n_rows", "n_folds"), [(199_999, 5), (200_000, 2)])
+def test_very_many_rows_are_cross_fitted_in_two_folds(n_rows, n_folds):
+    random = np.random.default_rng(0)
+    z = random.uniform(1, 4, n_rows)
+    y = random.logistic(size=n_rows) < z / 2
+    proba = TemperatureScaler().fit_predict_proba(np.c_[0 * z, z], y)
+    temperatures = z / np.log(proba[:, 1] / proba[:, 0])
+    assert len(np.unique(temperatures.round(7))) == n_folds
+    assert_allclose(temperatures, 2, rtol=0.02)

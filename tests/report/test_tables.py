@@ -185,7 +185,7 @@ def test_one_binary_score_with_the_positive_classs_error_on_the_page():
 def test_text_stays_text():
     model = TemperatureScaler(classes=["=A1", "b"]).fit([[2, 0]] * 4, ["=A1"] * 3 + ["b"])
     skops.io.dump(model, "model.skops")
-    typed = ["=1+1", "@x", "-2+3", " +x", "-0.5", "1e3", " two, words ", 'a "b"\nc', "NA", ""]
+    typed = ["=1+1", "@x", "-2+3", "\xa0 +x", "-0.5", "1e3", " two, words ", 'a "b"\nc', "NA", ""]
     rows = [["note", "=A1", "b", "prediction"], *([each, 2, 0, "old"] for each in typed)]
     with Path("new.csv").open("w", newline="") as file:
         csv.writer(file).writerows(rows)
