@@ -85,8 +85,9 @@ class TemperatureScaler(ScoreCalibrator):
     def _fit(self, stream: Stream) -> None:
         is_proba = self._input == "proba"
         scores, target = self._read_target(stream, is_proba=is_proba)
-        warn_if_mislabelled(row_peaks(scores)[0], target.y, target.n_classes)
-        self._map = fit_temperature(scores, target, is_proba=is_proba)
+        predicted = row_peaks(scores)[0]
+        warn_if_mislabelled(predicted, target.y, target.n_classes)
+        self._map = fit_temperature(scores, target, predicted, is_proba=is_proba)
         self.temperature_ = self._map["temperature"]
 
     def _steps(self) -> list[Step]:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit, logsumexp
 
-from skbacon._core.arrays import Array, namespace, row_max, row_peaks, row_sum
+from skbacon._core.arrays import Array, column_major_if_short, namespace, row_max, row_peaks
 from skbacon._core.outputs import Outputs
 from skbacon._core.rows import row_chunks
 from skbacon._core.target import Target
@@ -43,9 +43,15 @@ class LogMap(TypedDict):
     zero_logit: float
 
 
-def fit_temperature(scores: Array, target: Target, *, is_proba: bool = False) -> TemperatureMap:
-    """Fit the temperature on the classes that the scores allow, and then what a 0 stands for."""
+def fit_temperature(
+    scores: Array, target: Target, predicted: Array | None = None, *, is_proba: bool = False
+) -> TemperatureMap:
+    """Fit the temperature on the classes that the scores allow, and then what a 0 stands for.
+
+    `predicted` is each row's argmax, and saves a pass where the caller has it.
+    """
     y, weights = target.y, target.weights
+    predicted = row_peaks(scores)[0] if predicted is None else predicted
     with np.errstate(divide="ignore"):
         logits = np.log(scores, dtype=np.float64) if is_proba else scores
     is_allowed = logits[np.arange(len(y)), y] > -np.inf
@@ -57,7 +63,7 @@ def fit_temperature(scores: Array, target: Target, *, is_proba: bool = False) ->
     rows = slice(None) if is_allowed.all() else is_allowed
     # Probabilities of only 0 and 1 have no temperature, but do have a rate of error.
     has_choice = is_allowed.any() and not (is_proba and np.isin(scores, [0, 1]).all())
-    beta = fit_beta(logits[rows], y[rows], weights[rows]) if has_choice else 1.0
+    beta = fit_beta(logits[rows], y[rows], weights[rows], predicted[rows]) if has_choice else 1.0
     zero_logit = _fit_zero(logits, beta, weights, is_allowed) if is_proba else -np.inf
     return TemperatureMap(
         temperature=1 / beta, is_proba=is_proba, zero_logit=zero_logit, least_logit=-np.inf
@@ -85,9 +91,10 @@ def take_logs(state: LogMap, outputs: Outputs) -> Outputs:
     )
 
 
-def fit_beta(scores: Array, y: Array, weights: Array) -> float:
+def fit_beta(scores: Array, y: Array, weights: Array, predicted: Array | None = None) -> float:
     """Find a finite, positive β. Scores of −inf are allowed, but not at the label."""
-    n_seen, peaks = weights.sum(), row_peaks(scores)[1]
+    scores, n_seen = column_major_if_short(scores), weights.sum()
+    peaks = row_peaks(scores)[1] if predicted is None else scores[np.arange(len(y)), predicted]
     weights = weights / n_seen
     # The loss is convex, and least where the expected gap to the peak is the observed one.
     observed = float(weights @ np.subtract(peaks, scores[np.arange(len(y)), y], dtype=np.float64))
@@ -148,8 +155,8 @@ def _fit_zero(logits: Array, beta: float, weights: Array, is_allowed: Array) -> 
 
 def _gap_moments(scores: Array, peaks: Array, weights: Array, beta: float) -> Array:
     """The mean and variance of β times the gap to the peak, under softmax(β · scores)."""
-    moments = np.zeros(2)
     dtype = np.result_type(scores, np.float32)
+    sums, ones = np.empty((3, len(scores)), dtype), np.ones(scores.shape[1], dtype)
     # Subnormal results would be slow, and are too small to count.
     least = np.log(np.finfo(dtype).tiny) + 10
     for rows in row_chunks(*scores.shape):
@@ -158,12 +165,12 @@ def _gap_moments(scores: Array, peaks: Array, weights: Array, beta: float) -> Ar
             logits *= float(beta)
         np.maximum(logits, least, out=logits)
         terms = np.exp(logits)
-        total = row_sum(terms)[:, 0]
+        sums[0, rows] = terms @ ones
         terms *= logits
-        mean = row_sum(terms)[:, 0] / total
-        square = np.einsum("ij,ij->i", terms, logits) / total
-        moments += -weights[rows] @ mean, weights[rows] @ (square - mean**2)
-    return moments
+        sums[1, rows] = terms @ ones
+        sums[2, rows] = np.einsum("ij,ij->i", terms, logits)
+    mean, square = sums[1:] / sums[0]
+    return np.array([-(weights @ mean), weights @ (square - mean**2)])
 
 
 def _row_means(scores: Array) -> Array:

@@ -110,7 +110,8 @@ def _flatten(y: Array, proba: Array, class_axis: int, ignore_index: Any) -> _Fla
             "and must have a row for each sample and an axis of classes, or be a vector for the "
             "second of two classes."
         )
-    proba = np.moveaxis(proba, class_axis, -1)
+    if is_dense:
+        proba = np.moveaxis(proba, class_axis, -1)
     shape, is_kept = proba.shape[:-1], None
     if is_dense and y.shape != shape:
         raise ValueError(

@@ -23,8 +23,6 @@ _MAX_BETA = 30.0
 _MAX_VALUES_FOR_BETA, _MIN_ROWS_FOR_BETA = 2**23, 10_000
 # Added to c before a row is divided by its sum, so that a row of zeros comes out uniform.
 _SUM_FLOOR = 1e-12
-# From this many distinct rows on, a class's own densities count in full in the probabilities.
-_ENOUGH_ROWS = 40
 # In degrees: the same input can come out of two batches this far apart.
 _ROUNDING = 1e-4
 
@@ -58,7 +56,7 @@ def fit_bacon(
     # β is fitted under the rows' own shares, so that the priors are not raised to it.
     fitting_shares = shares if tempered else priors
     n_distinct = count_distinct_rows(angles, target)
-    trust = np.minimum(n_distinct / _ENOUGH_ROWS, 1) ** 2
+    trust = np.minimum(n_distinct / parametric.ENOUGH_ROWS, 1) ** 2
 
     parameters = None
     if density == "kde":
@@ -128,10 +126,10 @@ def confidence(state: BaconMap, outputs: Outputs) -> Outputs:
 def count_distinct_rows(angles: Array, target: Target) -> Array:
     """How many distinct angles each class has at its own node."""
     own = angles[np.arange(len(angles)), target.y]
-    order = np.lexsort((own, target.y))
-    own, y = own[order], target.y[order]
-    is_new = np.r_[True, (np.diff(own) > _ROUNDING) | (np.diff(y) != 0)]
-    return np.bincount(y[is_new], minlength=target.n_classes)
+    # No angle exceeds 180, so one key sorts by class and then by angle.
+    keys = np.sort(360.0 * target.y + own)
+    distinct = keys[np.r_[True, np.diff(keys) > _ROUNDING]]
+    return np.bincount((distinct / 360).astype(np.intp), minlength=target.n_classes)
 
 
 def _fit_beta(evidence: Array, angles: Array, target: Target) -> float:
@@ -143,13 +141,14 @@ def _fit_beta(evidence: Array, angles: Array, target: Target) -> float:
             Target(target.y[kept], target.weights[kept], target.n_classes),
         )
     scores = map_rows(lambda rows: look_up(evidence, rows), angles)
-    if (row_peaks(scores)[0] == target.y).all() or (angles.argmin(1) == target.y).all():
+    predicted = row_peaks(scores)[0]
+    if (predicted == target.y).all() or (angles.argmin(1) == target.y).all():
         warn_caller(
             "Every calibration row is right, so nothing shows how often the network errs, and "
             "BACON may be far too sure. Calibrate on more held-out rows, and check their labels."
         )
     with silenced():
-        return min(fit_beta(scores, target.y, target.weights), _MAX_BETA)
+        return min(fit_beta(scores, target.y, target.weights, predicted), _MAX_BETA)
 
 
 def _make_ends_monotone(c: Array, own: Array, other: Array) -> Array:

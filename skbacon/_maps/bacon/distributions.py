@@ -75,21 +75,23 @@ def fit_lognormals(x: Array, groups: Array, weights: Array) -> tuple[Array, Arra
     so only the gap is searched. The likelihood is unbounded as the gap nears 0: the fit is
     the local maximum, and the normal limit where there is none.
     """
-    weights = weights / np.bincount(groups, weights)[groups]
+    # Sorted, each group is one run of values, which is far faster to sum.
+    order, sizes = np.argsort(groups, kind="stable"), np.bincount(groups)
+    x, weights, starts = x[order], weights[order], np.cumsum(sizes) - sizes
+    weights = weights / np.add.reduceat(weights, starts).repeat(sizes)
 
     def mean(values: Array) -> Array:
-        return np.bincount(groups, weights * values)
+        return np.add.reduceat(weights * values, starts)
 
-    least = np.full(groups.max() + 1, np.inf)
-    np.minimum.at(least, groups, x)
-    x = x - least[groups]
-    sd = np.sqrt(mean((x - mean(x)[groups]) ** 2))
+    least = np.minimum.reduceat(x, starts)
+    x = x - least.repeat(sizes)
+    sd = np.sqrt(mean((x - mean(x).repeat(sizes)) ** 2))
 
     def rises(log_gap: Array) -> Array:
         """Whether the likelihood grows with the gap."""
-        ratio = x / (sd * np.exp(log_gap))[groups]
+        ratio = x / (sd * np.exp(log_gap)).repeat(sizes)
         logs, pull = np.log1p(ratio), ratio / (1 + ratio)
-        logs -= mean(logs)[groups]
+        logs -= mean(logs).repeat(sizes)
         return np.asarray(mean(logs * pull) > (1 - mean(pull)) * mean(logs**2))
 
     # Walk down from the normal limit to the first gap that is too small, then bisect.
@@ -105,9 +107,9 @@ def fit_lognormals(x: Array, groups: Array, weights: Array) -> tuple[Array, Arra
         low += step * rises(low + step)
     gap = sd * np.exp(np.where(is_normal, widest, low))
 
-    logs = np.log1p(x / gap[groups])
+    logs = np.log1p(x / gap.repeat(sizes))
     centre = mean(logs)
-    return (np.sqrt(mean((logs - centre[groups]) ** 2)), least - gap, gap * np.exp(centre))
+    return (np.sqrt(mean((logs - centre.repeat(sizes)) ** 2)), least - gap, gap * np.exp(centre))
 
 
 def normal_as_lognormal(mean: float, sd: float) -> tuple[float, float, float]:

@@ -22,6 +22,8 @@ from skbacon._maps.bacon.tables import make_grid
 
 # A log-normal has three parameters. A class with fewer distinct rows takes pooled densities.
 MIN_ROWS = 3
+# From this many distinct rows on, a class's own densities count in full in the probabilities.
+ENOUGH_ROWS = 40
 # In degrees: the spread assumed where no rows show one.
 _DEFAULT_SD = 1.0
 # The sum over labels is smooth, so it is taken at this many points a scale and splined. Beyond
@@ -46,7 +48,7 @@ def fit_parameters(
     y, weights, n_classes = target
     is_fitted = n_distinct >= MIN_ROWS
     own = angles[np.arange(len(y)), y].astype(np.float64)
-    pooled_own = _fit_pooled_lognormal(own, weights)
+    pooled_own = _fit_pooled_lognormal(own, weights, is_used=n_distinct.min() < ENOUGH_ROWS)
     lognormals = np.tile(pooled_own, n_classes)
     if is_fitted.any():
         rows = is_fitted[y]
@@ -127,8 +129,9 @@ def _sum_at_node(fit: Parameters, node: int, points: Array, delta: float, shares
     return total
 
 
-def _fit_pooled_lognormal(own: Array, weights: Array) -> Array:
-    if len(np.unique(own)) >= MIN_ROWS:
+def _fit_pooled_lognormal(own: Array, weights: Array, *, is_used: bool) -> Array:
+    """A normal stands in where no class uses it, or the rows are too few for a fit."""
+    if is_used and len(np.unique(own)) >= MIN_ROWS:
         return np.array(fit_lognormals(own, np.zeros(len(own), np.intp), weights))
     mean, sd = np.average(own, weights=weights), max(np.ptp(own) / 2, _DEFAULT_SD)
     return np.array(normal_as_lognormal(float(mean), float(sd)))[:, None]
