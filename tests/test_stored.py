@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import skbacon
 from benchmarks.study.presets import PRESETS
 from benchmarks.study.tables import make_tables
+from skbacon.__main__ import main
 
 FIXTURES = Path(__file__).parent / "fixtures"
 MODELS = sorted([*FIXTURES.glob("*/*.pkl.gz"), *FIXTURES.glob("*/*.skops.gz")])
@@ -41,6 +42,22 @@ def test_models_predict_the_same_and_can_be_stored_again(path):
                 assert_array_equal(getattr(each, method)(inputs), expected)
             else:
                 assert_allclose(getattr(each, method)(inputs), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["stream-window", "stream-scores"])
+def test_a_stored_adapter_goes_on_with_its_stream(name):
+    adapter, inputs, results = load(FIXTURES / f"0.2.0/{name}.pkl.gz")
+    assert adapter.partial_fit(inputs[:1]).n_samples_seen_ == 481
+    assert adapter.drift_ == "inputs"
+    assert np.mean(adapter.predict(inputs) == results["predict"]) > 0.8
+
+
+@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("*/command")), ids=lambda f: f.parent.name)
+def test_the_commands_saved_model_writes_the_same_rows(folder, tmp_path):
+    flags = "--load", folder / "model.skops", "--apply", folder / "new.csv"
+    main([*map(str, flags), "--write", str(tmp_path / "out.csv")])
+    written, expected = (pd.read_csv(each / "out.csv") for each in (tmp_path, folder))
+    pd.testing.assert_frame_equal(written, expected, atol=1e-4, rtol=0)
 
 
 def test_a_stored_search_still_scores():
