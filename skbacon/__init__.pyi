@@ -1,6 +1,5 @@
 # The public names. `__init__.py` imports each when it is first used.
 
-from ._core.layer import OutputLayer as OutputLayer
 from ._estimators.abstainer import Abstainer as Abstainer
 from ._estimators.bacon import BaconClassifier as BaconClassifier
 from ._estimators.blocks import predict_blocks as predict_blocks
@@ -15,8 +14,8 @@ from ._estimators.prior_adapter import PriorAdapter as PriorAdapter
 from ._estimators.temperature import TemperatureScaler as TemperatureScaler
 from ._estimators.transformers import AngleTransformer as AngleTransformer
 from ._estimators.transformers import LogitTransformer as LogitTransformer
-from ._io.export.api import to_onnx as to_onnx
-from ._io.export.api import to_torch as to_torch
+from ._export.api import to_onnx as to_onnx
+from ._export.api import to_torch as to_torch
 from ._io.npz import load_decision_vectors as load_decision_vectors
 from ._io.npz import save_decision_vectors as save_decision_vectors
 from ._io.vectors import DecisionVectors as DecisionVectors
@@ -36,9 +35,10 @@ from ._metrics.smooth import smooth_calibration_error as smooth_calibration_erro
 from ._metrics.table import calibration_table as calibration_table
 from ._network.net import DecisionNetClassifier as DecisionNetClassifier
 from ._network.vectors import decision_vectors as decision_vectors
-from ._report.angles import AngleDisplay as AngleDisplay
+from ._plots.angles import AngleDisplay as AngleDisplay
+from ._plots.reliability import ReliabilityDisplay as ReliabilityDisplay
+from ._plots.risk import RiskCoverageDisplay as RiskCoverageDisplay
 from ._report.compare import compare_calibrators as compare_calibrators
-from ._report.reliability import ReliabilityDisplay as ReliabilityDisplay
-from ._report.risk import RiskCoverageDisplay as RiskCoverageDisplay
+from ._streams.layer import OutputLayer as OutputLayer
 
 __version__: str

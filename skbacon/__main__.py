@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from skbacon._report import arguments
+from skbacon._command import arguments
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -10,7 +10,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = arguments.make_parser()
     args = arguments.parse(parser, argv)
     # Imported late, so that --help and a wrong flag answer at once.
-    from skbacon._report.command import run
+    from skbacon._command.run import run
 
     try:
         run(args)

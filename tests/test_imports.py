@@ -11,19 +11,22 @@ import pytest
 import skbacon
 
 ROOT = Path(skbacon.__file__).parent
-# What each part may import, beside itself.
-ALLOWED = {
-    "_core": set(),
-    "_network": {"_core"},
-    "_maps": {"_core"},
-    "_metrics": {"_core"},
-    "_legacy": {"_core", "_maps"},
-    "_estimators": {"_core", "_network", "_maps", "_metrics", "_legacy"},
-    "_io": {"_core", "_network", "_maps", "_legacy", "_estimators"},
-    "_report": {"_core", "_network", "_maps", "_metrics", "_estimators", "_io"},
-    "__main__": {"_report"},
-    "__init__": {"_legacy"},
-}
+# Each part may import itself and those of earlier rows.
+LAYERS = [
+    {"_arrays"},
+    {"_inputs"},
+    {"_streams"},
+    {"_network", "_maps", "_metrics"},
+    {"_legacy"},
+    {"_base", "__init__"},
+    {"_estimators"},
+    {"_io", "_export", "_monitoring"},
+    {"_plots"},
+    {"_report"},
+    {"_command"},
+    {"__main__"},
+]
+ALLOWED = {part: set().union(*LAYERS[:row]) for row, parts in enumerate(LAYERS) for part in parts}
 
 
 def imports(path):

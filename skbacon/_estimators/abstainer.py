@@ -7,15 +7,15 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from skbacon._core.arrays import Array
-from skbacon._core.labels import as_labels, find_columns, preview
-from skbacon._core.validation import check_fraction
-from skbacon._core.warnings import warn_caller
-from skbacon._core.wrappers import innermost
-from skbacon._estimators.base import all_or_nothing
-from skbacon._estimators.calibrator import Classifier
-from skbacon._estimators.own_rows import counting_own_rows
-from skbacon._estimators.wrapping import DecisionRule, proba_batches
+from skbacon._arrays.operations import Array
+from skbacon._base.calibrator import Classifier
+from skbacon._base.estimator import all_or_nothing
+from skbacon._base.own_rows import counting_own_rows
+from skbacon._base.wrapping import DecisionRule, proba_batches
+from skbacon._inputs.labels import as_labels, find_columns, preview
+from skbacon._inputs.validation import check_fraction
+from skbacon._inputs.warnings import warn_caller
+from skbacon._inputs.wrappers import innermost
 from skbacon._metrics.guarantee import guaranteed_threshold, rows_needed, rows_needed_without_errors
 
 # Up to this share of the rows may equal calibration rows, as the duplicates of real data do.

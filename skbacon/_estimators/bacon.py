@@ -7,22 +7,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from skbacon._core.arrays import Array
-from skbacon._core.fingerprints import are_known, fingerprint, remember
-from skbacon._core.labels import preview
-from skbacon._core.limits import MAX_PARAMETRIC_CLASSES
-from skbacon._core.outputs import Outputs, Step
-from skbacon._core.priors import count_shares, read_priors
-from skbacon._core.stream import Labels, Stream
-from skbacon._core.target import Target, describe_mislabelling, warn_if_mislabelled
-from skbacon._core.validation import check_finite, check_option
-from skbacon._core.warnings import warn_caller
-from skbacon._estimators.base import all_or_nothing
-from skbacon._estimators.columns import ColumnCalibrator
-from skbacon._estimators.own_rows import watch_own_rows
+from skbacon._arrays.fingerprints import are_known, fingerprint, remember
+from skbacon._arrays.limits import MAX_PARAMETRIC_CLASSES
+from skbacon._arrays.operations import Array
+from skbacon._base.columns import ColumnCalibrator
+from skbacon._base.estimator import all_or_nothing
+from skbacon._base.own_rows import watch_own_rows
+from skbacon._inputs.labels import preview
+from skbacon._inputs.priors import count_shares, read_priors
+from skbacon._inputs.target import Target, describe_mislabelling, warn_if_mislabelled
+from skbacon._inputs.validation import check_finite, check_option
+from skbacon._inputs.warnings import warn_caller
 from skbacon._maps.bacon.confidence import apply_bacon, confidence, count_distinct_rows, fit_bacon
 from skbacon._maps.bacon.parametric import MIN_ROWS, Parameters
 from skbacon._maps.linear import column_steps
+from skbacon._streams.outputs import Outputs, Step
+from skbacon._streams.stream import Labels, Stream
 
 # Enough rows to measure the angles' spread, and to recognise the calibration rows later.
 _SAMPLE_ROWS = 1000

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from skbacon._core.arrays import Array
-from skbacon._core.validation import check_option
+from skbacon._arrays.operations import Array
+from skbacon._inputs.validation import check_option
 from skbacon._metrics.response import predict_confidence
 
 

@@ -8,24 +8,24 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from skbacon._core import dense
-from skbacon._core.arrays import Array, to_numpy
-from skbacon._core.layer import OutputLayer
-from skbacon._core.outputs import Outputs, concatenate
-from skbacon._core.rows import stack_rows
-from skbacon._core.scores import INPUTS, check_scores, warn_if_probabilities
-from skbacon._core.stream import Labels, Stream
-from skbacon._core.target import read_dense_labels
-from skbacon._core.validation import check_finite, check_option
-from skbacon._estimators.base import all_or_nothing
-from skbacon._estimators.network import RunsNetwork
-from skbacon._estimators.pooled import MAX_ROWS, PooledCalibrator, score_settings
+from skbacon._arrays.operations import Array, to_numpy
+from skbacon._arrays.rows import stack_rows
+from skbacon._base.estimator import all_or_nothing
+from skbacon._base.network import RunsNetwork
+from skbacon._base.pooled import MAX_ROWS, PooledCalibrator, score_settings
+from skbacon._inputs.scores import INPUTS, check_scores, warn_if_probabilities
+from skbacon._inputs.target import read_dense_labels
+from skbacon._inputs.validation import check_finite, check_option
 from skbacon._maps.geometric.evidence import BENDING, GEOMETRIC
 from skbacon._maps.geometric.fit import Settings
 from skbacon._network.dense import extract_dense, is_loader
 from skbacon._network.extractor import Purpose
 from skbacon._network.options import Options
 from skbacon._network.vectors import with_classes
+from skbacon._streams import dense
+from skbacon._streams.layer import OutputLayer
+from skbacon._streams.outputs import Outputs, concatenate
+from skbacon._streams.stream import Labels, Stream
 
 # Positions are related, so more of them are kept than of independent rows.
 _MAX_POSITIONS = 2 * MAX_ROWS

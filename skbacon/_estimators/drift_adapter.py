@@ -6,22 +6,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
-from skbacon._core.arrays import Array, softmax
-from skbacon._core.outputs import Outputs, Step
-from skbacon._core.priors import check_priors, log_ratio, read_priors
-from skbacon._core.reservoir import Kept, keep_rows
-from skbacon._core.stream import Stream
-from skbacon._core.validation import check_count
-from skbacon._core.warnings import warn_caller
-from skbacon._core.wrappers import innermost
-from skbacon._estimators.base import all_or_nothing
-from skbacon._estimators.calibrator import Classifier
+from skbacon._arrays.operations import Array, softmax
+from skbacon._base.calibrator import Classifier
+from skbacon._base.estimator import all_or_nothing
+from skbacon._base.wrapping import WrapsFitted
 from skbacon._estimators.geometric import GeometricCalibrator
 from skbacon._estimators.logit import LogitCalibrator
-from skbacon._estimators.wrapping import WrapsFitted
+from skbacon._inputs.priors import check_priors, log_ratio, read_priors
+from skbacon._inputs.validation import check_count
+from skbacon._inputs.warnings import warn_caller
+from skbacon._inputs.wrappers import innermost
 from skbacon._maps.drift import repair
 from skbacon._maps.drift.detection import LEVEL, MIN_ROWS, measure_drift
 from skbacon._maps.priors import estimate_shares
+from skbacon._streams.outputs import Outputs, Step
+from skbacon._streams.reservoir import Kept, keep_rows
+from skbacon._streams.stream import Stream
 
 # More rows than this, or than this many a class, hardly improve the repair.
 _MAX_ROWS, _MAX_ROWS_PER_CLASS = 10_000, 20

@@ -7,25 +7,25 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from skbacon._core.arrays import Array, to_numpy
-from skbacon._core.fingerprints import are_known, fingerprint
-from skbacon._core.limits import check_size
-from skbacon._core.outputs import DECISION, Outputs, Step
-from skbacon._core.priors import check_priors, read_priors
-from skbacon._core.sampling import find_units
-from skbacon._core.stream import Labels, Stream
-from skbacon._core.target import read_classes
-from skbacon._core.validation import check_count, check_flag, check_option
-from skbacon._core.warnings import silenced
-from skbacon._estimators.base import all_or_nothing
-from skbacon._estimators.calibrator import N_FOLDS
-from skbacon._estimators.network import RunsNetwork
-from skbacon._estimators.pooled import MAX_ROWS, PooledCalibrator
+from skbacon._arrays.fingerprints import are_known, fingerprint
+from skbacon._arrays.limits import check_size
+from skbacon._arrays.operations import Array, to_numpy
+from skbacon._base.calibrator import N_FOLDS
+from skbacon._base.estimator import all_or_nothing
+from skbacon._base.network import RunsNetwork
+from skbacon._base.pooled import MAX_ROWS, PooledCalibrator
+from skbacon._inputs.priors import check_priors, read_priors
+from skbacon._inputs.target import read_classes
+from skbacon._inputs.validation import check_count, check_flag, check_option
+from skbacon._inputs.warnings import silenced
 from skbacon._maps.geometric.evidence import GEOMETRIC
 from skbacon._maps.geometric.fit import Settings
 from skbacon._maps.geometric.predict import score_familiarity, whitened_directions
 from skbacon._network.options import Options
 from skbacon._network.vectors import with_labels
+from skbacon._streams.outputs import DECISION, Outputs, Step
+from skbacon._streams.sampling import find_units
+from skbacon._streams.stream import Labels, Stream
 
 # The others say something only of the vector that the logits come from.
 _INNER_SOURCES = "discriminant", "centroid", "nearest", "density", "vote"

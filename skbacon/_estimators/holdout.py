@@ -12,19 +12,19 @@ from sklearn.utils import check_random_state, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from skbacon._core.arrays import Array, is_instance
-from skbacon._core.labels import as_labels
-from skbacon._core.outputs import Step
-from skbacon._core.rows import count_rows, take_rows
-from skbacon._core.stream import Labels, Stream
-from skbacon._core.target import Classes
-from skbacon._core.wrappers import check_takes_network, fill_empty, innermost
-from skbacon._estimators.base import all_or_nothing
-from skbacon._estimators.calibrator import Classifier, make_folds
+from skbacon._arrays.operations import Array, is_instance
+from skbacon._arrays.rows import count_rows, take_rows
+from skbacon._base.calibrator import Classifier, make_folds
+from skbacon._base.estimator import all_or_nothing
+from skbacon._base.metadata import fit_with
+from skbacon._base.wrapping import log_proba_stream
 from skbacon._estimators.geometric import GeometricCalibrator
-from skbacon._estimators.metadata import fit_with
-from skbacon._estimators.wrapping import log_proba_stream
+from skbacon._inputs.labels import as_labels
+from skbacon._inputs.target import Classes
+from skbacon._inputs.wrappers import check_takes_network, fill_empty, innermost
 from skbacon._network.extractor import own_labels
+from skbacon._streams.outputs import Step
+from skbacon._streams.stream import Labels, Stream
 
 # With groups, the split that gives the network the most classes is picked among this many.
 _N_GROUP_SPLITS = 50

@@ -4,14 +4,14 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
-from skbacon._core.outputs import CHUNK_ROWS
-from skbacon._core.priors import check_priors
-from skbacon._core.stream import Labels, Stream
-from skbacon._core.validation import check_flag
-from skbacon._estimators.base import all_or_nothing
-from skbacon._estimators.columns import ScoreCalibrator
-from skbacon._estimators.pooled import MAX_ROWS, PooledCalibrator, score_settings
+from skbacon._base.columns import ScoreCalibrator
+from skbacon._base.estimator import all_or_nothing
+from skbacon._base.pooled import MAX_ROWS, PooledCalibrator, score_settings
+from skbacon._inputs.priors import check_priors
+from skbacon._inputs.validation import check_flag
 from skbacon._maps.geometric.fit import Settings
+from skbacon._streams.outputs import CHUNK_ROWS
+from skbacon._streams.stream import Labels, Stream
 
 
 class LogitCalibrator(PooledCalibrator, ScoreCalibrator):

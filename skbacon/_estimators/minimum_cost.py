@@ -7,11 +7,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from skbacon._core.arrays import Array
-from skbacon._core.labels import preview
-from skbacon._core.validation import as_floats, check_finite
-from skbacon._estimators.base import all_or_nothing
-from skbacon._estimators.wrapping import DecisionRule, proba_batches
+from skbacon._arrays.operations import Array
+from skbacon._base.estimator import all_or_nothing
+from skbacon._base.wrapping import DecisionRule, proba_batches
+from skbacon._inputs.labels import preview
+from skbacon._inputs.validation import as_floats, check_finite
 
 
 class MinimumCostClassifier(DecisionRule):

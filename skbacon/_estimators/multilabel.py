@@ -8,26 +8,26 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import expit, log_expit
 
-from skbacon._core.arrays import Array, to_numpy
-from skbacon._core.fingerprints import are_known, fingerprint, remember
-from skbacon._core.outputs import DECISION, Outputs, Step, apply_steps
-from skbacon._core.reservoir import sample_uniformly
-from skbacon._core.rows import to_dense
-from skbacon._core.sampling import find_units
-from skbacon._core.scores import INPUTS, check_scores, warn_if_probabilities
-from skbacon._core.stream import Labels, Stream
-from skbacon._core.target import Classes, read_indicators
-from skbacon._core.validation import as_floats, check_option
-from skbacon._estimators.base import all_or_nothing
-from skbacon._estimators.calibrator import Calibrator
-from skbacon._estimators.network import RunsNetwork
-from skbacon._estimators.own_rows import watch_own_rows
+from skbacon._arrays.fingerprints import are_known, fingerprint, remember
+from skbacon._arrays.operations import Array, to_numpy
+from skbacon._arrays.rows import to_dense
+from skbacon._base.calibrator import Calibrator
+from skbacon._base.estimator import all_or_nothing
+from skbacon._base.network import RunsNetwork
+from skbacon._base.own_rows import watch_own_rows
+from skbacon._inputs.scores import INPUTS, check_scores, warn_if_probabilities
+from skbacon._inputs.target import Classes, read_indicators
+from skbacon._inputs.validation import as_floats, check_option
 from skbacon._maps.linear import logit_step
 from skbacon._maps.multilabel.fit import fit_multilabel
 from skbacon._maps.multilabel.predict import SOURCES, apply_multilabel
 from skbacon._network.dense import extract_dense, is_loader
 from skbacon._network.extractor import Purpose
 from skbacon._network.options import Options
+from skbacon._streams.outputs import DECISION, Outputs, Step, apply_steps
+from skbacon._streams.reservoir import sample_uniformly
+from skbacon._streams.sampling import find_units
+from skbacon._streams.stream import Labels, Stream
 
 # The fit keeps a sample of this many rows at most, and fewer if they would exceed these values.
 _MAX_ROWS, _MAX_VALUES, _MIN_ROWS = 50_000, 2**22, 1000

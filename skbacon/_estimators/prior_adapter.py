@@ -6,21 +6,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
-from skbacon._core.arrays import Array
-from skbacon._core.outputs import Outputs, Step
-from skbacon._core.priors import log_ratio, read_priors
-from skbacon._core.reservoir import keep_rows
-from skbacon._core.stream import Stream
-from skbacon._core.target import Classes
-from skbacon._core.validation import check_weights
-from skbacon._core.warnings import warn_caller
-from skbacon._core.wrappers import innermost
-from skbacon._estimators.base import all_or_nothing
-from skbacon._estimators.calibrator import Classifier, to_proba
-from skbacon._estimators.wrapping import WrapsFitted, log_proba_stream, proba_batches
+from skbacon._arrays.operations import Array
+from skbacon._base.calibrator import Classifier, to_proba
+from skbacon._base.estimator import all_or_nothing
+from skbacon._base.wrapping import WrapsFitted, log_proba_stream, proba_batches
+from skbacon._inputs.priors import log_ratio, read_priors
+from skbacon._inputs.target import Classes
+from skbacon._inputs.validation import check_weights
+from skbacon._inputs.warnings import warn_caller
+from skbacon._inputs.wrappers import innermost
 from skbacon._maps.drift.detection import measure_drift
 from skbacon._maps.linear import column_steps
 from skbacon._maps.priors import add_offset, estimate_shares
+from skbacon._streams.outputs import Outputs, Step
+from skbacon._streams.reservoir import keep_rows
+from skbacon._streams.stream import Stream
 
 # Enough rows to find a drift that would mislead the estimate.
 _ROWS_TO_TEST = 4000

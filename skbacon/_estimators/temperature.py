@@ -4,14 +4,14 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
-from skbacon._core.arrays import row_peaks
-from skbacon._core.outputs import Step
-from skbacon._core.stream import Labels, Stream
-from skbacon._core.target import warn_if_mislabelled
-from skbacon._estimators.base import all_or_nothing
-from skbacon._estimators.columns import ScoreCalibrator
+from skbacon._arrays.operations import row_peaks
+from skbacon._base.columns import ScoreCalibrator
+from skbacon._base.estimator import all_or_nothing
+from skbacon._inputs.target import warn_if_mislabelled
 from skbacon._maps.linear import column_steps
 from skbacon._maps.temperature import apply_temperature, fit_temperature
+from skbacon._streams.outputs import Step
+from skbacon._streams.stream import Labels, Stream
 
 
 class TemperatureScaler(ScoreCalibrator):

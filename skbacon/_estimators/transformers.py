@@ -9,17 +9,17 @@ from numpy.typing import ArrayLike
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from skbacon._core.arrays import Array, to_numpy
-from skbacon._core.outputs import Outputs, Step, apply_steps
-from skbacon._core.scores import check_scores, warn_if_probabilities
-from skbacon._core.stream import Labels, Stream
-from skbacon._core.wrappers import innermost
-from skbacon._estimators.base import all_or_nothing
-from skbacon._estimators.network import RunsNetwork
+from skbacon._arrays.operations import Array, to_numpy
+from skbacon._base.estimator import all_or_nothing
+from skbacon._base.network import RunsNetwork
+from skbacon._inputs.scores import check_scores, warn_if_probabilities
+from skbacon._inputs.wrappers import innermost
 from skbacon._maps.linear import angle_step, binary_step, logit_step
 from skbacon._maps.temperature import LogMap, highest_zero, take_logs
 from skbacon._network.extractor import column_names
 from skbacon._network.options import Options
+from skbacon._streams.outputs import Outputs, Step, apply_steps
+from skbacon._streams.stream import Labels, Stream
 
 
 class OutputTransformer(TransformerMixin, RunsNetwork):  # type: ignore[misc]

@@ -1,1 +1,1 @@
-"""Files in and out: decision vectors, tables, saved models and exports."""
+"""Files in and out: decision vectors, tables and saved models."""

@@ -10,7 +10,7 @@ from skbacon._legacy.paths import OLD_CLASSES
 
 # DecisionNetClassifier is left out: its state is a pickle, which could run anything.
 _TRUSTED = {
-    "skbacon._core.layer.OutputLayer",
+    "skbacon._streams.layer.OutputLayer",
     "skbacon._estimators.bacon.BaconClassifier",
     "skbacon._estimators.drift_adapter.DriftAdapter",
     "skbacon._estimators.geometric.GeometricCalibrator",

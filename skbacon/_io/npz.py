@@ -10,14 +10,14 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skbacon._core.arrays import Array
-from skbacon._core.labels import find_columns
-from skbacon._core.limits import MAX_FILE_BYTES
-from skbacon._core.outputs import DECISION
-from skbacon._core.writing import replacing
+from skbacon._arrays.limits import MAX_FILE_BYTES
+from skbacon._arrays.operations import Array
+from skbacon._inputs.labels import find_columns
 from skbacon._io.vectors import EXTRAS, FORMAT_VERSION, KEYS, DecisionVectors, as_text, assemble
+from skbacon._io.writing import replacing
 from skbacon._network.options import Options
 from skbacon._network.splits import read_splits
+from skbacon._streams.outputs import DECISION
 
 
 def save_decision_vectors(

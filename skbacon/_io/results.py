@@ -9,9 +9,9 @@ import pyarrow
 from pyarrow import compute, csv
 from tqdm.auto import tqdm
 
-from skbacon._core.arrays import Array
-from skbacon._core.rows import LARGE_CHUNK, row_chunks
-from skbacon._core.warnings import warn_caller
+from skbacon._arrays.operations import Array
+from skbacon._arrays.rows import LARGE_CHUNK, row_chunks
+from skbacon._inputs.warnings import warn_caller
 
 PREDICTION = "prediction"
 # A spreadsheet takes text that starts so for a formula, unless all of it is a number.

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from skbacon._core.labels import preview
-from skbacon._core.validation import wrong_sums
-from skbacon._core.warnings import warn_caller
+from skbacon._inputs.labels import preview
+from skbacon._inputs.validation import wrong_sums
+from skbacon._inputs.warnings import warn_caller
 from skbacon._io.tables import Table
 
 _NUMBER = r"[+-]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?%?|(?i:inf(?:inity)?))"

@@ -10,7 +10,7 @@ import pandas as pd
 from bs4 import UnicodeDammit
 from pyarrow import ArrowException, parquet
 
-from skbacon._core.limits import MAX_TABLE_BYTES, MAX_TABLE_CELLS
+from skbacon._arrays.limits import MAX_TABLE_BYTES, MAX_TABLE_CELLS
 
 _DELIMITERS = ",", ";", "\t", "|"
 # The header is looked for among this many first lines, below any title.

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from skbacon._core.arrays import Array, to_numpy
-from skbacon._core.labels import as_labels, find_columns
-from skbacon._core.layer import OutputLayer
-from skbacon._core.limits import check_class_count
-from skbacon._core.validation import check_finite
-from skbacon._core.warnings import warn_caller
+from skbacon._arrays.limits import check_class_count
+from skbacon._arrays.operations import Array, to_numpy
+from skbacon._inputs.labels import as_labels, find_columns
+from skbacon._inputs.validation import check_finite
+from skbacon._inputs.warnings import warn_caller
+from skbacon._streams.layer import OutputLayer
 
 FORMAT_VERSION = 1
 

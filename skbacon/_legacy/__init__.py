@@ -1,1 +1,1 @@
-"""What only release 0.1.0's pickles and skops files need. Nothing new belongs here."""
+"""What only the pickles and skops files of earlier releases need. Nothing new belongs here."""

@@ -15,6 +15,8 @@ _MOVED = {
     "_calibrators.holdout": {"HoldoutCalibrator": "skbacon:HoldoutCalibrator"},
     "_calibrators.prior_adapter": {"PriorAdapter": "skbacon:PriorAdapter"},
     "_calibrators.temperature": {"TemperatureScaler": "skbacon:TemperatureScaler"},
+    "_core": {},
+    "_core.layer": {"OutputLayer": "skbacon:OutputLayer"},
     "_network.files": {"DecisionVectors": "skbacon:DecisionVectors"},
     "_network.layer": {"OutputLayer": "skbacon:OutputLayer"},
     "_network.portable": {"_arrive": "skbacon._network.pickling:move_if_present"},

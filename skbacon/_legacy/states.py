@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from skbacon._core.fingerprints import fingerprint, remember
-from skbacon._core.geometry import lengths
-from skbacon._core.outputs import DECISION
+from skbacon._arrays.fingerprints import fingerprint, remember
+from skbacon._arrays.geometry import lengths
 from skbacon._maps.bacon.confidence import BaconMap
 from skbacon._maps.bacon.distributions import as_lognormals
 from skbacon._maps.geometric.evidence import Constants
@@ -18,6 +17,7 @@ from skbacon._maps.geometric.neighbours import References
 from skbacon._maps.geometric.predict import GeometricMap, Layer
 from skbacon._maps.geometric.spaces import Space
 from skbacon._maps.temperature import TemperatureMap
+from skbacon._streams.outputs import DECISION
 
 State = dict[str, Any]
 

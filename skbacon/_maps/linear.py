@@ -4,12 +4,12 @@ from typing import TypedDict
 
 import numpy as np
 
-from skbacon._core.arrays import Array, Batch, namespace
-from skbacon._core.geometry import directions, divisors, lengths
-from skbacon._core.layer import OutputLayer
-from skbacon._core.outputs import DECISION, Outputs, Step
-from skbacon._core.rows import row_chunks
-from skbacon._core.target import Classes
+from skbacon._arrays.geometry import directions, divisors, lengths
+from skbacon._arrays.operations import Array, Batch, namespace
+from skbacon._arrays.rows import row_chunks
+from skbacon._inputs.target import Classes
+from skbacon._streams.layer import OutputLayer
+from skbacon._streams.outputs import DECISION, Outputs, Step
 
 # Past this cosine, arccos loses half of the digits.
 _NEARLY_PARALLEL = 0.9999

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc
 
-from skbacon._core.arrays import Array, Batch
-from skbacon._core.outputs import Outputs
+from skbacon._arrays.operations import Array, Batch
+from skbacon._streams.outputs import Outputs
 
 _MAX_STEPS, _TOLERANCE = 5000, 1e-6
 # The class totals must be off by this many standard deviations of chance to count at all.

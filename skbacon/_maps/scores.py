@@ -4,10 +4,10 @@ from typing import TypedDict
 
 import numpy as np
 
-from skbacon._core.arrays import Array, namespace, row_sum, softmax
-from skbacon._core.outputs import DECISION, Outputs
-from skbacon._core.target import Target
+from skbacon._arrays.operations import Array, namespace, row_sum, softmax
+from skbacon._inputs.target import Target
 from skbacon._maps.temperature import TemperatureMap, apply_temperature
+from skbacon._streams.outputs import DECISION, Outputs
 
 # The key under which the mask of classes travels with the vectors.
 _MASK = "mask"

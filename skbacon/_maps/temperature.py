@@ -6,11 +6,11 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit, logsumexp
 
-from skbacon._core.arrays import Array, column_major_if_short, namespace, row_max, row_peaks
-from skbacon._core.outputs import Outputs
-from skbacon._core.rows import row_chunks
-from skbacon._core.target import Target
-from skbacon._core.warnings import warn_caller
+from skbacon._arrays.operations import Array, column_major_if_short, namespace, row_max, row_peaks
+from skbacon._arrays.rows import row_chunks
+from skbacon._inputs.target import Target
+from skbacon._inputs.warnings import warn_caller
+from skbacon._streams.outputs import Outputs
 
 # What a probability of 0 is taken for, at most, if the calibration rows have none.
 _UNSEEN_ZERO = 1e-6

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from skbacon._core.arrays import Array
+from skbacon._arrays.operations import Array
 from skbacon._metrics.bins import Bins, make_bins, make_curves
 from skbacon._metrics.forecast import read_forecast
 

@@ -8,7 +8,7 @@ test each in turn with an exact binomial test. A test that passes hands its risk
 import numpy as np
 from scipy.special import bdtr, rel_entr
 
-from skbacon._core.arrays import Array
+from skbacon._arrays.operations import Array
 from skbacon._metrics.risk import risk_curve
 
 # The share of the rows that plan, and the fewest that are worth setting aside.

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
-from skbacon._core.arrays import Array
+from skbacon._arrays.operations import Array
 from skbacon._metrics.bins import Curve, make_bins, make_curves
 from skbacon._metrics.errors import ACE_THRESHOLD, largest_gap, mean_gap, weighted_gap
 from skbacon._metrics.forecast import Forecast

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import digamma
 
-from skbacon._core.arrays import Array
+from skbacon._arrays.operations import Array
 from skbacon._metrics.forecast import Forecast, read_forecast
 
 

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from scipy.special import log_ndtr
 from sklearn.utils import check_random_state
 
-from skbacon._core.arrays import Array
-from skbacon._core.rows import LARGE_CHUNK, sum_by
+from skbacon._arrays.operations import Array
+from skbacon._arrays.rows import LARGE_CHUNK, sum_by
 from skbacon._metrics import score_statistics as statistics
 from skbacon._metrics.forecast import Forecast, groups_of, read_forecast
 

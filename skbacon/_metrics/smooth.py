@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy import fft
 from scipy.optimize import brentq
 
-from skbacon._core.arrays import Array
+from skbacon._arrays.operations import Array
 from skbacon._metrics.bins import Curve, make_curves
 from skbacon._metrics.forecast import read_forecast
 

@@ -8,11 +8,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from skbacon._core.arrays import Array, Batch, log_sigmoid, namespace, softmax, to_numpy
-from skbacon._core.layer import OutputLayer
-from skbacon._core.outputs import CHUNK_ROWS, DECISION, Outputs
-from skbacon._core.rows import LARGE_CHUNK, row_chunks, take_rows, to_dense
-from skbacon._core.validation import FLOATS, check_finite
+from skbacon._arrays.operations import Array, Batch, log_sigmoid, namespace, softmax, to_numpy
+from skbacon._arrays.rows import LARGE_CHUNK, row_chunks, take_rows, to_dense
+from skbacon._inputs.validation import FLOATS, check_finite
+from skbacon._streams.layer import OutputLayer
+from skbacon._streams.outputs import CHUNK_ROWS, DECISION, Outputs
 
 ArrayNetwork = OutputLayer | MLPClassifier | LogisticRegression
 

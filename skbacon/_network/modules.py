@@ -8,9 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from skbacon._core.arrays import Array, is_instance, to_numpy
-from skbacon._core.layer import OutputLayer
-from skbacon._core.outputs import DECISION, Outputs
+from skbacon._arrays.operations import Array, is_instance, to_numpy
 from skbacon._network import heads, inner, positions
 from skbacon._network.alignment import checked_pairs
 from skbacon._network.hooks import watch
@@ -26,6 +24,8 @@ from skbacon._network.names import find_part, last_linear_names, unwrap_module
 from skbacon._network.options import NO_HEAD_ADVICE, Options
 from skbacon._network.pipelines import is_pipeline, pipeline_batches
 from skbacon._network.state import evaluating
+from skbacon._streams.layer import OutputLayer
+from skbacon._streams.outputs import DECISION, Outputs
 
 
 def module_of(network: Any) -> nn.Module:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skbacon._core.validation import check_count, check_option
+from skbacon._inputs.validation import check_count, check_option
 
 RETURNS = "logits", "proba", "log_proba"
 # What to do when there is no output layer to be found.

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from skbacon._core.arrays import Array, is_instance
-from skbacon._core.rows import count_rows, row_chunks, take_rows
+from skbacon._arrays.operations import Array, is_instance
+from skbacon._arrays.rows import count_rows, row_chunks, take_rows
 
 _BASE = "transformers.pipelines.base"
 

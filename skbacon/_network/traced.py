@@ -12,8 +12,6 @@ from typing import Any, Self
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from skbacon._core.layer import OutputLayer
-from skbacon._core.outputs import DECISION, Outputs
 from skbacon._network import heads, inner, positions
 from skbacon._network.linear_calls import (
     LinearCall,
@@ -25,6 +23,8 @@ from skbacon._network.linear_calls import (
 )
 from skbacon._network.modules import norm_of, vocabulary_of
 from skbacon._network.options import Options
+from skbacon._streams.layer import OutputLayer
+from skbacon._streams.outputs import DECISION, Outputs
 
 # Each thread's inner states, by name, while its forward pass is under way.
 _local = threading.local()

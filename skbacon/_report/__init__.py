@@ -1,1 +1,1 @@
-"""Tables, plots and the HTML page."""
+"""Compare calibrators, and say what was found in figures, words and an HTML page."""

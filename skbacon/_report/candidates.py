@@ -7,19 +7,19 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
-from skbacon._core.arrays import Array
-from skbacon._core.layer import OutputLayer
-from skbacon._core.outputs import Outputs, apply_steps
-from skbacon._core.target import Classes
-from skbacon._core.wrappers import empty_parameters, fill_empty, innermost
+from skbacon._arrays.operations import Array
+from skbacon._base.calibrator import to_proba
 from skbacon._estimators.bacon import BaconClassifier
-from skbacon._estimators.calibrator import to_proba
 from skbacon._estimators.geometric import GeometricCalibrator
 from skbacon._estimators.logit import LogitCalibrator
 from skbacon._estimators.temperature import TemperatureScaler
 from skbacon._estimators.transformers import AngleTransformer, LogitTransformer
+from skbacon._inputs.target import Classes
+from skbacon._inputs.wrappers import empty_parameters, fill_empty, innermost
 from skbacon._maps.linear import column_steps
 from skbacon._metrics.forecast import Forecast, read_forecast
+from skbacon._streams.layer import OutputLayer
+from skbacon._streams.outputs import Outputs, apply_steps
 
 TEMPERATURE, LOGIT, GEOMETRIC = "Temperature", "Logit", "Geometric"
 # The width of BACON's kernel, in degrees, that does best on most networks.

@@ -8,13 +8,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
-from skbacon._core.labels import as_groups, as_labels, frame_labels, name_columns
-from skbacon._core.outputs import DECISION
-from skbacon._core.scores import INPUTS, check_scores
-from skbacon._core.stream import Labels
-from skbacon._core.validation import as_floats, check_count, check_option
-from skbacon._core.wrappers import check_takes_network
-from skbacon._estimators.metadata import fit_with
+from skbacon._base.metadata import fit_with
+from skbacon._inputs.labels import as_groups, as_labels, frame_labels, name_columns
+from skbacon._inputs.scores import INPUTS, check_scores
+from skbacon._inputs.validation import as_floats, check_count, check_option
+from skbacon._inputs.wrappers import check_takes_network
 from skbacon._metrics.intervals import metric_table, resample_all
 from skbacon._network.options import Options
 from skbacon._network.splits import read_splits
@@ -24,6 +22,8 @@ from skbacon._report.candidates import (
     score_calibrators,
     wants_inner_layers,
 )
+from skbacon._streams.outputs import DECISION
+from skbacon._streams.stream import Labels
 
 _Split = tuple[Any, Any]
 

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
-from skbacon._core.arrays import Array
-from skbacon._core.rows import take_rows
-from skbacon._core.warnings import silenced
+from skbacon._arrays.operations import Array
+from skbacon._arrays.rows import take_rows
 from skbacon._estimators.drift_adapter import DriftAdapter
 from skbacon._estimators.geometric import GeometricCalibrator
+from skbacon._inputs.warnings import silenced
 from skbacon._io.vectors import DecisionVectors
 from skbacon._metrics.bins import make_bins, make_curves
 from skbacon._metrics.errors import weighted_gap

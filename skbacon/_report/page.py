@@ -11,11 +11,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from skbacon._plots.angles import AngleDisplay
+from skbacon._plots.reliability import ReliabilityDisplay
+from skbacon._plots.risk import RiskCoverageDisplay
 from skbacon._report import words
-from skbacon._report.angles import AngleDisplay
 from skbacon._report.findings import RAW, Comparison, Findings
-from skbacon._report.reliability import ReliabilityDisplay
-from skbacon._report.risk import RiskCoverageDisplay
 
 _DOTS_PER_INCH = 130
 

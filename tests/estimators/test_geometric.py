@@ -13,9 +13,7 @@ from sklearn.model_selection import cross_val_predict
 from sklearn.preprocessing import normalize
 
 from skbacon import GeometricCalibrator, OutputLayer, PriorAdapter
-from skbacon._core.arrays import state_like
-from skbacon._core.outputs import DECISION, Outputs
-from skbacon._core.sampling import sample_rows, stratified_folds
+from skbacon._arrays.operations import state_like
 from skbacon._maps.geometric.cross_fitting import cluster
 from skbacon._maps.geometric.evidence import (
     CONSTANTS,
@@ -26,6 +24,8 @@ from skbacon._maps.geometric.evidence import (
     measure_nearest,
 )
 from skbacon._maps.geometric.neighbours import fit_references, search
+from skbacon._streams.outputs import DECISION, Outputs
+from skbacon._streams.sampling import sample_rows, stratified_folds
 from tests.problems import D, make_problem
 
 HIDDEN = make_problem(1000, hidden=3)

@@ -4,16 +4,16 @@ from typing import TypedDict
 
 import numpy as np
 
-from skbacon._core.arrays import Array, log_sigmoid, namespace, row_peaks
-from skbacon._core.outputs import Outputs
-from skbacon._core.priors import count_shares, log_ratio
-from skbacon._core.rows import map_rows, row_chunks
-from skbacon._core.target import Target
-from skbacon._core.warnings import silenced, warn_caller
+from skbacon._arrays.operations import Array, log_sigmoid, namespace, row_peaks
+from skbacon._arrays.rows import map_rows, row_chunks
+from skbacon._inputs.priors import count_shares, log_ratio
+from skbacon._inputs.target import Target
+from skbacon._inputs.warnings import silenced, warn_caller
 from skbacon._maps.bacon import kde, parametric
 from skbacon._maps.bacon.distributions import Lognormals, as_lognormals, lognormal_mass
 from skbacon._maps.bacon.tables import look_up
 from skbacon._maps.temperature import fit_beta
+from skbacon._streams.outputs import Outputs
 
 # Added to c and to 1 − c before the logit, so that no one node can be certain.
 _CONFIDENCE_FLOOR = 1e-4

@@ -4,7 +4,7 @@ from typing import TypedDict
 
 import numpy as np
 
-from skbacon._core.arrays import Array, Batch, namespace, normal_cdf
+from skbacon._arrays.operations import Array, Batch, namespace, normal_cdf
 
 # In degrees. Tied angles would drive a scale to 0, and tables cannot resolve less.
 LEAST_SCALE = 0.05

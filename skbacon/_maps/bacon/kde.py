@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import fft
 
-from skbacon._core.arrays import Array
-from skbacon._core.rows import LARGE_CHUNK, row_chunks
-from skbacon._core.target import Target
+from skbacon._arrays.operations import Array
+from skbacon._arrays.rows import LARGE_CHUNK, row_chunks
+from skbacon._inputs.target import Target
 from skbacon._maps.bacon.tables import locate, make_grid
 
 # Each histogram gets this many extra rows, spread as the mean over nodes.

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.interpolate import CubicSpline
 
-from skbacon._core.arrays import Array
-from skbacon._core.rows import row_chunks
-from skbacon._core.target import Target
+from skbacon._arrays.operations import Array
+from skbacon._arrays.rows import row_chunks
+from skbacon._inputs.target import Target
 from skbacon._maps.bacon.distributions import (
     CAUCHY_PER_SD,
     LEAST_SCALE,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from skbacon._core.arrays import Array, Batch, namespace, take
+from skbacon._arrays.operations import Array, Batch, namespace, take
 
 # With this many steps across a density, linear interpolation errs by less than 1e-4.
 _STEPS_PER_WIDTH = 32

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skbacon._core.arrays import softmax
-from skbacon._core.outputs import Outputs
+from skbacon._arrays.operations import softmax
 from skbacon._maps.drift.reference import Reference, describe
 from skbacon._maps.geometric.predict import GeometricMap, base_logits
 from skbacon._maps.priors import maximise, quadratic_p_value
+from skbacon._streams.outputs import Outputs
 
 # With fewer rows, neither a mean nor its noise can be estimated.
 MIN_ROWS = 30

@@ -5,13 +5,13 @@ from typing import TypedDict
 import numpy as np
 from scipy import linalg
 
-from skbacon._core.arrays import Array, log_softmax, row_max, row_sum, softmax
-from skbacon._core.outputs import DECISION, Outputs
-from skbacon._core.priors import count_shares
-from skbacon._core.rows import map_rows, row_chunks, sum_by
-from skbacon._core.target import Target
+from skbacon._arrays.operations import Array, log_softmax, row_max, row_sum, softmax
+from skbacon._arrays.rows import map_rows, row_chunks, sum_by
+from skbacon._inputs.priors import count_shares
+from skbacon._inputs.target import Target
 from skbacon._maps.geometric.predict import GeometricMap, base_logits
 from skbacon._maps.geometric.spaces import project_all
+from skbacon._streams.outputs import DECISION, Outputs
 
 # Together, the summaries of a row's logits count for this share of its point's variance.
 _SUMMARY_WEIGHT = 0.3

@@ -9,10 +9,9 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 from scipy.special import expit
 
-from skbacon._core.arrays import Array, log_softmax, namespace, softmax
-from skbacon._core.outputs import DECISION, Outputs
-from skbacon._core.priors import log_ratio
-from skbacon._core.rows import stack_rows
+from skbacon._arrays.operations import Array, log_softmax, namespace, softmax
+from skbacon._arrays.rows import stack_rows
+from skbacon._inputs.priors import log_ratio
 from skbacon._maps.drift.detection import Drift
 from skbacon._maps.drift.reference import Reference, mean_squares, vectors_of
 from skbacon._maps.geometric.predict import (
@@ -21,6 +20,7 @@ from skbacon._maps.geometric.predict import (
     base_logits,
     keep_prediction,
 )
+from skbacon._streams.outputs import DECISION, Outputs
 
 # The share of the mean's offset that is undone. The rest may be due to new priors.
 _SHIFT = 0.8

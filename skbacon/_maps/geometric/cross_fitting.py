@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
-from skbacon._core.arrays import Array, row_max, softmax
-from skbacon._core.geometry import directions
-from skbacon._core.outputs import CHUNK_ROWS
-from skbacon._core.rows import LARGE_CHUNK, map_rows, row_chunks, stack_rows, sum_by
-from skbacon._core.sampling import stratified_folds
-from skbacon._core.target import Target
+from skbacon._arrays.geometry import directions
+from skbacon._arrays.operations import Array, row_max, softmax
+from skbacon._arrays.rows import LARGE_CHUNK, map_rows, row_chunks, stack_rows, sum_by
+from skbacon._inputs.target import Target
 from skbacon._maps.geometric.evidence import SOURCES
 from skbacon._maps.geometric.neighbours import fit_references
 from skbacon._maps.geometric.pooling import as_correction
 from skbacon._maps.geometric.predict import GeometricMap, familiarity_signs, make_queries
+from skbacon._streams.outputs import CHUNK_ROWS
+from skbacon._streams.sampling import stratified_folds
 
 N_FOLDS = 5
 _UNITS_PER_CLUSTER = 5

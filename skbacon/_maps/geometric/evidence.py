@@ -5,7 +5,8 @@ from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from skbacon._core.arrays import (
+from skbacon._arrays.geometry import moderate_lengths
+from skbacon._arrays.operations import (
     Batch,
     largest_columns,
     log_softmax,
@@ -14,7 +15,6 @@ from skbacon._core.arrays import (
     row_max,
     row_sum,
 )
-from skbacon._core.geometry import moderate_lengths
 from skbacon._maps.geometric.neighbours import References, search
 
 

@@ -5,12 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skbacon._core.arrays import Array, row_max
-from skbacon._core.geometry import directions
-from skbacon._core.outputs import DECISION, Outputs
-from skbacon._core.priors import log_ratio
-from skbacon._core.sampling import first_of_each_class
-from skbacon._core.target import Target
+from skbacon._arrays.geometry import directions
+from skbacon._arrays.operations import Array, row_max
+from skbacon._inputs.priors import log_ratio
+from skbacon._inputs.target import Target
 from skbacon._maps.geometric import pooling
 from skbacon._maps.geometric.cross_fitting import cluster, count_independent, cross_fit, make_folds
 from skbacon._maps.geometric.evidence import CONSTANTS, GEOMETRIC, SEARCHED, Constants
@@ -19,6 +17,8 @@ from skbacon._maps.geometric.predict import GeometricMap, Layer, base_logits
 from skbacon._maps.geometric.rare import assumed_shares, implied_shares, trust_of
 from skbacon._maps.geometric.spaces import Space, fit_space, project_all
 from skbacon._maps.temperature import fit_beta
+from skbacon._streams.outputs import DECISION, Outputs
+from skbacon._streams.sampling import first_of_each_class
 
 # An intercept is fitted before the evidence if it would save this share of the log loss.
 _MIN_INTERCEPT_GAIN = 0.03

@@ -5,9 +5,9 @@ from typing import TypedDict
 import numpy as np
 from scipy import linalg
 
-from skbacon._core.arrays import Array, Batch, largest, namespace, take_columns
-from skbacon._core.geometry import directions, lengths
-from skbacon._core.rows import LARGE_CHUNK, row_chunks, sum_by
+from skbacon._arrays.geometry import directions, lengths
+from skbacon._arrays.operations import Array, Batch, largest, namespace, take_columns
+from skbacon._arrays.rows import LARGE_CHUNK, row_chunks, sum_by
 
 # Added to the within-class covariance, in units of its typical eigenvalue.
 _SHRINKAGE = 0.05

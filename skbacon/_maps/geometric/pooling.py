@@ -6,9 +6,9 @@ import numpy as np
 from scipy import linalg
 from scipy.optimize import minimize
 
-from skbacon._core.arrays import Array, Batch, row_max, row_sum, softmax
-from skbacon._core.rows import row_chunks
-from skbacon._core.target import Target
+from skbacon._arrays.operations import Array, Batch, row_max, row_sum, softmax
+from skbacon._arrays.rows import row_chunks
+from skbacon._inputs.target import Target
 
 # The ridge penalty on the weights, in nats. It equals that of extra rows with this much log loss
 # in all, on which the evidence gained nothing.

@@ -5,7 +5,8 @@ from typing import TypedDict
 
 import numpy as np
 
-from skbacon._core.arrays import (
+from skbacon._arrays.geometry import directions
+from skbacon._arrays.operations import (
     Array,
     Batch,
     namespace,
@@ -15,8 +16,6 @@ from skbacon._core.arrays import (
     softmax,
     take_columns,
 )
-from skbacon._core.geometry import directions
-from skbacon._core.outputs import DECISION, Outputs
 from skbacon._maps.geometric.evidence import (
     SOURCES,
     Constants,
@@ -28,6 +27,7 @@ from skbacon._maps.geometric.evidence import (
 from skbacon._maps.geometric.neighbours import References
 from skbacon._maps.geometric.pooling import as_correction
 from skbacon._maps.geometric.spaces import Space, project
+from skbacon._streams.outputs import DECISION, Outputs
 
 
 class Layer(TypedDict):

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from skbacon._core.arrays import Array, softmax
-from skbacon._core.priors import count_shares
-from skbacon._core.rows import row_chunks
-from skbacon._core.target import Target
+from skbacon._arrays.operations import Array, softmax
+from skbacon._arrays.rows import row_chunks
+from skbacon._inputs.priors import count_shares
+from skbacon._inputs.target import Target
 
 # A class with this many rows has its evidence and its bias count for half.
 _HALF_TRUST = 5

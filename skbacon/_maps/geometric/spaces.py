@@ -5,9 +5,9 @@ from typing import TypedDict
 import numpy as np
 from scipy import linalg
 
-from skbacon._core.arrays import Array, Batch, namespace
-from skbacon._core.geometry import lengths
-from skbacon._core.rows import LARGE_CHUNK, row_chunks, stack_rows
+from skbacon._arrays.geometry import lengths
+from skbacon._arrays.operations import Array, Batch, namespace
+from skbacon._arrays.rows import LARGE_CHUNK, row_chunks, stack_rows
 
 # Twice as many axes as classes are kept, within these bounds, so that the search's cost does
 # not grow with the features.

@@ -3,9 +3,8 @@
 import numpy as np
 from scipy.special import expit, logit
 
-from skbacon._core.arrays import Array
-from skbacon._core.outputs import DECISION, Outputs
-from skbacon._core.rows import LARGE_CHUNK, row_chunks, stack_rows
+from skbacon._arrays.operations import Array
+from skbacon._arrays.rows import LARGE_CHUNK, row_chunks, stack_rows
 from skbacon._maps.multilabel.predict import (
     CONSTANTS,
     SOURCES,
@@ -17,6 +16,7 @@ from skbacon._maps.multilabel.predict import (
     vote,
 )
 from skbacon._maps.multilabel.regression import fit_mixed
+from skbacon._streams.outputs import DECISION, Outputs
 
 # Every row is compared with the references, whose labels must fit in this many values too.
 _MAX_REFERENCES, _MAX_LABEL_VALUES = 5000, 2**23

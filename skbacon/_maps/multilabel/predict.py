@@ -2,9 +2,9 @@
 
 from typing import TypedDict
 
-from skbacon._core.arrays import Array, Batch, largest, log_sigmoid, namespace, row_sum
-from skbacon._core.geometry import directions
-from skbacon._core.outputs import DECISION, Outputs
+from skbacon._arrays.geometry import directions
+from skbacon._arrays.operations import Array, Batch, largest, log_sigmoid, namespace, row_sum
+from skbacon._streams.outputs import DECISION, Outputs
 
 SOURCES = "logits", "constant", "bend", "prevalence", "others", "vote"
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, log_expit
 
-from skbacon._core.arrays import Array
+from skbacon._arrays.operations import Array
 
 _MAX_STEPS, _MAX_HALVINGS = 30, 20
 # In nats: Newton's method stops when a step would gain less.

@@ -1,0 +1,1 @@
+"""NumPy arrays and torch tensors: operations, chunks of rows, and limits."""

@@ -1,0 +1,1 @@
+"""What the estimators share, and the interface through which they wrap each other."""

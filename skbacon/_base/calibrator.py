@@ -1,0 +1,200 @@
+"""What every calibrator derives from its steps."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+from tqdm.auto import tqdm
+
+from skbacon._arrays.limits import check_size
+from skbacon._arrays.operations import Array, log_softmax, softmax
+from skbacon._base.estimator import Estimator, all_or_nothing
+from skbacon._inputs.target import Classes, ColumnNames
+from skbacon._inputs.warnings import silenced
+from skbacon._streams.outputs import CHUNK_ROWS, Outputs, Step
+from skbacon._streams.sampling import stratified_folds
+from skbacon._streams.stream import Labels, Stream
+
+# Each row's probabilities then come from a fit on four fifths of the rows.
+N_FOLDS = 5
+# Half of this many rows or groups fits as well as all of them, so two folds are enough.
+_MANY_UNITS = 200_000
+
+
+class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
+    """A classifier whose steps give scores: log-probabilities up to a constant."""
+
+    classes_: Array
+
+    def _open(self, X: Any) -> Stream:
+        """The Outputs of the rows to predict."""
+        raise NotImplementedError
+
+    def _steps(self) -> list[Step]:
+        """From those Outputs to scores, with columns in the order of `classes_`."""
+        raise NotImplementedError
+
+    def _chunk_rows(self) -> int:
+        return CHUNK_ROWS
+
+    def _predict(self, X: Any, finish: Callable[[Array], Array]) -> Array:
+        check_is_fitted(self, "classes_")
+        stream = self._open(X)
+        check_size((stream.n_rows or 0, len(self.classes_)), "The matrix of class scores")
+        return stream.scores(self._steps(), finish, self._chunk_rows())
+
+    def _to_labels(self, scores: Array) -> Array:
+        return np.asarray(self.classes_[scores.argmax(1)])
+
+    def _to_proba(self, scores: Array) -> Array:
+        return to_proba(scores)
+
+    def _to_log_proba(self, scores: Array) -> Array:
+        return np.asarray(log_softmax(scores.astype(np.float64)))
+
+    @property
+    def _classes(self) -> Classes:
+        return Classes(self.classes_, self._order, self._names)
+
+    def _set_classes(self, classes: Classes) -> None:
+        # As plain arrays, so that a stored model names no private class.
+        self.classes_, self._order, self._names = classes
+
+    def predict(self, X: Any) -> Array:
+        """Return the most probable class of each row.
+
+        Parameters
+        ----------
+        X : array-like
+            Input of the kind that `fit` took.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Labels from `classes_`.
+        """
+        return self._predict(X, self._to_labels)
+
+    def predict_proba(self, X: Any) -> Array:
+        """Return calibrated probabilities.
+
+        Parameters
+        ----------
+        X : array-like
+            Input of the kind that `fit` took.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            Rows that sum to 1, with columns in the order of `classes_`.
+        """
+        return self._predict(X, self._to_proba)
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """Return the logarithms of calibrated probabilities, without underflow.
+
+        Parameters
+        ----------
+        X : array-like
+            Input of the kind that `fit` took.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            Columns in the order of `classes_`.
+        """
+        return self._predict(X, self._to_log_proba)
+
+
+class Calibrator(Classifier):
+    """A classifier that is fitted on the labelled Outputs of a model."""
+
+    def _open_labelled(self, X: Any, labels: Labels) -> Stream:
+        """Check the parameters, and start a pass whose batches have labels and weights."""
+        raise NotImplementedError
+
+    def _fit(self, stream: Stream) -> None:
+        """Set the classes, and fit the map."""
+        raise NotImplementedError
+
+    def _units(self, outputs: Outputs) -> Array:
+        """Number the sets of rows that must share a fold, from 0."""
+        if outputs.groups is None:
+            return np.arange(outputs.n_rows)
+        return np.asarray(pd.factorize(outputs.groups)[0])
+
+    @all_or_nothing
+    def fit_predict_proba(
+        self,
+        X: Any,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Array:
+        """Fit, and return cross-fitted probabilities of the same rows.
+
+        A calibrator does better on its own rows than on new ones, so `predict_proba` of them
+        misleads. Here each of five folds is predicted by a fit on the others, or each of two
+        from 200,000 rows or groups on. The network runs once, and the calibrator ends up
+        fitted on all the rows.
+
+        Parameters
+        ----------
+        X : array-like
+            Input of the kind that `fit` takes.
+        y : array-like, default=None
+            The labels, unless `X` is a loader that has them.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row counts.
+        groups : array-like of shape (n_samples,), default=None
+            Rows of one group share a fold.
+
+        Returns
+        -------
+        ndarray
+            As from `predict_proba`, in the order in which `X` gave its rows.
+        """
+        return self._cross_fit(self._open_labelled(X, self._read_labels(y, sample_weight, groups)))
+
+    def _read_labels(
+        self, y: Any, sample_weight: ArrayLike | None, groups: ArrayLike | None
+    ) -> Labels:
+        return Labels.read(y, sample_weight, groups)
+
+    def _cross_fit(self, stream: Stream) -> Array:
+        return self._cross_fit_rows(stream, stream.collect())
+
+    def _cross_fit_rows(self, stream: Stream, outputs: Outputs) -> Array:
+        assert outputs.labels is not None
+        units = self._units(outputs)
+        folds = make_folds(units, outputs.labels, N_FOLDS if units.max() + 1 < _MANY_UNITS else 2)
+        self._fit(stream.replay(outputs))
+        if stream.column_names.declared is None:  # A fold may lack a class.
+            stream = stream._replace(column_names=ColumnNames(self._classes.column_labels))
+        proba = np.empty((outputs.n_rows, len(self.classes_)))
+        for is_held in tqdm(folds, desc="Folds", delay=2, leave=False):
+            with silenced():
+                (twin := copy.copy(self))._fit(stream.replay(outputs.take(~is_held)))
+            held = stream.replay(outputs.take(is_held))
+            proba[is_held] = held.scores(twin._steps(), self._to_proba, self._chunk_rows())
+        return proba
+
+
+def make_folds(units: Array, y: Array, n_folds: int = N_FOLDS) -> list[Array]:
+    """A mask of each fold's rows."""
+    if units.max() == 0:
+        raise ValueError(
+            "Cross-fitting needs at least two rows, and two groups if there are groups."
+        )
+    folds = stratified_folds(units, y if y.ndim == 1 else y.sum(1), n_folds)
+    return [folds == fold for fold in np.unique(folds)]
+
+
+def to_proba(scores: Array) -> Array:
+    """Probabilities in float64."""
+    return np.asarray(softmax(scores.astype(np.float64, copy=False)))

@@ -1,0 +1,146 @@
+"""What the command does, once its flags are read."""
+
+import copy
+import json
+import sys
+import warnings
+from argparse import Namespace
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from skbacon._arrays.operations import Array
+from skbacon._command import applying, jobs
+from skbacon._command.arguments import OUTPUTS, check_paths
+from skbacon._command.recipes import recipe
+from skbacon._estimators.drift_adapter import DriftAdapter
+from skbacon._inputs.warnings import silenced
+from skbacon._inputs.wrappers import innermost
+from skbacon._io.models import load_model, save_model
+from skbacon._io.npz import load_decision_vectors
+from skbacon._io.writing import replacing
+from skbacon._report import findings, page, words
+from skbacon._report.candidates import TEMPERATURE, can_adapt
+from skbacon._report.findings import RAW, Findings
+
+
+def run(args: Namespace) -> None:
+    """Do the work. Each output is written aside, and none replaces a file unless all succeed."""
+    check_paths(args)
+    paths = {name: path for name in OUTPUTS if (path := getattr(args, name))}
+    with ExitStack() as stack:
+        drafts = {name: stack.enter_context(replacing(path)) for name, path in paths.items()}
+        caught = stack.enter_context(warnings.catch_warnings(record=True))
+        warnings.simplefilter("always", UserWarning)
+        found = (
+            _apply(args, load_model(args.load), drafts) if args.load else _fit(args, drafts, caught)
+        )
+        for note in _notes(found.get("notes", []), caught):
+            print(note, file=sys.stderr if note.startswith("Warning") else sys.stdout)
+        if "json" in drafts:
+            drafts["json"].write_text(
+                json.dumps(found, indent=2, allow_nan=False), encoding="utf-8"
+            )
+    for path in paths.values():
+        print(f"Wrote {path}")
+
+
+def _fit(
+    args: Namespace, drafts: dict[str, Path], caught: list[warnings.WarningMessage]
+) -> Findings:
+    job = _read_job(args)
+    comparison = jobs.compare(job)
+    adaptable = [name for name, model in comparison.models.items() if can_adapt(model)]
+    found = findings.find(comparison, adaptable if args.adapt else None)
+    print(words.as_text(found), "", sep="\n", flush=True)
+    if job.data is not None:
+        found |= findings.find_in_file(comparison, job.data)
+
+    name, searched = found["recommended"], {}
+    model = _leave_as_is(comparison.models[TEMPERATURE]) if name == RAW else comparison.models[name]
+    if args.apply:
+        found |= _apply(args, model, drafts)
+    elif args.write:
+        assert job.table is not None
+        classes = dict(zip(job.X.columns, job.source.labels[-job.X.shape[1] :], strict=True))
+        rows = applying.NewRows(job.X, job.table.cells, classes)
+        applying.write_rows(drafts["write"], rows, _own_rows(job, comparison, name), model.classes_)
+    if args.save:
+        save_model(model, drafts["save"])
+
+    if args.adapt:
+        job.notes.append("With --adapt, only the methods that can adapt to drift are recommended.")
+    if jobs.SEARCHED in comparison.models:
+        searched = comparison.models[jobs.SEARCHED][-1].best_params_
+        job.notes.append(
+            "The search chose delta = {delta} and {density} densities.".format(**searched)
+        )
+    found["code"] = recipe(
+        job,
+        name,
+        str(args.file or "vectors.npz"),
+        args.label,
+        searched if name == jobs.SEARCHED else {},
+    )
+    found["notes"] = _notes(job.notes, caught)
+    title = args.file.name if args.file else "a small CNN on digits"
+    drafts["out"].write_text(page.as_html(title, found, comparison), encoding="utf-8")
+    return found
+
+
+def _read_job(args: Namespace) -> jobs.Job:
+    if args.is_table:
+        paths = [args.file, *([args.test] if args.test else [])]
+        return jobs.table_job(paths, args.label.strip(), args.input, args.columns, args.encoding)
+    if args.file:
+        return jobs.vectors_job(load_decision_vectors(args.file))
+    from skbacon._command.demo import digits_vectors
+
+    print("Training a small CNN on scikit-learn's digits.", flush=True)
+    return jobs.vectors_job(digits_vectors(), searches=True)
+
+
+def _apply(args: Namespace, model: Any, drafts: dict[str, Path]) -> Findings:
+    if args.adapt and not can_adapt(model):
+        raise ValueError(
+            f"A {type(innermost(model)[0]).__name__} keeps nothing to compare new rows with. To "
+            "save a model that can adapt, pass --adapt together with --save."
+        )
+    rows, found = applying.read_new_rows(model, args.apply, args.encoding), {}
+    if args.adapt:
+        model = DriftAdapter(model).fit(rows.X)
+        found["adaptation"] = findings.describe_adapter(model)
+        print(words.describe_adaptation(found["adaptation"]), flush=True)
+    if args.write:
+        applying.write_rows(
+            drafts["write"], rows, applying.predict_rows(model, rows.X), model.classes_
+        )
+    return found
+
+
+def _own_rows(job: jobs.Job, comparison: findings.Comparison, name: str) -> Array:
+    """The cross-fitted probabilities of the file's own rows."""
+    if comparison.is_cross_fitted and len(comparison.X) == len(job.y):
+        return comparison.forecasts[name].proba
+    if name == RAW:
+        return job.source.raw_forecast(job.X, job.y).proba
+    with silenced():
+        proba: Array = job.source.prepare(job.calibrators[name]).fit_predict_proba(job.X, job.y)
+    return proba
+
+
+def _leave_as_is(scaler: Any) -> Any:
+    """A model that gives the raw probabilities: temperature scaling with a temperature of 1."""
+    model = copy.deepcopy(scaler)
+    innermost(model)[0].temperature_ = 1.0
+    return model
+
+
+def _notes(notes: list[str], caught: list[warnings.WarningMessage]) -> list[str]:
+    """The notes, and each warning once, in the command's own terms."""
+    said = (f"Warning: {each.message}" for each in caught if issubclass(each.category, UserWarning))
+    reworded = (
+        each.replace('input="proba"', "--input proba").replace("classes=", "--columns")
+        for each in said
+    )
+    return list(dict.fromkeys([*notes, *reworded]))

@@ -1,1 +1,0 @@
-"""Plain data and checks that every other part shares."""

@@ -1,0 +1,95 @@
+"""The public exports. They import torch only when they are called."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from skbacon._arrays.rows import count_rows, take_rows
+from skbacon._export.plan import plan_of
+from skbacon._inputs.warnings import silenced
+from skbacon._io.writing import replacing
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+def to_torch(model: Any) -> "nn.Module":
+    """Return one torch module from the network's input to calibrated probabilities.
+
+    It runs the same functions as ``predict_proba``, in float32, and never leaves its device. It
+    holds a frozen copy of the network, and the fitted arrays as buffers, so it follows
+    ``.to(device)``. Under autocast only the network runs in half precision. It works with
+    ``torch.compile`` and ``torch.export``. Unlike ``predict_proba``, it does not check its input.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted calibrator, or a Pipeline, search, adapter or :class:`Abstainer` of one.
+
+    Returns
+    -------
+    torch.nn.Module
+        It takes a tensor, or the network's arguments by name or in a dict: for a transformers
+        pipeline, those of its model. It returns probabilities in the order of ``classes_``. For
+        an :class:`Abstainer` it returns those and whether each row is accepted.
+
+    Raises
+    ------
+    TypeError
+        With the name of the part that cannot be exported.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from skbacon import TemperatureScaler, to_torch
+    >>> module = to_torch(TemperatureScaler().fit([[2, 0]] * 4, [0, 0, 0, 1]))
+    >>> module(torch.tensor([[2.0, 0.0]]))
+    tensor([[0.7500, 0.2500]])
+    """
+    from skbacon._export.module import CalibratedModule
+
+    return CalibratedModule(plan_of(model))
+
+
+def to_onnx(model: Any, path: str | os.PathLike[str], example: Any) -> None:
+    """Write the module of :func:`to_torch` as an ONNX file. It needs the ``onnx`` extra.
+
+    The file takes any batch size and sequence length, and needs only onnxruntime. Its first
+    output is ``probabilities``, and an :class:`Abstainer` adds ``accepted``. Its metadata has the
+    labels under ``classes``, as a JSON list. The file is checked against ``predict_proba`` on the
+    example, and replaces `path` only if they agree within 0.001.
+
+    Parameters
+    ----------
+    model : estimator
+        As in :func:`to_torch`.
+    path : str or path-like
+        The file to write. A model past 2 GB gets a second file of weights beside it.
+    example : array-like, tensor or dict
+        A few rows of the model's input. The file's input is named ``input``, or after a dict's
+        keys. It has the types that the network takes, and else those of the example.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import numpy as np
+    >>> import onnxruntime
+    >>> from skbacon import TemperatureScaler, to_onnx
+    >>> X = np.array([[2, 0]] * 4, np.float32)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     to_onnx(TemperatureScaler().fit(X, [0, 0, 0, 1]), f"{folder}/model.onnx", X)
+    ...     session = onnxruntime.InferenceSession(f"{folder}/model.onnx")
+    >>> session.run(None, {"input": X[:1]})[0].round(2).tolist()
+    [[0.75, 0.25]]
+    """
+    from skbacon._export import graph
+    from skbacon._export.module import CalibratedModule
+
+    plan = plan_of(model)
+    with replacing(path) as draft, silenced():
+        if hasattr(example, "__getitem__") and count_rows(example) > graph.MAX_EXAMPLE_ROWS:
+            example = take_rows(example, slice(graph.MAX_EXAMPLE_ROWS))
+        expected = model.predict_proba(example)
+        module = CalibratedModule(plan).cpu()
+        inputs = graph.example_inputs(plan, module, example)
+        graph.write_graph(module, inputs, model.classes_, draft)
+        graph.check_graph(draft, inputs, expected)

@@ -1,0 +1,122 @@
+"""The torch module that an exported model is."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from skbacon._arrays.operations import softmax
+from skbacon._estimators.multilabel import MultilabelCalibrator
+from skbacon._export.plan import Plan, refusal
+from skbacon._inputs.wrappers import unwrap
+from skbacon._maps.linear import reorder_step
+from skbacon._network import arrays
+from skbacon._network.extractor import inner_widths, is_torch_network
+from skbacon._network.inputs import placement
+from skbacon._network.linear_calls import widen
+from skbacon._network.modules import check_is_traceable, module_of
+from skbacon._network.traced import TracedNetwork
+from skbacon._streams.layer import OutputLayer
+from skbacon._streams.outputs import DECISION, Outputs, Step, apply_steps
+from skbacon._streams.stream import full_precision
+
+
+class _Buffer(NamedTuple):
+    """Stands in a step's state for the buffer of this name."""
+
+    name: str
+
+
+class CalibratedModule(nn.Module):
+    """From a network's input to calibrated probabilities. The fitted arrays are its buffers."""
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__()
+        self.threshold = plan.threshold
+        self.is_multilabel = isinstance(plan.calibrator, MultilabelCalibrator)
+        self.class_axis = getattr(plan.calibrator, "_class_axis", None)
+        self.has_class_axis = getattr(plan.calibrator, "_has_class_axis", True)
+        self.network: TracedNetwork | None = None
+        self.takes_vectors = False
+        steps = [*self._read_source(plan), *plan.steps]
+        self.steps = [Step(function, self._store(state)) for function, state in steps]
+        # Its type is that of all the floats, even if the steps have no arrays.
+        self.register_buffer("one", torch.ones(()))
+        if self.network is not None:
+            device, dtype = placement(self.network)
+            for name, buffer in list(self.named_buffers(recurse=False)):
+                is_double = buffer.is_floating_point() and dtype == torch.float64
+                setattr(self, name, buffer.to(device, dtype if is_double else buffer.dtype))
+        self.eval()
+
+    def forward(self, inputs: Any = None, **named: Tensor) -> Any:
+        """Return the probabilities, and for an Abstainer also whether each row is accepted."""
+        inputs = (
+            named if inputs is None else dict(inputs) if isinstance(inputs, Mapping) else inputs
+        )
+        outputs = self._from_array(inputs) if self.network is None else self.network(inputs)
+        one = widen(self.get_buffer("one"))
+        with full_precision(one):
+            steps = [Step(function, self._load(state)) for function, state in self.steps]
+            scores = apply_steps(steps, outputs.map(lambda values: values.to(one.dtype))).scores
+            proba = scores.sigmoid() if self.is_multilabel else softmax(scores)
+        if self.class_axis is not None and outputs.shape is not None:
+            proba = proba.unflatten(0, outputs.shape).movedim(-1, self.class_axis)
+        return proba if self.threshold is None else (proba, proba.amax(1) >= self.threshold)
+
+    def _from_array(self, values: Tensor) -> Outputs:
+        shape = None
+        if self.class_axis is not None:
+            values = (
+                values.movedim(self.class_axis, -1) if self.has_class_axis else values[..., None]
+            )
+            shape, values = tuple(values.shape[:-1]), values.flatten(0, -2)
+        values = values[:, None] if values.ndim == 1 else values
+        if self.takes_vectors:
+            return Outputs(None, {DECISION: values}, shape=shape)
+        return Outputs(values, {}, shape=shape)
+
+    def _read_source(self, plan: Plan) -> list[Step]:
+        """Take over the network. Return the steps that stand for one that needs no torch."""
+        if plan.source is None:
+            return []
+        (before, network), options = unwrap(plan.source.network), plan.source._options()
+        if before:
+            raise refusal(before[0], "Move that step into the network, or run it beforehand.")
+        if is_torch_network(network):
+            check_is_traceable(network)
+            readout, layer = plan.source._readout or {}, plan.source.output_layer_
+            self.network = TracedNetwork(module_of(network), options, readout, layer)
+            return []
+        if network is None:
+            columns = options.columns()
+            return [] if columns is None else [reorder_step(np.array(columns))]
+        if not isinstance(network, OutputLayer) and (
+            options.returns or not isinstance(network, arrays.ArrayNetwork)
+        ):
+            raise refusal(
+                network, "Export the calibrator alone, which then takes the model's scores."
+            )
+        self.takes_vectors = True
+        widths = Step(arrays.split_columns, inner_widths(options.inner_layers))
+        return [widths, Step(arrays.apply_hidden_layers, arrays.parts_of(network)[0])]
+
+    def _store(self, state: Any) -> Any:
+        if isinstance(state, dict):
+            return {key: self._store(value) for key, value in state.items()}
+        if not isinstance(state, np.ndarray):
+            return state.item() if isinstance(state, np.generic) else state
+        name = f"state_{len(list(self.buffers(recurse=False)))}"
+        dtype = torch.float32 if state.dtype.kind == "f" else torch.int64
+        self.register_buffer(name, torch.tensor(np.ascontiguousarray(state), dtype=dtype))
+        return _Buffer(name)
+
+    def _load(self, state: Any) -> Any:
+        if isinstance(state, dict):
+            return {key: self._load(value) for key, value in state.items()}
+        if not isinstance(state, _Buffer):
+            return state
+        buffer = getattr(self, state.name)
+        return widen(buffer) if buffer.is_floating_point() else buffer

@@ -1,0 +1,42 @@
+"""Check a model's scores, whose kind the user states and skbacon never guesses."""
+
+import numpy as np
+
+from skbacon._arrays.operations import Array, row_max
+from skbacon._arrays.rows import row_chunks
+from skbacon._inputs.validation import check_finite, check_probabilities, wrong_sums
+from skbacon._inputs.warnings import warn_caller
+
+INPUTS = "logits", "proba"
+# Enough rows to notice probabilities, and for a single logit not to stay in [0, 1] by chance.
+_ROWS_TO_INSPECT, _MIN_BINARY_ROWS = 1000, 20
+
+
+def check_scores(scores: Array, kind: str, name: str = "X") -> None:
+    """Refuse what cannot be logits or probabilities. One column is a binary score."""
+    is_binary = scores.shape[1] == 1
+    for rows in row_chunks(*scores.shape):
+        chunk = scores[rows]
+        if kind == "proba":
+            check_probabilities(chunk, name, one_vs_rest=is_binary)
+        elif not np.isfinite(chunk).all():
+            # −inf masks a class, but each row must leave one.
+            check_finite(chunk if is_binary else row_max(chunk), name)
+
+
+def warn_if_probabilities(
+    scores: Array, option: str = "input", *, rows_sum_to_one: bool = True
+) -> None:
+    """Warn if scores that were passed as logits look like probabilities."""
+    first = scores[:_ROWS_TO_INSPECT].astype(np.float64)
+    if not 0 <= first.min() <= first.max() <= 1:
+        return
+    if rows_sum_to_one and first.shape[1] > 1:
+        is_suspect = not len(wrong_sums(first))
+    else:
+        is_suspect = first.size >= _MIN_BINARY_ROWS
+    if is_suspect:
+        warn_caller(
+            "The scores look like probabilities, but are read as logits. If they are "
+            f'probabilities, pass {option}="proba".'
+        )

@@ -1,0 +1,178 @@
+"""The one owner of label order, and of labels that are to be ignored."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from skbacon._arrays.limits import check_class_count
+from skbacon._arrays.operations import Array, to_numpy
+from skbacon._inputs.labels import as_labels, find_columns, name_columns
+from skbacon._inputs.warnings import warn_caller
+
+# With fewer rows, agreement at chance says little.
+_MIN_ROWS_TO_JUDGE = 30
+# Above this agreement, a lopsided y is a likelier reason for being at chance than a wrong order.
+_MAX_CHANCE = 0.6
+# A class is taken for another if this share of its rows goes there, and at least this many.
+_SWAPPED_SHARE, _SWAPPED_ROWS = 0.6, 6
+
+
+class Classes(NamedTuple):
+    """The labels in sorted order, which scikit-learn's scorers assume."""
+
+    labels: Array
+    # For each label, the column of the model's output that belongs to it.
+    order: Array
+    # The model's own name for each label. They differ where y was encoded as numbers.
+    names: Array
+
+    @classmethod
+    def of_columns(cls, labels: Array) -> "Classes":
+        """The classes of a model whose columns have these labels."""
+        order = np.argsort(labels)
+        return cls(labels[order], order, labels[order])
+
+    @property
+    def is_sorted(self) -> bool:
+        """Whether the model's columns are in the order of the labels."""
+        return bool((np.diff(self.order) > 0).all())
+
+    @property
+    def column_labels(self) -> Array:
+        """The label of each of the model's columns."""
+        return np.asarray(self.labels[np.argsort(self.order)])
+
+    def sort_columns(self, scores: Array) -> Array:
+        """The model's columns in the order of the labels."""
+        return scores if self.is_sorted else scores[:, self.order]
+
+
+class Target(NamedTuple):
+    """What a map is fitted to. `y` holds positions among the sorted labels."""
+
+    y: Array
+    weights: Array
+    n_classes: int
+
+    @property
+    def counts(self) -> Array:
+        """How many rows each class has, whatever their weights."""
+        return np.bincount(self.y, minlength=self.n_classes)
+
+
+class ColumnNames(NamedTuple):
+    """What is known of the columns' labels before `y` is seen."""
+
+    # From the user's classes=, or from a model that was fitted on labels. They are binding.
+    declared: Any = None
+    # Whether a model gave them. A meta-estimator may then have encoded y as numbers.
+    are_the_models: bool = False
+    # From a transformers configuration. They count only if y uses them.
+    suggested: Array | None = None
+    # From outputs=. They count only if y uses them, and cannot be counting the columns.
+    numbers: Array | None = None
+
+    def used_by(self, y: Array) -> Array | None:
+        """The binding names, or else those that `y` uses."""
+        seen = set(y.ravel().tolist())
+        if self.declared is not None:
+            return np.asarray(self.declared)
+        if self.suggested is not None and seen <= set(self.suggested.tolist()):
+            return self.suggested
+        if self.numbers is not None and seen <= set(self.numbers.tolist()):
+            return self.numbers if max(seen) >= len(self.numbers) else None
+        return None
+
+
+def read_classes(
+    y: Array, n_columns: int, known: ColumnNames, examples: tuple[Array, Array] | None = None
+) -> Classes:
+    """Find which label each column has. `examples` are some rows' labels and their scores."""
+    check_class_count(n_columns)
+    seen = pd.unique(y)
+    are_numbers = seen.dtype.kind in "iu" and 0 <= seen.min() <= seen.max() < n_columns
+    names = known.used_by(seen) if known.declared is None else known.declared
+    if names is None and are_numbers:
+        names = known.suggested
+    if names is None and len(seen) == 1 and seen[0] != 0:
+        raise ValueError(
+            f"y has only one class, {seen[0]}, which cannot say how the columns are "
+            "labelled. Calibrate on more classes, or pass classes=."
+        )
+    classes = Classes.of_columns(name_columns(seen, n_columns, names, "classes"))
+    may_be_encoded = known.are_the_models or classes.labels.dtype.kind in "US"
+    if are_numbers and may_be_encoded and not set(seen.tolist()) <= set(classes.labels.tolist()):
+        return _encoded(classes, examples)
+    find_columns(seen, classes.labels)
+    return classes
+
+
+def _encoded(classes: Classes, examples: tuple[Array, Array] | None) -> Classes:
+    """The classes for a `y` of numbers, where the model has other labels.
+
+    scikit-learn's meta-estimators number the sorted labels, and data sets for torch number the
+    outputs. If the labels are not sorted these differ, and the model agrees with just one.
+    """
+    numbers = np.arange(len(classes.labels))
+    if examples is not None and examples[1].shape[1] > 1:
+        y, predicted = examples[0], examples[1].argmax(1)
+        if (predicted == y).sum() >= (predicted == classes.order[y]).sum():
+            return Classes(numbers, numbers, classes.column_labels)
+    return Classes(numbers, classes.order, classes.labels)
+
+
+def read_dense_labels(y: ArrayLike, ignore_index: Any) -> tuple[Array, Array]:
+    """The labels that are not ignored, as a vector, and where they stand in the flattened `y`."""
+    flat = np.asarray(to_numpy(y)).ravel()
+    is_kept = np.ones(len(flat), bool)
+    if ignore_index is not None:
+        # An array of strings holds -100 as text.
+        is_kept = flat != (str(ignore_index) if flat.dtype.kind == "U" else ignore_index)
+    return as_labels(flat[is_kept]), is_kept
+
+
+def read_indicators(y: ArrayLike, shape: tuple[int, ...], name: str = "y") -> Array:
+    """Check a multilabel `y`, which has a 0 or a 1 for each row and label."""
+    indicators = np.asarray(to_numpy(y))
+    if indicators.shape != shape:
+        raise ValueError(
+            f"{name} has shape {indicators.shape}, but the scores have shape {shape}. Give a 0 "
+            "or a 1 for each row and label, as MultiLabelBinarizer does."
+        )
+    if pd.isna(indicators).any() or not np.isin(indicators, [0, 1]).all():
+        raise ValueError(f"A multilabel {name} must hold only 0 and 1.")
+    return indicators.astype(bool)
+
+
+def describe_mislabelling(predicted: Array, y: Array, n_classes: int) -> str | None:
+    """Say how the model's columns look unrelated to the labels or swapped, if they do."""
+    n_rows, is_right = len(y), predicted == y
+    counts = np.bincount(y, minlength=n_classes)
+    chance = float(counts @ np.bincount(predicted, minlength=n_classes)) / n_rows**2
+    noise = 2 * np.sqrt(chance * max(1 - chance, 0) / n_rows)
+    if n_rows >= _MIN_ROWS_TO_JUDGE and is_right.mean() <= min(chance + noise, _MAX_CHANCE):
+        return (
+            f"agrees with y on {is_right.mean():.0%} of rows, no better than chance ({chance:.0%})"
+        )
+    if _has_swap(predicted[~is_right], y[~is_right], counts):
+        return "takes some classes for each other on most of their rows"
+    return None
+
+
+def warn_if_mislabelled(predicted: Array, y: Array, n_classes: int) -> None:
+    """Warn when the model's columns look unrelated to the labels, or swapped."""
+    if sign := describe_mislabelling(predicted, y, n_classes):
+        warn_caller(
+            f"The network {sign}. Unless it is untrained, the label order is wrong: pass "
+            "classes= in the order of the network's outputs, and check that X and y line up."
+        )
+
+
+def _has_swap(predicted: Array, y: Array, counts: Array) -> bool:
+    """Whether, in these errors, a class mostly goes to one that mostly goes elsewhere."""
+    pairs, sizes = np.unique(y * len(counts) + predicted, return_counts=True)
+    source, target = np.divmod(pairs, len(counts))
+    moved = sizes >= np.maximum(_SWAPPED_SHARE * counts[source], _SWAPPED_ROWS)
+    return bool(np.isin(target[moved], source[moved]).any())

@@ -1,0 +1,1 @@
+"""Judge a model in production from a few labels: which rows, what estimates, and when to act."""

@@ -1,0 +1,211 @@
+"""Histograms of one node's angle under BACON's fitted densities."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+from sklearn.utils.validation import check_array, check_is_fitted
+
+from skbacon._arrays.operations import Array, to_numpy
+from skbacon._estimators.bacon import BaconClassifier
+from skbacon._inputs.labels import as_labels, find_columns, name_columns
+from skbacon._inputs.wrappers import innermost
+from skbacon._maps.bacon.tables import look_up
+from skbacon._plots.drawing import plain, resolve_axes, warn_of_missing_glyphs
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class AngleDisplay:
+    """One output node's angles, on rows of its own class and of others (the paper's Fig. 3).
+
+    Make one with `from_estimator`, which adds the fitted densities, or `from_predictions`.
+
+    Parameters
+    ----------
+    samples : dict of str to ndarray
+        The angles of each group of rows, by its name in the legend.
+    node : object
+        The node's label, for the title.
+    densities : dict of str to tuple of ndarray, default=None
+        For the groups that have one, a density curve as its angles and its heights.
+
+    Attributes
+    ----------
+    ax_ : matplotlib Axes
+        The plot.
+    figure_ : matplotlib Figure
+        The figure that holds it.
+
+    Examples
+    --------
+    >>> from skbacon import AngleDisplay, BaconClassifier
+    >>> angles = [[40, 80], [50, 75], [66, 64], [78, 45], [72, 52], [60, 63]]
+    >>> y = ["cat"] * 3 + ["dog"] * 3
+    >>> bacon = BaconClassifier().fit(angles, y)
+    >>> AngleDisplay.from_estimator(bacon, angles, y, node="dog").ax_.get_title()
+    'Output node: dog'
+    """
+
+    def __init__(
+        self,
+        samples: Mapping[str, Array],
+        *,
+        node: object,
+        densities: Mapping[str, tuple[Array, Array]] | None = None,
+    ) -> None:
+        self.samples = samples
+        self.node = node
+        self.densities = densities
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Any,
+        y: ArrayLike,
+        *,
+        node: object = None,
+        other: object = None,
+        ax: "Axes | None" = None,
+    ) -> Self:
+        """Plot angles under the densities that BACON fitted.
+
+        Parameters
+        ----------
+        estimator : estimator
+            A fitted :class:`BaconClassifier`, or a Pipeline or search that ends in one.
+        X : array-like
+            The input of `estimator`.
+        y : array-like of shape (n_samples,)
+            The labels.
+        node : label, default=None
+            The class whose output node is shown. By default, the first.
+        other : label, default=None
+            The class to contrast it with. By default, all the others together. Kernel
+            densities have a curve only for that default.
+        ax : matplotlib Axes, default=None
+            Where to draw. By default, in a new figure.
+
+        Returns
+        -------
+        AngleDisplay
+            The plot.
+        """
+        check_is_fitted(estimator)
+        bacon, angles = innermost(estimator, X)
+        if not isinstance(bacon, BaconClassifier):
+            raise TypeError(
+                f"The estimator ends in a {type(bacon).__name__}, and only BaconClassifier has "
+                "densities. Use from_predictions to plot angles alone."
+            )
+        angles = bacon._classes.sort_columns(bacon._open(angles).collect().scores)
+        samples, j, i = _split(angles, y, bacon.classes_, node, other)
+        span = np.concatenate(list(samples.values()))
+        grid = np.linspace(span.min() - 2, span.max() + 2, 400).clip(0, 180)
+        curves = zip(samples, _densities(bacon, grid, j, i), strict=False)
+        densities = {name: (grid, heights) for name, heights in curves}
+        return cls(samples, node=bacon.classes_[j], densities=densities).plot(ax=ax)
+
+    @classmethod
+    def from_predictions(
+        cls,
+        y_true: ArrayLike,
+        angles: ArrayLike,
+        *,
+        labels: ArrayLike | None = None,
+        node: object = None,
+        other: object = None,
+        ax: "Axes | None" = None,
+    ) -> Self:
+        """Plot the histograms alone.
+
+        Parameters
+        ----------
+        y_true : array-like of shape (n_samples,)
+            The labels.
+        angles : array-like of shape (n_samples, n_classes)
+            Degrees, as from :class:`AngleTransformer`.
+        labels : array-like of shape (n_classes,), default=None
+            The label of each column. By default, the sorted labels of `y_true`.
+        node : label, default=None
+            The class whose output node is shown. By default, the first.
+        other : label, default=None
+            The class to contrast it with. By default, all the others together.
+        ax : matplotlib Axes, default=None
+            Where to draw. By default, in a new figure.
+
+        Returns
+        -------
+        AngleDisplay
+            The plot.
+        """
+        matrix = check_array(to_numpy(angles), input_name="angles")
+        labels = name_columns(as_labels(y_true), matrix.shape[1], labels, "labels")
+        samples, j, _ = _split(matrix, y_true, labels, node, other)
+        return cls(samples, node=labels[j]).plot(ax=ax)
+
+    def plot(self, *, ax: "Axes | None" = None) -> Self:
+        """Draw the histograms and the densities.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+            Where to draw. By default, in a new figure.
+
+        Returns
+        -------
+        self
+            The plot.
+        """
+        self.ax_ = ax = resolve_axes(ax, size=(5.6, 3.6))
+        self.figure_ = ax.figure
+        for index, (name, sample) in enumerate(self.samples.items()):
+            colour, label = f"C{index}", f"{name} ({len(sample):,} rows)"
+            if len(sample):
+                n_bins = int(np.clip(1.5 * np.sqrt(len(sample)), 4, 50))
+                # Widened, so that equal angles still make a bar.
+                low, high = float(sample.min()) - 0.05, float(sample.max()) + 0.05
+                bins = np.linspace(low, high, n_bins + 1).tolist()
+                ax.hist(sample, bins, density=True, color=colour, alpha=0.4, label=label)
+            if self.densities and name in self.densities:
+                ax.plot(*self.densities[name], color=colour)
+        ax.set(xlabel="Angle (degrees)", ylabel="Density", title=f"Output node: {plain(self.node)}")
+        ax.set_ylim(0, 1.25 * ax.get_ylim()[1])  # Room for the legend.
+        ax.legend(loc="upper left", fontsize="small", frameon=False)
+        warn_of_missing_glyphs(ax)
+        return self
+
+
+def _split(
+    angles: Array, y: ArrayLike, labels: Array, node: object, other: object
+) -> tuple[dict[str, Array], int, int | None]:
+    """The node's angles on its own rows and on the other rows, with both columns."""
+    truth = find_columns(as_labels(y, len(angles)), labels)
+    j = 0 if node is None else int(find_columns(np.array([node]), labels, "node")[0])
+    i = None if other is None else int(find_columns(np.array([other]), labels, "other")[0])
+    if i == j:
+        raise ValueError("other must be a different class from node.")
+    rows, name = (
+        (truth != j, "Other labels") if i is None else (truth == i, f"Label {plain(other)}")
+    )
+    return {"Own label": angles[truth == j, j], name: angles[rows, j]}, j, i
+
+
+def _densities(bacon: Any, angles: Array, node: int, label: int | None) -> list[Array]:
+    """A node's density under its own label, then under `label` or all the others."""
+    if bacon._map["lognormals"] is None:
+        tables = bacon._map["own"], bacon._map["log_other"]
+        own, log_other = (look_up(table[[node]], angles[:, None])[:, 0] for table in tables)
+        rest = 1 - bacon.priors_[node]
+        return [own, np.exp(log_other) / rest] if label is None and rest > 0 else [own]
+    shape, loc, scale = bacon.lognorm_shape_, bacon.lognorm_loc_, bacon.lognorm_scale_
+    own = stats.lognorm.pdf(angles, shape[node], loc[node], scale[node])
+    each = stats.cauchy.pdf(
+        angles[:, None], bacon.cauchy_loc_[:, node], bacon.cauchy_scale_[:, node]
+    )
+    shares = bacon._shares * (np.arange(len(shape)) != node)
+    return [own, each @ shares / shares.sum() if label is None else each[:, label]]

@@ -1,0 +1,1 @@
+"""A model's outputs in batches, and bounded samples of them."""

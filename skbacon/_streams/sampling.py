@@ -1,0 +1,120 @@
+"""Choose the calibration rows to keep, in bounded memory, and split rows into folds.
+
+Which rows are kept depends only on their content. So neither their order nor exact copies
+change a fit.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from skbacon._arrays.fingerprints import fingerprint, number_distinct
+from skbacon._arrays.operations import Array, to_numpy
+from skbacon._streams.outputs import Outputs, concatenate
+
+# Scales a fingerprint so that its fractional part is unrelated to the row's place, while
+# rows that differ only by rounding still get nearly the same one.
+_SCRAMBLE = 100
+# The keys under which these travel with the vectors.
+_FINGERPRINT, _N_MERGED = ":fingerprint", ":merged"
+
+
+class Sample(NamedTuple):
+    """Distinct rows in random order. Their weights restore each class's total."""
+
+    outputs: Outputs
+    # How often each row itself was seen, by its weights and by the rows merged into it.
+    copies: Array
+    n_merged: Array
+    # Rows of one unit share a group or a vector, and must share a fold.
+    units: Array
+    fingerprints: Array
+    # Every label that was seen, on rows of weight 0 too.
+    seen: Array
+
+
+def sample_rows(batches: Iterable[Outputs], max_rows: int, *, links_groups: bool = True) -> Sample:
+    """Merge duplicates, and keep at most `max_rows` rows. Common classes give up rows first.
+
+    With `links_groups`, equal rows are copies of one input, so their groups are related.
+    """
+    parts: list[Outputs] = []
+    totals: list[pd.Series[float]] = []
+    for chunk in (chunk for batch in batches for chunk in batch.map(to_numpy).chunks(max_rows)):
+        assert chunk.labels is not None
+        assert chunk.weights is not None
+        totals = [
+            pd.concat([*totals, pd.Series(chunk.weights, chunk.labels)]).groupby(level=0).sum()
+        ]
+        is_counted = chunk.weights > 0
+        extras = {_FINGERPRINT: fingerprint(chunk.values), _N_MERGED: np.ones(chunk.n_rows)}
+        chunk = chunk._replace(vectors=chunk.vectors | extras)
+        parts.append(chunk if is_counted.all() else chunk.take(is_counted))
+        if sum(part.n_rows for part in parts) >= 2 * max_rows:
+            parts = [_prune(parts, max_rows, links_groups)]
+    kept = _prune(parts, max_rows, links_groups)
+    kept = kept.take(np.random.default_rng(0).permutation(kept.n_rows))
+
+    labels, weights = pd.Series(kept.labels), pd.Series(kept.weights, copy=True)
+    copies = weights.to_numpy(copy=True)
+    weights *= totals[0].reindex(labels).to_numpy() / weights.groupby(labels).transform("sum")
+    fingerprints, n_merged = kept.vectors.pop(_FINGERPRINT), kept.vectors.pop(_N_MERGED)
+    is_by_group = kept.groups is not None and not links_groups
+    units = (
+        pd.factorize(pd.Series(kept.groups))[0]
+        if is_by_group
+        else find_units(fingerprints, kept.groups)
+    )
+    seen = np.array(totals[0].index.tolist())
+    return Sample(
+        kept._replace(weights=weights.to_numpy()), copies, n_merged, units, fingerprints, seen
+    )
+
+
+def find_units(fingerprints: Array, groups: Array | None) -> Array:
+    """Number the sets of rows that are linked by an equal vector or a shared group."""
+    units = number_distinct(fingerprints)
+    if groups is not None:
+        groups = units.max() + 1 + pd.factorize(groups)[0]
+        size = groups.max() + 1
+        links = sparse.coo_array((np.ones(len(units)), (units, groups)), (size, size))
+        units = connected_components(links, directed=False)[1][units]
+    return np.asarray(pd.factorize(units)[0])
+
+
+def stratified_folds(units: Array, y: Array, n_folds: int) -> Array:
+    """Assign the units, numbered from 0, to folds in turn, class by class."""
+    first_rows = np.unique(units, return_index=True)[1]
+    order = np.argsort(pd.factorize(y[first_rows])[0], kind="stable")
+    return np.asarray(np.argsort(order)[units] % n_folds)
+
+
+def first_of_each_class(y: Array, n_rows: int) -> Array:
+    """Pick `n_rows` rows, taking each class's next row in turn. They stay in their order."""
+    turns = pd.Series(y).groupby(y).cumcount().to_numpy()
+    return np.sort(np.argsort(turns, kind="stable")[:n_rows])
+
+
+def _prune(parts: list[Outputs], max_rows: int, links_groups: bool) -> Outputs:
+    """Merge equal rows of equal label, and keep each class's first in a scrambled order."""
+    rows = concatenate(parts)
+    parts.clear()
+    assert rows.labels is not None
+    fingerprints, labels = rows.vectors[_FINGERPRINT], pd.factorize(rows.labels, sort=True)[0]
+    distinct = number_distinct(fingerprints) * (labels.max() + 1) + labels
+    _, first, copy_of = np.unique(distinct, return_index=True, return_inverse=True)
+    weights = np.bincount(copy_of, rows.weights)
+
+    order = np.argsort(fingerprints[first].sum(1) * _SCRAMBLE % 1, kind="stable")
+    order = np.sort(order[first_of_each_class(labels[first[order]], max_rows)])
+    kept = rows.take(first[order])._replace(weights=weights[order])
+    kept.vectors[_N_MERGED] = np.bincount(copy_of, rows.vectors[_N_MERGED])[order]
+    if rows.groups is None:
+        return kept
+    linked = find_units(fingerprints, rows.groups) if links_groups else copy_of
+    least = pd.Series(rows.groups).groupby(linked).transform("min").to_numpy()
+    return kept._replace(groups=least[first[order]])
