@@ -49,6 +49,10 @@ class Comparison(NamedTuple):
     X: Any
     n_calibration: int
     is_cross_fitted: bool
+    # Of two classes, the one that the report is about. By default, the rarer.
+    positive: Any = None
+    # A data frame of the scored rows' columns in which to look for subgroups.
+    features: Any = None
 
 
 def find(comparison: Comparison, among: list[str] | None = None) -> Findings:
