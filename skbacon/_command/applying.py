@@ -1,7 +1,8 @@
 """Apply a fitted calibrator to the rows of a file."""
 
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from skbacon._inputs.wrappers import innermost, unwrap
 from skbacon._io.npz import load_decision_vectors
 from skbacon._io.results import write_results
 from skbacon._io.scores import read_scores
-from skbacon._io.tables import read_table
+from skbacon._io.tables import Table, read_chunks
 
 # Rows between two steps of the progress bar.
 _STEP_ROWS = 50_000
@@ -23,12 +24,12 @@ class NewRows(NamedTuple):
     """A model's input, and the cells to write its results into."""
 
     X: Any
-    cells: pd.DataFrame
+    table: Table
     # For each score column, the class that it is of.
     classes: dict[str, Any]
 
 
-def read_new_rows(model: Any, path: Path, encoding: str | None) -> NewRows:
+def read_new_rows(model: Any, path: Path, encoding: str | None) -> Iterator[NewRows]:
     """Read the columns that the model was fitted on, or a decision-vector file's test rows."""
     transformers, calibrator = unwrap(model)
     while hasattr(calibrator, "estimator"):  # An adapter.
@@ -45,17 +46,15 @@ def read_new_rows(model: Any, path: Path, encoding: str | None) -> NewRows:
         data, names = load_decision_vectors(path), [str(label) for label in model.classes_]
         X = data.inputs("test") if getattr(calibrator, "inner_layers", None) else data.test_features
         cells = pd.DataFrame(index=range(len(X)), columns=names)
-        return NewRows(X, cells, dict(zip(names, model.classes_, strict=True)))
+        yield NewRows(X, Table(path, cells, None), dict(zip(names, model.classes_, strict=True)))
+        return
     labels = calibrator._classes.column_labels[-calibrator.n_features_in_ :]
     is_named = hasattr(calibrator, "feature_names_in_")
     columns = [str(name) for name in (calibrator.feature_names_in_ if is_named else labels)]
-    table = read_table(path, columns, encoding)
-    scores = read_scores(table, columns, calibrator.input)
-    return NewRows(
-        scores if is_named else scores.to_numpy(),
-        table.cells,
-        dict(zip(columns, labels, strict=True)),
-    )
+    for table in read_chunks(path, columns, encoding):
+        scores = read_scores(table, columns, calibrator.input)
+        X = scores if is_named else scores.to_numpy()
+        yield NewRows(X, table, dict(zip(columns, labels, strict=True)))
 
 
 def predict_rows(model: Any, X: Any) -> Array:
@@ -66,12 +65,23 @@ def predict_rows(model: Any, X: Any) -> Array:
     return stack_rows((model.predict_proba(take_rows(X, rows)) for rows in chunks), len(X))
 
 
-def write_rows(path: Path, rows: NewRows, proba: Array, classes: Array) -> None:
-    """Write the rows with their probabilities, whose columns follow `classes`."""
+def write_rows(
+    file: BinaryIO,
+    rows: NewRows,
+    proba: Array,
+    classes: Array,
+    more: Mapping[str, Array] | None = None,
+) -> None:
+    """Append the rows with their probabilities, whose columns follow `classes`.
+
+    The columns in `more` replace those of the same name, or are added. NaN is an empty cell.
+    """
     by_column = {
         name: proba[:, np.flatnonzero(classes == label)[0]] for name, label in rows.classes.items()
     }
-    write_results(path, rows.cells, by_column, classes[proba.argmax(1)])
+    write_results(
+        file, rows.table.cells.assign(**(more or {})), by_column, classes[proba.argmax(1)]
+    )
 
 
 def is_vector_file(path: Path) -> bool:

@@ -28,8 +28,15 @@ def make_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=version("skbacon"))
     table = parser.add_argument_group("reading a table")
-    table.add_argument("--label", metavar="COLUMN", help="the column of true labels")
-    table.add_argument("--input", choices=["logits", "proba"], help="what the scores are")
+    table.add_argument("--label", metavar="COLUMN", help="the true labels; a log may lack some")
+    table.add_argument(
+        "--input", choices=["logits", "proba", "log_proba"], help="what the scores are"
+    )
+    table.add_argument(
+        "--positive",
+        metavar="LABEL",
+        help="the class of interest, which a single score column is the score of",
+    )
     table.add_argument(
         "--columns",
         nargs="+",
@@ -41,6 +48,13 @@ def make_parser() -> argparse.ArgumentParser:
         "--test", type=Path, metavar="FILE", help="rows to score on (default: cross-fit FILE)"
     )
     table.add_argument("--encoding", help="of a text file (default: Unicode, or else windows-1252)")
+    subgroups = parser.add_argument_group("subgroups")
+    subgroups.add_argument(
+        "--by", nargs="+", metavar="COLUMN", help="audit by these; it changes no probability"
+    )
+    subgroups.add_argument(
+        "--adjust-for", nargs="+", metavar="COLUMN", help="let these change the probabilities"
+    )
     new = parser.add_argument_group("calibrating new rows")
     new.add_argument("--apply", type=Path, metavar="FILE", help="the rows; they need no labels")
     new.add_argument(
@@ -49,9 +63,12 @@ def make_parser() -> argparse.ArgumentParser:
     new.add_argument(
         "--load", type=Path, metavar="MODEL.skops", help="use a saved model in place of FILE"
     )
+    log = parser.add_argument_group("monitoring a log, with --load and --apply")
+    log.add_argument("--period", metavar="COLUMN", help="the period of each row")
+    log.add_argument("--choose", type=int, metavar="N", help="mark N rows to label, in --write")
     outputs = parser.add_argument_group("outputs")
     outputs.add_argument(
-        "--out", type=Path, metavar="REPORT.html", help="the report (default: report.html)"
+        "--out", type=Path, metavar="REPORT.html", help="the report (FILE's default: report.html)"
     )
     outputs.add_argument(
         "--write",
@@ -71,22 +88,29 @@ def parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> argpar
     args = parser.parse_args(argv)
 
     def given(*names: str) -> list[str]:
-        return ["FILE" if name == "file" else f"--{name}" for name in names if getattr(args, name)]
+        flags = (name for name in names if getattr(args, name))
+        return ["FILE" if name == "file" else f"--{name.replace('_', '-')}" for name in flags]
 
     is_named_as_table = args.file is not None and args.file.suffix.lower() in _TABLE_SUFFIXES
     args.is_table = is_named_as_table or bool(
         args.file and args.label and args.file.suffix.lower() != ".npz"
     )
+    args.is_log = bool(args.load and given("label", "period", "choose", "out"))
+    if args.choose is not None and not (args.choose > 0 and args.write):
+        parser.error("--choose needs a number of rows above 0, and --write OUT.csv to mark them in")
     if args.load:
-        if wrong := given("file", "label", "input", "columns", "test", "out", "save"):
+        if wrong := given("file", "input", "columns", "test", "save", "by", "adjust_for"):
             parser.error(f"--load fits nothing, so it does not go with {wrong[0]}")
-        if not (args.apply and (args.write or args.adapt)):
-            parser.error("--load needs --apply FILE, and --write OUT.csv or --adapt")
+        if not (args.apply and (args.write or args.adapt or args.is_log)):
+            parser.error("--load needs --apply FILE, and --write, --adapt, --label or --out")
         return args
+    if wrong := given("period", "choose"):
+        parser.error(f"{wrong[0]} is for a log: pass --load MODEL.skops and --apply LOG.csv")
     args.out = args.out or Path("report.html")
     if args.is_table and not (args.label and args.input):
         parser.error("a table needs --label COLUMN, and --input logits or --input proba")
-    if not args.is_table and (wrong := given("label", "input", "columns", "test")):
+    for_tables = given("label", "input", "columns", "test", "positive", "by", "adjust_for")
+    if not args.is_table and (wrong := for_tables):
         parser.error(f"{wrong[0]} is for a table of scores, given as FILE")
     if args.apply and not (args.write or args.adapt):
         parser.error("--apply needs --write OUT.csv, or --adapt")

@@ -32,9 +32,14 @@ def run(args: Namespace) -> None:
         drafts = {name: stack.enter_context(replacing(path)) for name, path in paths.items()}
         caught = stack.enter_context(warnings.catch_warnings(record=True))
         warnings.simplefilter("always", UserWarning)
-        found = (
-            _apply(args, load_model(args.load), drafts) if args.load else _fit(args, drafts, caught)
-        )
+        if args.is_log:
+            from skbacon._command.log import run_log
+
+            found = run_log(args, load_model(args.load), drafts)
+        elif args.load:
+            found = _apply(args, load_model(args.load), drafts)
+        else:
+            found = _fit(args, drafts, caught)
         for note in _notes(found.get("notes", []), caught):
             print(note, file=sys.stderr if note.startswith("Warning") else sys.stdout)
         if "json" in drafts:
@@ -63,8 +68,9 @@ def _fit(
     elif args.write:
         assert job.table is not None
         classes = dict(zip(job.X.columns, job.source.labels[-job.X.shape[1] :], strict=True))
-        rows = applying.NewRows(job.X, job.table.cells, classes)
-        applying.write_rows(drafts["write"], rows, _own_rows(job, comparison, name), model.classes_)
+        rows = applying.NewRows(job.X, job.table, classes)
+        with drafts["write"].open("wb") as file:
+            applying.write_rows(file, rows, _own_rows(job, comparison, name), model.classes_)
     if args.save:
         save_model(model, drafts["save"])
 
@@ -106,15 +112,14 @@ def _apply(args: Namespace, model: Any, drafts: dict[str, Path]) -> Findings:
             f"A {type(innermost(model)[0]).__name__} keeps nothing to compare new rows with. To "
             "save a model that can adapt, pass --adapt together with --save."
         )
-    rows, found = applying.read_new_rows(model, args.apply, args.encoding), {}
+    (rows,), found = applying.read_new_rows(model, args.apply, args.encoding), {}
     if args.adapt:
         model = DriftAdapter(model).fit(rows.X)
         found["adaptation"] = findings.describe_adapter(model)
         print(words.describe_adaptation(found["adaptation"]), flush=True)
     if args.write:
-        applying.write_rows(
-            drafts["write"], rows, applying.predict_rows(model, rows.X), model.classes_
-        )
+        with drafts["write"].open("wb") as file:
+            applying.write_rows(file, rows, applying.predict_rows(model, rows.X), model.classes_)
     return found
 
 

@@ -1,6 +1,5 @@
 """Write calibrated rows as a CSV file that a spreadsheet can open safely."""
 
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -21,9 +20,9 @@ _NEEDS_QUOTES = r'[",\r\n]'
 
 
 def write_results(
-    path: Path, cells: pd.DataFrame, proba: dict[str, Array], predictions: Array
+    file: BinaryIO, cells: pd.DataFrame, proba: dict[str, Array], predictions: Array
 ) -> None:
-    """Write the cells as typed, with `proba` in the score columns, and the predictions last."""
+    """Append the cells as typed, with `proba` in the score columns, and the predictions last."""
     header = list(cells.columns)
     if PREDICTION in header:
         name = f"{PREDICTION}_original"
@@ -31,18 +30,18 @@ def write_results(
             name += "_"
         warn_caller(f"The file's own column {PREDICTION!r} is written as {name!r}.")
         header = [name if each == PREDICTION else each for each in header]
-    with path.open("wb") as file:
+    if not file.tell():
         _append(file, [_as_text(pd.Series([name])) for name in (*header, PREDICTION)])
-        chunks = list(row_chunks(len(cells), len(header), values=LARGE_CHUNK // 8))
-        for rows in tqdm(chunks, desc="Writing", delay=2, leave=False):
-            # float32's eight digits are short, yet keep a tiny probability from becoming 0.
-            columns = [
-                pyarrow.array(proba[name][rows].astype(np.float32))
-                if name in proba
-                else _as_text(cells.iloc[rows, index])
-                for index, name in enumerate(cells.columns)
-            ]
-            _append(file, [*columns, _as_text(pd.Series(predictions[rows]))])
+    chunks = list(row_chunks(len(cells), len(header), values=LARGE_CHUNK // 8))
+    for rows in tqdm(chunks, desc="Writing", delay=2, leave=False):
+        # float32's eight digits are short, yet keep a tiny probability from becoming 0.
+        columns = [
+            pyarrow.array(proba[name][rows].astype(np.float32))
+            if name in proba
+            else _as_text(cells.iloc[rows, index])
+            for index, name in enumerate(cells.columns)
+        ]
+        _append(file, [*columns, _as_text(pd.Series(predictions[rows]))])
 
 
 def _append(file: BinaryIO, columns: list[pyarrow.Array]) -> None:

@@ -36,6 +36,26 @@ def read_labels(table: Table, name: str) -> "pd.Series[str]":
     return labels
 
 
+def read_known_labels(table: Table, name: str, classes: Any) -> Any:
+    """The place of each row's label among a model's classes, or -1 where the cell is empty."""
+    labels = table.column(name).astype("string[pyarrow]").fillna("").str.strip()
+    names = pd.Index([str(each) for each in classes])
+    places = names.get_indexer(labels)
+    places = np.where(
+        places < 0, names.get_indexer(labels.str.replace(r"[.,]0+$", "", regex=True)), places
+    )
+    if (is_wrong := (labels != "") & (places < 0)).any():
+        raise table.error_at(is_wrong, name, f"The model's classes are {preview(classes)}.")
+    return places
+
+
+def read_numbers(table: Table, name: str) -> "pd.Series[float]":
+    """A column as numbers, with NaN where a cell is empty."""
+    is_filled = table.column(name).astype("string[pyarrow]").fillna("").str.strip() != ""
+    filled = table._replace(cells=table.cells[is_filled])
+    return _read_numbers(filled, name).reindex(table.cells.index)
+
+
 def find_layout(tables: Sequence[Table], label: str, columns: Sequence[str] | None) -> Layout:
     """Pair the labels of all the tables with the score columns of the first."""
     seen = _in_order(pd.concat([read_labels(table, label) for table in tables]).unique())

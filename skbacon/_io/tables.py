@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -57,6 +57,13 @@ def read_table(path: Path, wanted: Collection[str], encoding: str | None = None)
     if table.cells.empty:
         raise ValueError(f"{path} has no rows below its header.")
     return table
+
+
+def read_chunks(
+    path: Path, wanted: Collection[str], encoding: str | None = None
+) -> Iterator[Table]:
+    """The rows of a table, in order, a chunk at a time."""
+    yield read_table(path, wanted, encoding)
 
 
 def _read_parquet(path: Path) -> Table:
