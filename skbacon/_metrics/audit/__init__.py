@@ -1,0 +1,1 @@
+"""Find the subgroups in which probabilities are off."""
