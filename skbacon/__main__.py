@@ -9,11 +9,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     """Run the ``skbacon`` command."""
     parser = arguments.make_parser()
     args = arguments.parse(parser, argv)
-    # Imported late, so that --help and a wrong flag answer at once.
-    from skbacon._command.run import run
-
     try:
+        # Imported late, so that --help and a wrong flag answer at once.
+        from skbacon._command.run import run
+
         run(args)
+    except KeyboardInterrupt:
+        parser.exit(130, "skbacon: interrupted\n")
     except (OSError, ValueError) as error:
         parser.exit(1, f"skbacon: error: {' '.join(str(error).split())}\n")
 

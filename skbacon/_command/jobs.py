@@ -1,7 +1,7 @@
 """The two kinds of file that the command calibrates: tables of scores, and decision vectors."""
 
 import json
-from pathlib import Path
+from argparse import Namespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,8 @@ from skbacon._estimators.bacon import BaconClassifier
 from skbacon._estimators.logit import LogitCalibrator
 from skbacon._estimators.transformers import AngleTransformer, LogitTransformer
 from skbacon._inputs.warnings import silenced
-from skbacon._io.scores import find_layout, read_labels, read_scores
+from skbacon._io.layout import find_layout
+from skbacon._io.scores import find_label, read_labels, read_scores
 from skbacon._io.tables import Table, read_table
 from skbacon._io.vectors import DecisionVectors
 from skbacon._metrics.forecast import read_forecast
@@ -42,45 +43,45 @@ class Job(NamedTuple):
     # Other rows to score on. Without them, the first are cross-fitted.
     test: tuple[Any, Array] | None
     notes: list[str]
+    positive: str | None = None
     # What the rows came from.
     table: Table | None = None
     data: DecisionVectors | None = None
 
 
-def table_job(
-    paths: list[Path], label: str, kind: str, columns: list[str] | None, encoding: str | None
-) -> Job:
+def table_job(args: Namespace) -> Job:
     """Read a table of scores, and a second one to score on if there is one."""
-    tables = [read_table(path, [label, *(columns or ())], encoding) for path in paths]
-    layout = find_layout(tables, label, columns)
+    wanted = [args.label, *(args.columns or ())]
+    tables = [read_table(path, wanted, args.encoding) for path in (args.file, args.test) if path]
+    layout = find_layout(tables, args.label, args.input, args.columns, args.positive)
     (X, y), *test = (
-        (read_scores(each, layout.columns, kind), read_labels(each, label).to_numpy(str))
+        (read_scores(each, layout.columns, args.input), read_labels(each, args.label).to_numpy(str))
         for each in tables
     )
     if len(y) < _MIN_ROWS and not test:
         raise ValueError(
-            f"{paths[0]} has {len(y)} rows, but calibrating and scoring take at least {_MIN_ROWS}."
+            f"{args.file} has {len(y)} rows, but calibrating and scoring take at least {_MIN_ROWS}."
         )
-    pairs = zip(layout.columns, layout.classes[-len(layout.columns) :], strict=True)
+    if args.positive and len(layout.classes) > 2:
+        raise ValueError(f"--positive is for two classes, but there are {len(layout.classes)}.")
+    positive = find_label(args.positive, layout.classes) if args.positive else None
     notes = [
         f"The column {column!r} is the score of {name!r}."
-        for column, name in pairs
+        for column, name in layout.pairs.items()
         if column != name
     ]
-    if (
-        found := (tables[0].options or {}).get("encoding", "utf-8")
-    ) == "windows-1252" and not encoding:
+    if (tables[0].options or {}).get("encoding") == "windows-1252" and not args.encoding:
         notes.append(
-            f"The file is not UTF-8, and was read as {found}. If that is wrong, pass --encoding."
+            "The file is not UTF-8, and was read as windows-1252. To change that, pass --encoding."
         )
-    source = Source(np.array(layout.classes), input=kind)
     return Job(
-        source,
-        candidates.score_calibrators(kind),
+        Source(np.array(layout.classes), input=args.input),
+        candidates.score_calibrators(args.input),
         X,
         y,
         test[0] if test else None,
         notes,
+        positive=layout.classes[-1] if len(layout.columns) == 1 else positive,
         table=tables[0],
     )
 
@@ -118,7 +119,9 @@ def compare(job: Job) -> Comparison:
         rows = np.sort(np.random.default_rng(0).permutation(len(y))[:_MAX_SCORED_ROWS])
         X, y = take_rows(X, rows), y[rows]
     source, models, forecasts = job.source, {}, {RAW: job.source.raw_forecast(X, y)}
-    for name, calibrator in tqdm(job.calibrators.items(), desc="Fitting", delay=2, leave=False):
+    for name, calibrator in tqdm(
+        job.calibrators.items(), desc="Fitting", delay=2, leave=False, disable=None
+    ):
         model = source.prepare(calibrator)
         models[name] = model.fit(source.input_of(model, job.X), job.y)
         if job.test is None:
@@ -127,4 +130,4 @@ def compare(job: Job) -> Comparison:
             forecasts[name] = read_forecast(y, proba, model.classes_)
         else:
             forecasts[name] = source.forecast(model, X, y)
-    return Comparison(source, models, forecasts, X, len(job.y), job.test is None)
+    return Comparison(source, models, forecasts, X, len(job.y), job.test is None, job.positive)

@@ -1,75 +1,68 @@
 """The lines of Python that build the recommended calibrator."""
 
-from skbacon._command.jobs import Job
-from skbacon._io.scores import uses_decimal_commas
-from skbacon._report.candidates import GEOMETRIC, KDE_DELTA, LOGIT, TEMPERATURE
-from skbacon._report.findings import RAW
+from collections.abc import Iterator
+from inspect import signature
+from typing import Any
 
-_SCORE_CLASSES = {TEMPERATURE: "TemperatureScaler", LOGIT: "LogitCalibrator"}
+from sklearn.pipeline import Pipeline
+
+from skbacon._command.jobs import Job
+from skbacon._io.tables import Table
+
 # What pandas assumes anyway.
 _DEFAULTS = {"sep": ",", "skiprows": 0, "encoding": "utf-8", "decimal": "."}
 
 
-def recipe(
-    job: Job, name: str, path: str, label: str | None, bacon_options: dict[str, object]
-) -> str:
-    """Code that reads the job's file, and leaves the fitted calibrator in ``model``."""
-    if name == RAW:
-        return "# No calibrator is needed. Use the model's own probabilities."
-    if job.table is not None:
-        return _table_recipe(job, name, path, str(label))
-    if name == GEOMETRIC:
-        inner = ", inner_layers=data.inner_layers" if job.source.inner_layers else ""
-        imports, model = "GeometricCalibrator", f"GeometricCalibrator(data.output_layer{inner})"
+def recipe(job: Job, model: Any, path: str, label: str) -> str:
+    """Code that reads the job's file, and leaves a calibrator like the fitted one in ``model``."""
+    steps = list(_steps(model))
+    names = {type(step).__name__ for step in steps}
+    if job.table is None:
+        variables = {"network": "data.output_layer", "inner_layers": "data.inner_layers"}
+        names.add("load_decision_vectors")
+        imports = ["from sklearn.pipeline import make_pipeline"] * (len(steps) > 1)
+        read = [f"data = load_decision_vectors({path!r})"]
+        X = 'data.inputs("val")' if model.get_params().get("inner_layers") else "data.val_features"
+        y = "data.val_labels"
     else:
-        first, last = (
-            ("LogitTransformer", _SCORE_CLASSES[name])
-            if name in _SCORE_CLASSES
-            else ("AngleTransformer", "BaconClassifier")
-        )
-        options = {"density": "kde", "delta": KDE_DELTA} if name == "BACON (kde)" else bacon_options
-        imports, model = (
-            f"{first}, {last}",
-            f"make_pipeline({first}(data.output_layer), {last}({_arguments(options)}))",
-        )
-    rows = 'data.inputs("val")' if name == GEOMETRIC else "data.val_features"
-    lines = [] if name == GEOMETRIC else ["from sklearn.pipeline import make_pipeline"]
-    lines += [
-        f"from skbacon import {imports}, load_decision_vectors",
-        "",
-        f"data = load_decision_vectors({path!r})",
-    ]
-    return "\n".join([*lines, f"model = {model}", f"model.fit({rows}, data.val_labels)"])
-
-
-def _table_recipe(job: Job, name: str, path: str, label: str) -> str:
-    assert job.table is not None
-    columns, classes, kind = (
-        job.X.columns.tolist(),
-        job.source.labels.tolist(),
-        _SCORE_CLASSES[name],
-    )
-    read = f"pd.read_parquet({path!r})"
-    if job.table.options is not None:
-        options = job.table.options | {
-            "decimal": "," if uses_decimal_commas(job.table, columns) else "."
-        }
-        unusual = {key: value for key, value in options.items() if value != _DEFAULTS[key]}
-        arguments = [repr(path), _arguments(unusual), f"converters={{{label!r}: str.strip}}"]
-        read = f"pd.read_csv({', '.join(filter(None, arguments))})"
-    named = "columns" if classes == columns else repr(classes)
+        columns, label = job.X.columns.tolist(), job.table.find(label)
+        variables = {"classes": repr(job.source.labels.tolist())}
+        imports = ["import pandas as pd"]
+        read = [f"columns = {columns!r}", f"table = {_read(job.table, label, columns)}"]
+        X, y = "table[columns]", f"table[{label!r}].astype(str)"
+    calls = ", ".join(_call(step, variables) for step in steps)
     return "\n".join(
         [
-            "import pandas as pd",
-            f"from skbacon import {kind}",
-            "",
-            f"columns = {columns!r}",
-            f"table = {read}.dropna(subset=columns)",
-            f"model = {kind}(input={job.source.input!r}, classes={named})",
-            f"model.fit(table[columns], table[{label!r}].astype(str))",
+            *imports,
+            f"from skbacon import {', '.join(sorted(names))}\n",
+            *read,
+            f"model = make_pipeline({calls})" if len(steps) > 1 else f"model = {calls}",
+            f"model.fit({X}, {y})",
         ]
     )
 
 
-def _arguments(options: dict[str, object]) -> str:
-    return ", ".join(f"{key}={value!r}" for key, value in options.items())
+def _steps(model: Any) -> Iterator[Any]:
+    for step in model if isinstance(model, Pipeline) else [model]:
+        yield getattr(step, "best_estimator_", step)
+
+
+def _call(estimator: Any, variables: dict[str, str]) -> str:
+    """The call that builds an estimator. The labels of a decision-vector file need no classes=."""
+    defaults = signature(type(estimator)).parameters
+    arguments = (
+        f"{name}={variables.get(name, repr(value))}"
+        for name, value in estimator.get_params(deep=False).items()
+        if repr(value) != repr(defaults[name].default) and (name in variables or name != "classes")
+    )
+    return f"{type(estimator).__name__}({', '.join(arguments)})"
+
+
+def _read(table: Table, label: str, columns: list[str]) -> str:
+    if table.options is None:
+        return f"pd.read_parquet({str(table.path)!r})"
+    has_commas = any(table.column(name).head(1000).str.contains(",").any() for name in columns)
+    options = table.options | {"decimal": "," if has_commas else "."}
+    unusual = (f"{key}={value!r}" for key, value in options.items() if value != _DEFAULTS[key])
+    arguments = ", ".join([repr(str(table.path)), *unusual, f"converters={{{label!r}: str.strip}}"])
+    return f"pd.read_csv({arguments}).dropna(subset=columns, how='all')"

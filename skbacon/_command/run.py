@@ -2,18 +2,19 @@
 
 import copy
 import json
+import shutil
 import sys
 import warnings
 from argparse import Namespace
 from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from skbacon._arrays.operations import Array
 from skbacon._command import applying, jobs
-from skbacon._command.arguments import OUTPUTS, check_paths
+from skbacon._command.arguments import INPUTS, OUTPUTS, check_paths
 from skbacon._command.recipes import recipe
-from skbacon._estimators.drift_adapter import DriftAdapter
 from skbacon._inputs.warnings import silenced
 from skbacon._inputs.wrappers import innermost
 from skbacon._io.models import load_model, save_model
@@ -30,6 +31,11 @@ def run(args: Namespace) -> None:
     paths = {name: path for name in OUTPUTS if (path := getattr(args, name))}
     with ExitStack() as stack:
         drafts = {name: stack.enter_context(replacing(path)) for name, path in paths.items()}
+        for name in INPUTS:  # An input is read more than once, which a pipe does not allow.
+            if (path := getattr(args, name)) and path.is_fifo():
+                setattr(args, name, Path(stack.enter_context(TemporaryDirectory()), path.name))
+                with path.open("rb") as pipe, getattr(args, name).open("wb") as file:
+                    shutil.copyfileobj(pipe, file)
         caught = stack.enter_context(warnings.catch_warnings(record=True))
         warnings.simplefilter("always", UserWarning)
         if args.is_log:
@@ -37,7 +43,7 @@ def run(args: Namespace) -> None:
 
             found = run_log(args, load_model(args.load), drafts)
         elif args.load:
-            found = _apply(args, load_model(args.load), drafts)
+            found = applying.apply(args, load_model(args.load), drafts)
         else:
             found = _fit(args, drafts, caught)
         for note in _notes(found.get("notes", []), caught):
@@ -61,10 +67,10 @@ def _fit(
     if job.data is not None:
         found |= findings.find_in_file(comparison, job.data)
 
-    name, searched = found["recommended"], {}
+    name = found["recommended"]
     model = _leave_as_is(comparison.models[TEMPERATURE]) if name == RAW else comparison.models[name]
     if args.apply:
-        found |= _apply(args, model, drafts)
+        found |= applying.apply(args, model, drafts)
     elif args.write:
         assert job.table is not None
         classes = dict(zip(job.X.columns, job.source.labels[-job.X.shape[1] :], strict=True))
@@ -81,12 +87,10 @@ def _fit(
         job.notes.append(
             "The search chose delta = {delta} and {density} densities.".format(**searched)
         )
-    found["code"] = recipe(
-        job,
-        name,
-        str(args.file or "vectors.npz"),
-        args.label,
-        searched if name == jobs.SEARCHED else {},
+    found["code"] = (
+        "# No calibrator is needed. Use the model's own probabilities."
+        if name == RAW
+        else recipe(job, model, str(args.file or "vectors.npz"), args.label)
     )
     found["notes"] = _notes(job.notes, caught)
     title = args.file.name if args.file else "a small CNN on digits"
@@ -96,31 +100,13 @@ def _fit(
 
 def _read_job(args: Namespace) -> jobs.Job:
     if args.is_table:
-        paths = [args.file, *([args.test] if args.test else [])]
-        return jobs.table_job(paths, args.label.strip(), args.input, args.columns, args.encoding)
+        return jobs.table_job(args)
     if args.file:
         return jobs.vectors_job(load_decision_vectors(args.file))
     from skbacon._command.demo import digits_vectors
 
     print("Training a small CNN on scikit-learn's digits.", flush=True)
     return jobs.vectors_job(digits_vectors(), searches=True)
-
-
-def _apply(args: Namespace, model: Any, drafts: dict[str, Path]) -> Findings:
-    if args.adapt and not can_adapt(model):
-        raise ValueError(
-            f"A {type(innermost(model)[0]).__name__} keeps nothing to compare new rows with. To "
-            "save a model that can adapt, pass --adapt together with --save."
-        )
-    (rows,), found = applying.read_new_rows(model, args.apply, args.encoding), {}
-    if args.adapt:
-        model = DriftAdapter(model).fit(rows.X)
-        found["adaptation"] = findings.describe_adapter(model)
-        print(words.describe_adaptation(found["adaptation"]), flush=True)
-    if args.write:
-        with drafts["write"].open("wb") as file:
-            applying.write_rows(file, rows, applying.predict_rows(model, rows.X), model.classes_)
-    return found
 
 
 def _own_rows(job: jobs.Job, comparison: findings.Comparison, name: str) -> Array:

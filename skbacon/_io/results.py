@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import pyarrow
 from pyarrow import compute, csv
-from tqdm.auto import tqdm
 
 from skbacon._arrays.operations import Array
 from skbacon._arrays.rows import LARGE_CHUNK, row_chunks
 from skbacon._inputs.warnings import warn_caller
+from skbacon._io.tables import as_text
 
 PREDICTION = "prediction"
 # A spreadsheet takes text that starts so for a formula, unless all of it is a number.
@@ -23,25 +23,26 @@ def write_results(
     file: BinaryIO, cells: pd.DataFrame, proba: dict[str, Array], predictions: Array
 ) -> None:
     """Append the cells as typed, with `proba` in the score columns, and the predictions last."""
-    header = list(cells.columns)
-    if PREDICTION in header:
-        name = f"{PREDICTION}_original"
-        while name in header:
-            name += "_"
-        warn_caller(f"The file's own column {PREDICTION!r} is written as {name!r}.")
-        header = [name if each == PREDICTION else each for each in header]
     if not file.tell():
-        _append(file, [_as_text(pd.Series([name])) for name in (*header, PREDICTION)])
-    chunks = list(row_chunks(len(cells), len(header), values=LARGE_CHUNK // 8))
-    for rows in tqdm(chunks, desc="Writing", delay=2, leave=False):
+        _append(file, [_escaped(pd.Series([name])) for name in _header(list(cells.columns))])
+    for rows in row_chunks(*cells.shape, values=LARGE_CHUNK // 8):
         # float32's eight digits are short, yet keep a tiny probability from becoming 0.
         columns = [
             pyarrow.array(proba[name][rows].astype(np.float32))
             if name in proba
-            else _as_text(cells.iloc[rows, index])
+            else _escaped(cells.iloc[rows, index])
             for index, name in enumerate(cells.columns)
         ]
-        _append(file, [*columns, _as_text(pd.Series(predictions[rows]))])
+        _append(file, [*columns, _escaped(pd.Series(predictions[rows]))])
+
+
+def _header(names: list[str]) -> list[str]:
+    renamed = f"{PREDICTION}_original"
+    while renamed in names:
+        renamed += "_"
+    if PREDICTION in names:
+        warn_caller(f"The file's own column {PREDICTION!r} is written as {renamed!r}.")
+    return [*(renamed if name == PREDICTION else name for name in names), PREDICTION]
 
 
 def _append(file: BinaryIO, columns: list[pyarrow.Array]) -> None:
@@ -57,10 +58,10 @@ def _append(file: BinaryIO, columns: list[pyarrow.Array]) -> None:
     csv.write_csv(pyarrow.table(columns, names=[""] * len(columns)), file, options)
 
 
-def _as_text(cells: "pd.Series[Any]") -> pyarrow.Array:
-    text = pyarrow.array(cells.astype("string[pyarrow]").fillna("")).cast(pyarrow.string())
-    is_formula = compute.and_not(
-        compute.match_substring_regex(text, _FORMULA_START),
-        compute.match_substring_regex(text, _NUMBER),
-    )
+def _escaped(cells: "pd.Series[Any]") -> pyarrow.Array:
+    text = pyarrow.array(as_text(cells)).cast(pyarrow.string())
+    is_formula = compute.match_substring_regex(text, _FORMULA_START)
+    if not compute.any(is_formula).as_py():
+        return text
+    is_formula = compute.and_not(is_formula, compute.match_substring_regex(text, _NUMBER))
     return compute.if_else(is_formula, compute.binary_join_element_wise("'", text, ""), text)

@@ -1,21 +1,20 @@
 """Read a CSV, TSV or Parquet file as the cells that were typed."""
 
-import csv
-import io
-from collections.abc import Collection, Iterator
+import json
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
-from bs4 import UnicodeDammit
-from pyarrow import ArrowException, parquet
+import pyarrow
+from pyarrow import parquet, types
 
 from skbacon._arrays.limits import MAX_TABLE_BYTES, MAX_TABLE_CELLS
+from skbacon._io import delimited
 
-_DELIMITERS = ",", ";", "\t", "|"
-# The header is looked for among this many first lines, below any title.
-_MAX_TITLE_LINES = 20
-_IF_TOO_LARGE = "Calibrate on a sample of its rows, and apply the model to it in parts."
+_CHUNK_CELLS = 2**19
 
 
 class Table(NamedTuple):
@@ -26,111 +25,144 @@ class Table(NamedTuple):
     # What ``pandas.read_csv`` needs to read it. None for Parquet.
     options: dict[str, Any] | None
 
-    def column(self, name: str) -> "pd.Series[Any]":
-        """The cells of the one column of this name."""
-        if (count := list(self.cells.columns).count(name)) != 1:
+    def find(self, name: str) -> str:
+        """How the header spells the one column of this name."""
+        found = spelt_like(name, self.cells.columns)
+        if len(found) != 1:
             names = ", ".join(map(repr, self.cells.columns[:12]))
             raise ValueError(
-                f"{self.path} has {count} columns named {name!r}. Give each a name of its own."
-                if count
+                f"{self.path} has {len(found)} columns named {name!r}. Give each a name of its own."
+                if found
                 else f"{self.path} has no column {name!r}. Its header has {names}."
             )
-        return self.cells[name]
+        return found[0]
+
+    def column(self, name: str) -> "pd.Series[Any]":
+        """The cells of the one column of this name."""
+        return self.cells[self.find(name)]
+
+    def text(self, name: str) -> "pd.Series[str]":
+        """Those cells as text, without the spaces around it."""
+        return as_text(self.column(name)).str.strip()
 
     def error_at(self, is_wrong: "pd.Series[bool]", name: str, problem: str) -> ValueError:
         """The error for the first wrong cell of a column."""
         row = is_wrong.idxmax()
-        cell = self.cells[name][is_wrong].iloc[0]
-        shown = "is empty" if pd.isna(cell) or not str(cell).strip() else f"has {str(cell)[:40]!r}"
-        return ValueError(f"{self.path}: row {row}, column {name!r} {shown}. {problem}")
+        cell = as_text(self.column(name).loc[[row]]).iloc[0]
+        shown = f"has {cell[:40]!r}" if cell.strip() else "is empty"
+        return ValueError(f"{self.path}: row {row}, column {self.find(name)!r} {shown}. {problem}")
 
 
 def read_table(path: Path, wanted: Collection[str], encoding: str | None = None) -> Table:
-    """Read a table whose header is the first line that names one of the `wanted` columns."""
+    """Read all the rows of a table into memory."""
+    cure = "Calibrate on a sample of its rows. --apply takes a file of any size."
     if (size := path.stat().st_size) > MAX_TABLE_BYTES:
         raise ValueError(
             f"{path} has {size / 2**30:.1f} GiB, past the limit of "
-            f"{MAX_TABLE_BYTES / 2**30:g} GiB. {_IF_TOO_LARGE}"
+            f"{MAX_TABLE_BYTES / 2**30:g} GiB. {cure}"
         )
-    is_parquet = path.suffix.lower() in (".parquet", ".pq")
-    table = _read_parquet(path) if is_parquet else _read_text(path, wanted, encoding)
-    if table.cells.empty:
-        raise ValueError(f"{path} has no rows below its header.")
-    return table
+    chunks = read_chunks(path, wanted, encoding)
+    first = next(chunks)
+    n_rows = parquet.read_metadata(path).num_rows if first.options is None else 0
+    if (n_cells := n_rows * first.cells.shape[1]) > MAX_TABLE_CELLS:
+        raise ValueError(
+            f"{path} has {n_cells:,} cells, past the limit of {MAX_TABLE_CELLS:,}. {cure}"
+        )
+    return first._replace(cells=pd.concat([first.cells, *(each.cells for each in chunks)]))
 
 
 def read_chunks(
     path: Path, wanted: Collection[str], encoding: str | None = None
 ) -> Iterator[Table]:
-    """The rows of a table, in order, a chunk at a time."""
-    yield read_table(path, wanted, encoding)
-
-
-def _read_parquet(path: Path) -> Table:
-    try:
-        metadata = parquet.read_metadata(path)
-        if (n_cells := metadata.num_rows * metadata.num_columns) > MAX_TABLE_CELLS:
+    """The rows in order, a chunk at a time, below the first line that names `wanted` columns."""
+    options, chunks, is_empty = None, _read_parquet(path), True
+    if path.suffix.lower() not in (".parquet", ".pq"):
+        options = delimited.find_options(
+            path, encoding, lambda names: len({*map(_folded, names)} & {*map(_folded, wanted)})
+        )
+        if options is None:
             raise ValueError(
-                f"{path} has {n_cells:,} cells, past the limit of {MAX_TABLE_CELLS:,}. "
-                f"{_IF_TOO_LARGE}"
+                f"{path} has no column {next(iter(wanted))!r}. The file needs a header that names "
+                "its columns. Save it as CSV, TSV or Parquet."
             )
-        cells = parquet.read_table(path).to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
-    except ArrowException as error:
-        raise ValueError(f"{path} is damaged or not a Parquet file ({error}).") from error
-    cells = cells.drop(columns="__index_level_0__", errors="ignore").rename(columns=str.strip)
-    return Table(path, cells.set_axis(range(1, len(cells) + 1)).dropna(how="all"), None)
+        chunks = delimited.read_cells(path, **options)
+    for cells in map(_without_blank_rows, chunks):
+        if len(cells):
+            is_empty = False
+            yield Table(path, cells, options)
+    if is_empty:
+        raise ValueError(f"{path} has no rows below its header.")
 
 
-def _read_text(path: Path, wanted: Collection[str], encoding: str | None) -> Table:
-    stated = [encoding] if encoding else []
-    decoded = UnicodeDammit(path.read_bytes(), stated, user_encodings=["utf-8", "windows-1252"])
-    if encoding and decoded.original_encoding != encoding.lower():
-        raise ValueError(f"{path} cannot be read as {encoding}. Check --encoding.")
-    # StringIO would take four bytes a character.
-    utf8 = io.BytesIO((decoded.unicode_markup or "").encode())
-    text = io.TextIOWrapper(utf8, "utf-8-sig")
-    n_above, delimiter = _find_header(
-        path, [text.readline() for _ in range(_MAX_TITLE_LINES)], wanted
-    )
-    text.seek(0)
-    options: dict[str, Any] = {"sep": delimiter, "skiprows": n_above}
+def spelt_like(name: str, names: Iterable[str]) -> list[str]:
+    """Those that equal `name`, or else those that differ only in letter case and spacing."""
+    names = list(names)
+    return [name] * names.count(name) or [each for each in names if _folded(each) == _folded(name)]
+
+
+def as_text(cells: "pd.Series[Any]") -> "pd.Series[str]":
+    """Cells of any type as text. A missing one is empty."""
+    kind = getattr(cells.dtype, "pyarrow_dtype", pyarrow.null())
+    if (
+        types.is_nested(kind)
+        or isinstance(kind, pyarrow.BaseExtensionType)
+        or "binary" in str(kind)
+    ):
+        cells = pd.Series(map(_spelt_out, pyarrow.array(cells).to_pylist()), cells.index, object)
+    elif types.is_floating(kind):
+        cells = cells.where(cells == cells)  # To Arrow, NaN is not missing.
+    return cells.astype("string[pyarrow]").fillna("")
+
+
+def _spelt_out(value: Any) -> str | None:
+    if isinstance(value, list | dict):
+        return json.dumps(value, default=_spelt_out, ensure_ascii=False)
+    if isinstance(value, bytes):
+        is_text = (text := value.decode(errors="surrogateescape")).isprintable()
+        return text if is_text else value.hex()
+    return None if value is None else str(value)
+
+
+def _folded(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def _without_blank_rows(cells: pd.DataFrame) -> pd.DataFrame:
+    blank = np.arange(len(cells))
+    for _, column in cells.items():
+        blank = blank[(as_text(column.iloc[blank]).str.strip() == "").to_numpy(bool)]
+        if not len(blank):
+            return cells
+    return cells.drop(cells.index[blank])
+
+
+def _read_parquet(path: Path) -> Iterator[pd.DataFrame]:
     try:
-        cells = pd.read_csv(
-            text, header=None, dtype=str, na_filter=False, skip_blank_lines=False, **options
-        )
-    except pd.errors.ParserError as error:
-        raise ValueError(
-            f"{path}: {str(error).split('error: ')[-1].strip()}. Give every row as many columns as "
-            f"the header, and put a cell that holds {delimiter!r} in double quotes."
-        ) from error
-    names = cells.iloc[0].str.strip().tolist()
-    cells = cells.set_axis(names, axis=1).set_axis(cells.index + n_above + 1).iloc[1:].fillna("")
-    is_blank = pd.DataFrame(
-        {index: cells.iloc[:, index].str.strip() == "" for index in range(len(names))}
-    )
-    is_used = [bool(name) or not is_blank[index].all() for index, name in enumerate(names)]
-    cells = cells.loc[~is_blank.all(axis=1), is_used]
-    return Table(path, cells, options | {"encoding": decoded.original_encoding})
+        file, start = parquet.ParquetFile(path, pre_buffer=False, buffer_size=2**16), 0
+        names = [name.strip() for name in file.schema_arrow.names]
+        if "index" not in names:
+            names = ["index" if name == "__index_level_0__" else name for name in names]
+        # pandas stores an index that is a range as its bounds alone.
+        ranges = {
+            str(each["name"]): range(each["start"], each["stop"], each["step"])
+            for each in (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+            if isinstance(each, dict) and each["name"] not in (None, *names)
+        }
+        ranges = {
+            name: each for name, each in ranges.items() if len(each) == file.metadata.num_rows
+        }
+        for batch in file.iter_batches(_CHUNK_CELLS // (len(names) + 1) + 1, use_threads=False):
+            indices = [pyarrow.array(each[start : start + len(batch)]) for each in ranges.values()]
+            columns = [*map(_plain, batch.columns), *indices]
+            yield delimited.as_frame(columns, [*names, *ranges], start + 1)
+            start += len(batch)
+    except (pyarrow.ArrowException, OSError) as error:
+        raise ValueError(f"{path} is damaged or not a Parquet file ({error}).") from error
 
 
-def _find_header(path: Path, lines: list[str], wanted: Collection[str]) -> tuple[int, str]:
-    """The line and the delimiter that give the most of the wanted names, and then of any names."""
-    ranks = {}
-    for number, line in enumerate(lines):
-        for delimiter in _DELIMITERS:
-            names = [
-                name.strip() for name in next(csv.reader([line[:100_000]], delimiter=delimiter), [])
-            ]
-            ranks[number, delimiter] = (
-                len(set(names) & set(wanted)),
-                len(names) > 1,
-                -number,
-                len(names),
-            )
-    best = max(ranks, key=ranks.__getitem__)
-    if not ranks[best][0]:
-        raise ValueError(
-            f"{path} has no column {next(iter(wanted))!r}: row 1 is {lines[0].strip()[:80]!r}. The "
-            "file needs a header that names its columns. Save it as CSV, TSV or Parquet."
-        )
-    return best
+def _plain(column: pyarrow.Array) -> pyarrow.Array:
+    """In a type that pandas can compute with."""
+    if types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    plain = {"string_view": "string", "binary_view": "binary", "halffloat": "float32"}
+    return column.cast(plain.get(str(column.type), column.type))

@@ -6,6 +6,7 @@ import os
 import pickle
 import re
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -14,26 +15,15 @@ import skops.io
 from numpy.testing import assert_allclose
 from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression
+from tqdm import tqdm
 
 from skbacon import DecisionNetClassifier, LogitCalibrator, TemperatureScaler
 from skbacon.__main__ import main
-from skbacon._io.scores import find_layout, read_labels, read_scores
-from skbacon._io.tables import read_table
+from skbacon._io import delimited
 from skbacon._report import page
 from tests.problems import make_scores
 
 NAMES = ["dog", "cat", "émeu"]
-CLEAN = "id,y,10,2\n007,2,0.25,0.75\n008,10,0.875,0.125\n"
-
-
-@pytest.fixture(autouse=True)
-def _in_a_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture
-def _no_page(monkeypatch):
-    monkeypatch.setattr(page, "as_html", lambda *_: "")
 
 
 def make_table(path="scores.csv", n_rows=600, seed=0, temperature=2, bias=0):
@@ -51,85 +41,6 @@ def run(line):
 def figures(flags=""):
     run(f"scores.csv --label y --input logits --json figures.json {flags}")
     return json.loads(Path("figures.json").read_text(encoding="utf-8"))
-
-
-def read(content, columns=None, kind="proba"):
-    (path := Path("table.csv")).write_bytes(
-        content if isinstance(content, bytes) else content.encode()
-    )
-    table = read_table(path, ["y"])
-    layout = find_layout([table], "y", columns)
-    return (
-        layout.classes,
-        read_labels(table, "y").tolist(),
-        read_scores(table, layout.columns, kind).to_numpy().tolist(),
-    )
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        CLEAN,
-        CLEAN.replace(",", ";").replace(".", ","),
-        CLEAN.replace(",", "\t"),
-        CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
-        CLEAN.replace("\n", "\r"),
-        CLEAN.encode("utf-16"),
-        CLEAN.replace("007", "é").encode("cp1252"),
-        CLEAN.replace("\n", "\n\n,,,\n  \n"),
-        CLEAN.replace(",", " , "),
-        CLEAN.replace("\n", ",,\n"),
-        "Scores of June, final\n\n" + CLEAN,
-        "sep=;\n" + CLEAN.replace(",", ";"),
-        'id,y,10,2\n"0,07",2.0,"0,25","0,75"\n8,10.0,"8,75E-01","0,125"',
-        "id,y,10,2\n7,2,25%,75%\n8,10,87.5%,12.5%\n",
-    ],
-)
-def test_files_as_people_save_them(content):
-    assert read(content) == (["10", "2"], ["2", "10"], [[0.25, 0.75], [0.875, 0.125]])
-
-
-@pytest.mark.parametrize(
-    ("content", "columns", "classes"),
-    [
-        ("y,01,1,NA\n01,1,0,0\n1,0,1,0\nNA,0,0,1", None, ["01", "1", "NA"]),
-        ("y,p_b,p_a\na,0,1\nb,1,0", ["p_b", "p_a"], ["b", "a"]),
-        ("y,first,second\n10,0,1\n9,1,0", ["first", "second"], ["9", "10"]),
-        ("y,u,v,w\n0,1,0,0\n2,0,0,1", ["u", "v", "w"], ["0", "1", "2"]),
-        ("y,a,b,c\na,1,0,0\nc,0,0,1", ["a", "b", "c"], ["a", "b", "c"]),
-        ("y,score\nno,0.2\nyes,0.7", ["score"], ["no", "yes"]),
-        ("y,fraud\nfraud,0.2\nok,0.7", None, ["ok", "fraud"]),
-    ],
-)
-def test_which_class_each_column_is_of(content, columns, classes):
-    assert read(content, columns)[0] == classes
-
-
-@pytest.mark.parametrize(
-    ("content", "cause"),
-    [
-        (CLEAN + "9,2,n/a,0.5", "row 4, column '10' has 'n/a'. Write a plain number"),
-        (CLEAN + "\n9,2,,0.5", "row 5, column '10' is empty"),
-        (CLEAN + "9,,0.5,0.5", "row 4, column 'y' is empty. Give the row a label"),
-        (CLEAN + "Total,all,1.1,0.9", "row 4, column 'y' has 'all'.*--columns"),
-        (CLEAN + '9,2,"0,5",0.5', "row 4, column '10' has '0,5'.*decimal point"),
-        (CLEAN + "9,2,0,5,0,5", "line 4.*double quotes"),
-        (CLEAN + "9,2,1.5,0.5", "row 4, column '10'.*--input logits"),
-        (CLEAN + "9,2,0.9,0.5", "row 4.*sum to 1.4"),
-        (CLEAN.replace("id", "2"), "2 columns named '2'"),
-        (CLEAN.replace("y", "Y"), "no column 'y'"),
-        ("", "no column 'y'"),
-        ("id,y,10,2\n", "no rows"),
-    ],
-)
-def test_errors_name_the_row_the_column_and_the_cure(content, cause):
-    with pytest.raises(ValueError, match=cause):
-        read(content)
-
-
-def test_a_class_that_no_row_has_is_not_dropped_in_silence():
-    with pytest.warns(UserWarning, match="'b' has numbers.*--columns"):
-        read("y,a,b,c\na,2.5,0.1,0.3\nc,0.2,0.1,3.5", kind="logits")
 
 
 @pytest.mark.usefixtures("_no_page")
@@ -269,11 +180,45 @@ def test_probabilities_passed_as_logits_are_noticed(capsys):
     assert "pass --input proba" in capsys.readouterr().err
 
 
-def test_an_accent_is_one_letter_however_it_was_typed():
-    classes, labels, _ = read("y,e\u0301,b\n\u00e9,0.5,0.5\ne\u0301,0.5,0.5\nb,0.5,0.5\n")
-    assert (classes, labels) == (["\u00e9", "b"], ["\u00e9", "\u00e9", "b"])
+def test_ctrl_c_takes_one_line_and_harms_no_file(monkeypatch, capsys):
+    make_table(n_rows=60)
+    monkeypatch.setattr(page, "as_html", Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(SystemExit, match="130"):
+        figures("--write out.csv")
+    assert capsys.readouterr().err == "skbacon: interrupted\n"
+    assert [path.name for path in Path().iterdir()] == ["scores.csv"]
 
 
-def test_a_misspelt_column_beside_a_binary_score_is_named():
-    with pytest.warns(UserWarning, match="'negative' has numbers"):
-        read("y,negative,pos\nneg,0.75,0.25\npos,0.5,0.5\n")
+@pytest.mark.usefixtures("_no_page")
+def test_a_log_gets_no_progress_bars(monkeypatch, capsys):
+    skops.io.dump(TemperatureScaler().fit(*make_table(n_rows=60)), "model.skops")
+    start = tqdm.__init__
+    at_once = lambda *args, **options: start(*args, **options | {"delay": 0})  # noqa: E731
+    monkeypatch.setattr(tqdm, "__init__", at_once)
+    run("--load model.skops --apply scores.csv --write out.csv")
+    assert "\r" not in capsys.readouterr().err
+
+
+@pytest.mark.usefixtures("_no_page")
+def test_the_positive_class_keeps_its_column_through_a_saved_model():
+    random = np.random.default_rng(0)
+    risk = expit(random.normal(-3, 1.5, 1000))
+    y = np.where(random.random(1000) < risk / 4, "fraud", "ok")
+    pd.DataFrame({"fraud_prob": risk, "y": y}).to_csv("scores.csv", index=False)
+    run("scores.csv --label Y --input proba --columns FRAUD_PROB --write own.csv --save m.skops")
+    run("--load m.skops --apply scores.csv --write new.csv")
+    for path in "own.csv", "new.csv":
+        assert pd.read_csv(path)["fraud_prob"].mean() == pytest.approx(risk.mean() / 4, abs=0.01)
+
+
+def test_chunks_and_a_pipe_give_the_rows_of_a_whole_file(monkeypatch):
+    X, y = make_table(n_rows=200)
+    skops.io.dump(TemperatureScaler().fit(X, y), "model.skops")
+    run("--load model.skops --apply scores.csv --write whole.csv")
+    monkeypatch.setattr(delimited, "CHUNK_CHARACTERS", 1000)
+    reading, writing = os.pipe()
+    os.write(writing, Path("scores.csv").read_bytes())
+    os.close(writing)
+    run(f"--load model.skops --apply /dev/fd/{reading} --write parts.csv")
+    os.close(reading)
+    assert Path("parts.csv").read_bytes() == Path("whole.csv").read_bytes()

@@ -1,0 +1,221 @@
+"""The cells, labels and scores that are read from a table."""
+
+import csv
+import io
+import uuid
+from decimal import Decimal
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow
+import pytest
+from pyarrow import parquet
+
+from skbacon._io import delimited, tables
+from skbacon._io.layout import find_layout
+from skbacon._io.results import write_results
+from skbacon._io.scores import read_known_labels, read_labels, read_scores
+from skbacon._io.tables import read_table
+
+CLEAN = "id,y,10,2\n007,2,0.25,0.75\n008,10,0.875,0.125\n"
+
+
+def read(content, columns=None, kind="proba"):
+    (path := Path("table.csv")).write_bytes(
+        content if isinstance(content, bytes) else content.encode()
+    )
+    table = read_table(path, ["y"])
+    layout = find_layout([table], "y", kind, columns)
+    return (
+        layout.classes,
+        read_labels(table, "y").tolist(),
+        read_scores(table, layout.columns, kind).to_numpy().tolist(),
+    )
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("007", "é").encode("cp1252"),
+        CLEAN.replace("\n", "\n\n,,,\n  \n"),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace("\n", ",,\n"),
+        "Scores of June, final\n\n" + CLEAN,
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        'id,y,10,2\n"0,07",2.0,"0,25","0,75"\n8,10.0,"8,75E-01","0,125"',
+        "id,y,10,2\n7,2,25%,75%\n8,10,87.5%,12.5%\n",
+    ],
+)
+def test_files_as_people_save_them(content):
+    assert read(content) == (["10", "2"], ["2", "10"], [[0.25, 0.75], [0.875, 0.125]])
+
+
+@pytest.mark.parametrize(
+    ("content", "columns", "classes"),
+    [
+        ("y,01,1,NA\n01,1,0,0\n1,0,1,0\nNA,0,0,1", None, ["01", "1", "NA"]),
+        ("y,p_b,p_a\na,0,1\nb,1,0", ["p_b", "p_a"], ["b", "a"]),
+        ("y,first,second\n10,0,1\n9,1,0", ["first", "second"], ["9", "10"]),
+        ("y,u,v,w\n0,1,0,0\n2,0,0,1", ["u", "v", "w"], ["0", "1", "2"]),
+        ("y,a,b,c\na,1,0,0\nc,0,0,1", ["a", "b", "c"], ["a", "b", "c"]),
+        ("y,score\nno,0.2\nyes,0.7", ["score"], ["no", "yes"]),
+        ("y,fraud\nfraud,0.2\nok,0.7", None, ["ok", "fraud"]),
+    ],
+)
+def test_which_class_each_column_is_of(content, columns, classes):
+    assert read(content, columns)[0] == classes
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (CLEAN + "9,2,n/a,0.5", "row 4, column '10' has 'n/a'. Write a plain number"),
+        (CLEAN + "\n9,2,,0.5", "row 5, column '10' is empty"),
+        (CLEAN + "9,,0.5,0.5", "row 4, column 'y' is empty. Give the row a label"),
+        (CLEAN + "Total,all,1.1,0.9", "row 4, column 'y' has 'all'.*--columns"),
+        (CLEAN + '9,2,"0,5",0.5', "row 4, column '10' has '0,5'.*decimal point"),
+        (CLEAN + "9,2,0,5,0,5", "row 4.*double quotes"),
+        (CLEAN + "9,2,1.5,0.5", "row 4, column '10'.*--input logits"),
+        (CLEAN + "9,2,0.9,0.5", "row 4.*sum to 1.4"),
+        (CLEAN.replace("id", "2"), "2 columns named '2'"),
+        (CLEAN.replace("y", "z"), "no column 'y'"),
+        ("", "no column 'y'"),
+        ("id,y,10,2\n", "no rows"),
+    ],
+)
+def test_errors_name_the_row_the_column_and_the_cure(content, cause):
+    with pytest.raises(ValueError, match=cause):
+        read(content)
+
+
+def test_a_class_that_no_row_has_is_not_dropped_in_silence():
+    with pytest.warns(UserWarning, match="'b' has numbers.*--columns"):
+        read("y,a,b,c\na,2.5,0.1,0.3\nc,0.2,0.1,3.5", kind="logits")
+
+
+def test_an_accent_is_one_letter_however_it_was_typed():
+    classes, labels, _ = read("y,e\u0301,b\n\u00e9,0.5,0.5\ne\u0301,0.5,0.5\nb,0.5,0.5\n")
+    assert (classes, labels) == (["\u00e9", "b"], ["\u00e9", "\u00e9", "b"])
+
+
+def test_a_misspelt_column_beside_a_binary_score_is_named():
+    with pytest.warns(UserWarning, match="'negative' has numbers"):
+        read("y,negative,pos\nneg,0.75,0.25\npos,0.5,0.5\n")
+
+
+def table_of(content):
+    Path("table.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_table(Path("table.csv"), ["y"])
+
+
+def written(table):
+    write_results(file := io.BytesIO(), table.cells, {}, np.zeros(len(table.cells), int))
+    return [row[:-1] for row in csv.reader(io.StringIO(file.getvalue().decode(), newline=""))]
+
+
+@pytest.mark.parametrize("chunk", [1, 50, 10_000])
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_any_cells_are_read_and_written_as_typed_in_chunks_of_any_size(chunk, ending, monkeypatch):
+    monkeypatch.setattr(delimited, "CHUNK_CHARACTERS", chunk)
+    random = np.random.default_rng(0)
+    pieces = ["a", "é", ",", '"', "\n", "\r\n", " ", ";", "\x0c", "\u2028"]
+    rows = [["two\r\nlines", "y", "one\nmore"]] + [
+        ["x" + "".join(random.choice(pieces, random.integers(4))) for _ in range(3)]
+        for _ in range(40)
+    ]
+    csv.writer(text := io.StringIO(), lineterminator=ending).writerows(rows)
+    table = table_of(text.getvalue())
+    assert written(table) == rows
+    assert table.cells.index.tolist() == list(range(2, 42))
+
+
+@pytest.mark.parametrize("chunk", [1, 10_000])
+@pytest.mark.parametrize("line", ["{},a,0.5\n", "a,0.5,{}\n"])
+@pytest.mark.parametrize(
+    ("notes", "row"),
+    [('"hi b "yo d e', 2), ('a "hi c yo" e', 3), ('a "hi c d e', 3), ('a b c d "hi', 6)],
+)
+def test_a_stray_quote_never_swallows_rows(notes, row, line, chunk, monkeypatch):
+    monkeypatch.setattr(delimited, "CHUNK_CHARACTERS", chunk)
+    with pytest.raises(ValueError, match=f"row {row} opens a double quote"):
+        table_of("x,y,z\n" + "".join(map(line.format, notes.split())).rstrip())
+
+
+def test_quotes_within_a_cell_short_rows_and_long_cells_are_read():
+    rows = table_of(f'x,y,z\n5" disk,a\n"{"b" * 200_000}",c,d\n').cells.to_numpy().tolist()
+    assert rows == [['5" disk', "a", ""], ["b" * 200_000, "c", "d"]]
+
+
+def test_what_a_later_chunk_brings_is_not_lost(monkeypatch):
+    monkeypatch.setattr(delimited, "CHUNK_CHARACTERS", 1)
+    late = "y,x\n" + "a,b\n" * 3 + "é,€\n"
+    assert table_of(late.encode("cp1252")).cells.iloc[-1].tolist() == ["é", "€"]
+    with pytest.raises(ValueError, match="row 3 has more cells"):
+        table_of("y,,\na,,\nb,,note\n")
+
+
+def test_names_match_in_any_case_where_only_one_column_fits():
+    assert read("Y,CAT,Dog\ncat,1,0\ndog,0,1")[0] == ["cat", "dog"]
+    assert table_of("y,Y\na,b").column("Y").tolist() == ["b"]
+    assert table_of('y,"Risk\nscore"\na,b').column("risk score").tolist() == ["b"]
+    with pytest.raises(ValueError, match="2 columns named 'AGE'"):
+        table_of("y,age,Age\na,1,2").column("AGE")
+
+
+@pytest.mark.parametrize(
+    ("index", "name"),
+    [(pd.Index(["u", "v", "w"]), "index"), (pd.RangeIndex(10, 16, 2, name="id"), "id")],
+)
+def test_a_parquet_index_is_kept(index, name, monkeypatch):
+    monkeypatch.setattr(tables, "_CHUNK_CELLS", 1)
+    pd.DataFrame({"y": list("abc")}, index).to_parquet(path := Path("table.parquet"))
+    rows = [[y, str(each)] for y, each in zip("abc", index, strict=True)]
+    assert written(read_table(path, ["y"])) == [["y", name], *rows]
+
+
+def test_parquet_types_are_passed_through_read_or_refused_by_name():
+    key = uuid.UUID(int=2**127 + 1)
+    columns = {
+        "y": (pyarrow.array(["a"], pyarrow.string_view()), "a"),
+        "uuid": (pyarrow.array([key.bytes], pyarrow.uuid()), str(key)),
+        "hash": (pyarrow.array([b"\xff\x00"]), "ff00"),
+        "bytes": (pyarrow.array([b"text"]), "text"),
+        "list": (pyarrow.array([[0.25, 0.75]]), "[0.25, 0.75]"),
+        "struct": (pyarrow.array([{"é": 1}]), '{"é": 1}'),
+        "category": (pyarrow.array(["b"]).dictionary_encode(), "b"),
+        "nothing": (pyarrow.nulls(1), ""),
+        "large": (pyarrow.array([2**62 + 1]), str(2**62 + 1)),
+        "half": (pyarrow.array(np.float16([0.25])), "0.25"),
+        "decimal": (pyarrow.array([Decimal("0.75")]), "0.75"),
+    }
+    path = Path("table.parquet")
+    parquet.write_table(pyarrow.table({name: each[0] for name, each in columns.items()}), path)
+    table = read_table(path, ["y"])
+    assert written(table)[1] == [each[1] for each in columns.values()]
+    assert read_labels(table, "y").tolist() == ["a"]
+    assert read_scores(table, ["half", "decimal"], "proba").to_numpy().tolist() == [[0.25, 0.75]]
+    for name in "list", "uuid", "hash", "nothing":
+        with pytest.raises(ValueError, match=f"column '{name}'"):
+            read_scores(table, [name], "proba")
+
+
+def test_an_empty_log_probability_is_one_that_was_not_shown():
+    content = "y,a,b\na,-0.5,\nb,-inf,-1\n"
+    assert read(content, kind="log_proba")[2] == [[-0.5, -np.inf], [-np.inf, -1]]
+    with pytest.raises(ValueError, match=r"row 4, column 'a'.*at most 0"):
+        read(content + "a,2,-1", kind="log_proba")
+
+
+def test_a_logs_labels_may_be_missing():
+    table = table_of("x,y\na,1.0\nb,\nc,0\nd,NA\n")
+    for classes in np.array([0, 1]), np.array([0.0, 1.0]), np.array(["0", "1"]):
+        assert read_known_labels(table, "y", classes).tolist() == [1, -1, 0, -1]
+    with pytest.raises(ValueError, match="row 4, column 'y' has '0'"):
+        read_known_labels(table, "y", np.array([1, 2]))
