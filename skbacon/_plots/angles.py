@@ -13,7 +13,7 @@ from skbacon._estimators.bacon import BaconClassifier
 from skbacon._inputs.labels import as_labels, find_columns, name_columns
 from skbacon._inputs.wrappers import innermost
 from skbacon._maps.bacon.tables import look_up
-from skbacon._plots.drawing import plain, resolve_axes, warn_of_missing_glyphs
+from skbacon._plots.drawing import finish, plain, resolve_axes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -173,10 +173,8 @@ class AngleDisplay:
                 ax.hist(sample, bins, density=True, color=colour, alpha=0.4, label=label)
             if self.densities and name in self.densities:
                 ax.plot(*self.densities[name], color=colour)
-        ax.set(xlabel="Angle (degrees)", ylabel="Density", title=f"Output node: {plain(self.node)}")
-        ax.set_ylim(0, 1.25 * ax.get_ylim()[1])  # Room for the legend.
-        ax.legend(loc="upper left", fontsize="small", frameon=False)
-        warn_of_missing_glyphs(ax)
+        ax.set(xlabel="Angle (degrees)", ylabel="Density")
+        finish(ax, f"Output node: {plain(self.node)}")
         return self
 
 

@@ -3,12 +3,18 @@
 import warnings
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from skbacon._arrays.operations import Array
 from skbacon._inputs.warnings import warn_caller
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
 
 _LONGEST_NAME = 32
+# About how many characters of a legend fit across a plot, and what an entry's marker takes.
+_LEGEND_WIDTH, _MARKER_WIDTH = 52, 5
 
 
 def resolve_axes(ax: "Axes | None", size: tuple[float, float]) -> "Axes":
@@ -28,6 +34,43 @@ def plain(text: object) -> str:
         shown = shown[: _LONGEST_NAME - 1] + "…"
     # Dollars would start mathematics, and legends skip a leading underscore.
     return (" " if shown.startswith("_") else "") + shown.replace("$", r"\$")
+
+
+def finish(ax: "Axes", title: str = "") -> None:
+    """Put the legend above the plot, where it covers nothing, and the title above that."""
+    names, height = ax.get_legend_handles_labels()[1], 0.0
+    if names:
+        n_columns = _count_columns(np.char.str_len(names) + _MARKER_WIDTH)
+        legend = ax.legend(
+            loc="lower center",
+            bbox_to_anchor=(0.5, 1),
+            ncols=n_columns,
+            fontsize="small",
+            frameon=False,
+            borderaxespad=0,
+            columnspacing=1,
+            handlelength=1.5,
+            handletextpad=0.4,
+        )
+        height = 1.5 * legend.prop.get_size_in_points() * -(-len(names) // n_columns)
+    ax.set_title(title, pad=height + 8)
+    warn_of_missing_glyphs(ax)
+
+
+def _count_columns(widths: Array) -> int:
+    """The most columns into which entries of these widths fit."""
+    counts = range(len(widths), 1, -1)
+    fits = (n for n in counts if sum(map(max, np.array_split(widths, n))) <= _LEGEND_WIDTH)
+    return next(fits, 1)
+
+
+def show_percent(*axes: "Axis") -> None:
+    """Label the ticks of shares as percentages, few enough to be read."""
+    from matplotlib.ticker import MaxNLocator
+
+    for axis in axes:
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        axis.set_major_formatter(lambda share, _: f"{100 * share:zg}%")
 
 
 def warn_of_missing_glyphs(ax: "Axes") -> None:

@@ -5,44 +5,51 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.stats import binom
 
+from skbacon._arrays.operations import Array
 from skbacon._inputs.labels import as_labels, find_columns
-from skbacon._inputs.validation import check_option
+from skbacon._inputs.validation import check_fraction, check_option
+from skbacon._metrics.curves import risk_histogram, smooth_curve
 from skbacon._metrics.errors import ACE_THRESHOLD
+from skbacon._metrics.events import read_events
 from skbacon._metrics.response import respond
 from skbacon._metrics.table import calibration_table
-from skbacon._plots.drawing import plain, resolve_axes, warn_of_missing_glyphs
+from skbacon._plots.diagrams import draw_bars, draw_classes, draw_smooth
+from skbacon._plots.drawing import finish, plain, resolve_axes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# Matplotlib's cycle has ten colours, and more classes than that cannot be told apart.
-_MOST_COLOURED = 10
-
 
 class ReliabilityDisplay:
-    """Accuracy against confidence, with an exact 95% interval on each bin.
+    """How often a class occurs against its probability, with 95% intervals.
 
     Make one with `from_estimator` or `from_predictions`. The fixed kind has bars over
     equal-width bins of the top confidence above their counts, as in the paper's Fig. 5.
     A grey band shows where a calibrated model's bins would lie 95% of the time, if the rows
     are independent, and the legend gives the ECE that it would score.
     The adaptive kind has each class's equal-count bins, as in its Fig. 12.
+    The smooth kind is for the risk of one class: a curve with a band, above a histogram of the
+    risks. Draw several on one `ax` to compare them. Each kind zooms to where its rows lie.
 
     Parameters
     ----------
     table : DataFrame
         From :func:`calibration_table`. One with a ``label`` column is drawn as adaptive.
+        One with ``risk``, ``observed``, ``low`` and ``high`` is drawn as smooth.
     name : str, default=None
-        The model's name, for the title.
+        The model's name.
+    label : object, default=None
+        In the smooth kind, the class, for the title.
+    histogram : tuple of ndarray, default=None
+        In the smooth kind, the counts of the risks and the edges of their bins.
 
     Attributes
     ----------
     ax_ : matplotlib Axes
         The diagram.
     count_ax_ : matplotlib Axes or None
-        The histogram of counts, in the fixed kind.
+        The histogram of counts, in the fixed and the smooth kind.
     figure_ : matplotlib Figure
         The figure that holds them.
 
@@ -54,9 +61,18 @@ class ReliabilityDisplay:
     'Mine: ECE 0.250'
     """
 
-    def __init__(self, table: pd.DataFrame, *, name: str | None = None) -> None:
+    def __init__(
+        self,
+        table: pd.DataFrame,
+        *,
+        name: str | None = None,
+        label: object = None,
+        histogram: tuple[Array, Array] | None = None,
+    ) -> None:
         self.table = table
         self.name = name
+        self.label = label
+        self.histogram = histogram
 
     @classmethod
     def from_estimator(
@@ -111,24 +127,33 @@ class ReliabilityDisplay:
             The true labels.
         y_proba : array-like
             Probabilities, in any shape that :func:`calibration_table` takes.
-        kind : {"fixed", "adaptive"}, default="fixed"
-            The bins of ECE, or those of ACE.
+        kind : {"fixed", "adaptive", "smooth"}, default="fixed"
+            The bins of ECE, those of ACE, or a curve of one class's risk.
         show : label or list of labels, default=None
             The classes to draw in the adaptive kind. By default all; of more than ten,
             the three with the largest error are in colour.
         name : str, default=None
-            The model's name, for the title.
+            The model's name.
         ax : matplotlib Axes, default=None
             Where to draw. By default, in a new figure.
         **table_options : dict
-            Passed on to :func:`calibration_table`, such as ``labels`` and ``n_bins``.
+            Passed on to :func:`calibration_table`, such as ``labels`` and ``n_bins``. The smooth
+            kind takes the options of :func:`risk_summary`, such as ``pos_label``.
 
         Returns
         -------
         ReliabilityDisplay
             The plot.
         """
-        check_option("kind", kind, "fixed", "adaptive")
+        check_option("kind", kind, "fixed", "adaptive", "smooth")
+        if show is not None and kind != "adaptive":
+            raise ValueError('show= needs kind="adaptive". The smooth kind takes pos_label=.')
+        if kind == "smooth":
+            check_fraction("confidence_level", level := table_options.pop("confidence_level", 0.95))
+            events = read_events(y_true, y_proba, **table_options)
+            table = smooth_curve(events, level)
+            histogram = risk_histogram(events, table["risk"].max())
+            return cls(table, name=name, label=events.label, histogram=histogram).plot(ax=ax)
         if "scope" in table_options:
             raise ValueError('The kind sets the scope. Pass kind="adaptive" to see each class.')
         if kind == "adaptive":
@@ -136,8 +161,6 @@ class ReliabilityDisplay:
             table_options = adaptive | table_options
         table = calibration_table(y_true, y_proba, **table_options)
         if show is not None:
-            if "label" not in table:
-                raise ValueError('show= picks classes, so it needs kind="adaptive".')
             chosen = as_labels(np.atleast_1d(show), name="show")
             find_columns(chosen, np.asarray(table["label"].unique()), "show")
             table = table[table["label"].isin(chosen)]
@@ -159,79 +182,17 @@ class ReliabilityDisplay:
         self.ax_ = ax = resolve_axes(ax, size=(4.8, 5.2))
         self.figure_ = ax.figure
         self.count_ax_: Axes | None = None
-        ax.plot([0, 1], [0, 1], color="C3", linewidth=1, linestyle="--", label="Calibrated")
-        ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), ylabel="Accuracy")
-        gaps = (self.table["accuracy"] - self.table["confidence"]).abs()
-        if "label" in self.table:
-            self._draw_classes(ax, gaps)
+        table, name = self.table, None if self.name is None else plain(self.name)
+        if "observed" in table:
+            self.count_ax_ = draw_smooth(ax, table, self.histogram, name or "Observed")
+            finish(ax, "" if self.label is None else f"Risk of “{plain(self.label)}”")
+            return self
+        gaps = (table["accuracy"] - table["confidence"]).abs()
+        if "label" in table:
+            draw_classes(ax, table, gaps)
             title = f"ACE {gaps.mean():.3f}"
         else:
-            self._draw_bars(ax)
-            title = f"ECE {np.average(gaps, weights=self.table['count']):.3f}"
-        ax.set_title(title if self.name is None else f"{plain(self.name)}: {title}")
-        n_entries = len(ax.get_legend_handles_labels()[0])
-        ax.legend(loc="best", ncols=1 + n_entries // 7, fontsize="x-small", edgecolor="none")
-        warn_of_missing_glyphs(ax)
+            self.count_ax_ = draw_bars(ax, table)
+            title = f"ECE {np.average(gaps, weights=table['count']):.3f}"
+        finish(ax, title if name is None else f"{name}: {title}")
         return self
-
-    def _draw_bars(self, ax: "Axes") -> None:
-        table = self.table
-        bars: dict[str, Any] = {
-            "x": table["lower"],
-            "width": table["upper"] - table["lower"],
-            "align": "edge",
-        }
-        ax.bar(height=table["accuracy"], color="C0", alpha=0.35, edgecolor="white", **bars)
-        _draw_points(ax, table, color="C0", label="Bin")
-        _draw_band(ax, table)
-        ax.tick_params(labelbottom=False)
-        self.count_ax_ = counts = ax.inset_axes((0, -0.3, 1, 0.25), sharex=ax)
-        counts.bar(height=table["count"], color="0.55", edgecolor="white", log=True, **bars)
-        counts.set(
-            xlabel="Confidence", ylabel="Count", ylim=(0.5, max(20, 2 * table["count"].max()))
-        )
-        counts.minorticks_off()
-
-    def _draw_classes(self, ax: "Axes", gaps: "pd.Series[float]") -> None:
-        table = self.table
-        errors = gaps.groupby(table["label"]).mean()
-        if len(errors) > _MOST_COLOURED:
-            errors = errors.nlargest(3)
-            rest = table[~table["label"].isin(errors.index)]
-            label = f"{rest['label'].nunique()} other classes"
-            ax.scatter(rest["confidence"], rest["accuracy"], s=5, color="0.75", label=label)
-        for label in errors.index:
-            _draw_points(ax, table[table["label"] == label], label=plain(label))
-        ax.set(xlabel="Confidence")
-
-
-def _draw_points(ax: "Axes", bins: pd.DataFrame, **style: Any) -> None:
-    reach = np.abs(
-        bins[["accuracy_low", "accuracy_high"]].to_numpy().T - bins["accuracy"].to_numpy()
-    )
-    ax.errorbar(
-        bins["confidence"],
-        bins["accuracy"],
-        reach,
-        fmt="o",
-        markersize=3.5,
-        elinewidth=0.7,
-        **style,
-    )
-
-
-def _draw_band(ax: "Axes", bins: pd.DataFrame) -> None:
-    """Where each bin's accuracy would lie if its rows were right as often as they claim."""
-    counts, confidence = np.ceil(bins["count"].to_numpy()), bins["confidence"].clip(0, 1).to_numpy()
-    low, high = binom.ppf([[0.025], [0.975]], counts, confidence) / counts
-    # De Moivre's formula for a binomial's mean distance from its mean.
-    above = np.floor(counts * confidence) + 1
-    distances = 2 * above * (1 - confidence) * binom.pmf(above, counts, confidence)
-    label = f"If calibrated: ECE {distances.sum() / counts.sum():.3f}"
-    # NaN leaves a gap where a bin is empty.
-    gaps = np.full(len(bins), np.nan)
-    x, bottom, top = (
-        np.c_[a, b, gaps].ravel()
-        for a, b in ((bins["lower"], bins["upper"]), (low, low), (high, high))
-    )
-    ax.fill_between(x, bottom, top, color="0.3", alpha=0.25, linewidth=0, label=label)

@@ -8,7 +8,7 @@ from skbacon._arrays.operations import Array
 from skbacon._metrics.forecast import read_forecast
 from skbacon._metrics.response import respond
 from skbacon._metrics.risk import area_under, risk_curve_of
-from skbacon._plots.drawing import plain, resolve_axes, warn_of_missing_glyphs
+from skbacon._plots.drawing import finish, plain, resolve_axes, show_percent
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -144,7 +144,6 @@ class RiskCoverageDisplay:
         (self.line_,) = ax.plot(self.coverage, self.risk, marker=marker, label=": ".join(parts))
         ax.set(xlabel="Share of rows accepted", ylabel="Error among them", xlim=(0, 1.02))
         ax.grid(visible=True, alpha=0.3)
-        if parts:
-            ax.legend(loc="upper left", fontsize="small", frameon=False)
-        warn_of_missing_glyphs(ax)
+        show_percent(ax.xaxis, ax.yaxis)
+        finish(ax, ax.get_title())
         return self

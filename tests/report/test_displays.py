@@ -1,21 +1,26 @@
 import io
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from scipy import stats
+from scipy.special import expit, logit
 
 from skbacon import (
     AngleDisplay,
     BaconClassifier,
+    DecisionCurveDisplay,
     DenseCalibrator,
     ReliabilityDisplay,
     RiskCoverageDisplay,
     adaptive_calibration_error,
     area_under_risk_coverage,
 )
+from skbacon._metrics.curves import smooth_curve
+from skbacon._metrics.events import read_events
 from tests.problems import make_problem, make_scores
 
 AWKWARD = np.array([r"$\broken{$", "_hidden", "<b>", "x" * 200])
@@ -127,3 +132,70 @@ def test_names_in_other_scripts_give_one_warning():
         )
         figure.savefig(io.BytesIO())
     assert [str(each.message)[:26] for each in caught] == ["Some names have characters"]
+
+
+def rare_event(seed=0, shift=0):
+    random = np.random.default_rng(seed)
+    log_odds = random.normal(-4.5, 1.2, 5000)
+    return random.random(5000) < expit(log_odds + shift), expit(log_odds)
+
+
+@pytest.mark.parametrize("shift", [0, 0.7])
+def test_the_smooth_band_holds_the_true_curve(shift):
+    held, widths = [], []
+    for seed in range(40):
+        curve = smooth_curve(read_events(*rare_event(seed, shift)), 0.95)
+        held.append(expit(logit(curve["risk"]) + shift).between(curve["low"], curve["high"]).mean())
+        widths.append(np.median((curve["high"] - curve["low"]) / curve["observed"]))
+    assert 0.91 < np.mean(held) < 0.99
+    assert np.mean(widths) < 0.9
+
+
+@pytest.mark.parametrize("kind", ["smooth", "adaptive"])
+def test_a_rare_event_fills_the_plot(ax, kind):
+    y, risk = rare_event()
+    ReliabilityDisplay.from_predictions(y, risk, kind=kind, ax=ax)
+    assert np.quantile(risk, 0.95) < ax.get_xlim()[1] < 0.25
+    assert ax.get_ylim()[1] < 0.3
+
+
+def test_one_risk_makes_one_point(ax):
+    y = ["a"] * 10 + ["b"] * 90
+    display = ReliabilityDisplay.from_predictions(
+        y, [0.2] * 100, kind="smooth", pos_label="a", ax=ax
+    )
+    wilson = stats.binomtest(10, 100).proportion_ci(method="wilson")
+    assert_allclose(display.table.iloc[0], [0.2, 0.1, *wilson])
+
+
+def test_net_benefit_is_what_a_loop_counts(ax):
+    (y, risk), weights = rare_event(), np.arange(5000) % 3
+    risk, thresholds = risk.round(2), [0, 0.02, 0.1, 0.9]
+    display = DecisionCurveDisplay.from_predictions(
+        y, risk, thresholds=thresholds, sample_weight=weights, ax=ax
+    )
+    gains = [np.average((risk >= t) * np.where(y, 1, t / (t - 1)), 0, weights) for t in thresholds]
+    assert_allclose(display.line_.get_ydata(), gains)
+    DecisionCurveDisplay.from_predictions(y, risk, name="Other", ax=ax)
+    assert legend(display) == ["Flag all", "Flag none", "Model", "Other"]
+    with pytest.raises(ValueError, match="under 1"):
+        DecisionCurveDisplay.from_predictions(y, risk, thresholds=[5])
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        ReliabilityDisplay.from_predictions,
+        partial(ReliabilityDisplay.from_predictions, kind="adaptive"),
+        partial(ReliabilityDisplay.from_predictions, kind="smooth"),
+        DecisionCurveDisplay.from_predictions,
+        RiskCoverageDisplay.from_predictions,
+    ],
+)
+def test_the_legend_covers_nothing_and_names_stay_text(ax, draw):
+    y, risk = rare_event()
+    draw(np.where(y, AWKWARD[0], "!"), risk, name=AWKWARD[0], ax=ax)
+    ax.figure.draw_without_rendering()
+    box = ax.get_legend().get_window_extent()
+    assert ax.bbox.y1 <= box.y0 + 1e-6
+    assert box.y1 <= ax.title.get_window_extent().y0

@@ -1,0 +1,111 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import expit, logit
+from scipy.stats import norm
+from sklearn.metrics import brier_score_loss, roc_auc_score
+
+from skbacon import risk_summary
+
+
+def draw(n_rows, seed=0, intercept=-0.4, slope=0.8):
+    random = np.random.default_rng(seed)
+    log_odds = random.normal(-3, 1.5, n_rows).round(2)  # Rounded, so that there are ties.
+    return (random.random(n_rows) < expit(intercept + slope * log_odds)) * 1, expit(log_odds)
+
+
+def test_the_intercept_and_the_slope_are_statsmodels():
+    import statsmodels.api as sm
+
+    y, risk = draw(3000)
+    table, family = risk_summary(y, risk, confidence_level=0.9), sm.families.Binomial()
+    fits = {
+        "intercept": sm.GLM(y, np.ones(len(y)), family, offset=logit(risk)).fit(),
+        "slope": sm.GLM(y, sm.add_constant(logit(risk)), family).fit(),
+    }
+    for name, fit in fits.items():
+        assert_allclose(table.loc[name], [fit.params[-1], *fit.conf_int(0.1)[-1]], rtol=1e-4)
+
+
+def test_the_briers_parts_are_those_of_model_diagnostics():
+    from model_diagnostics.scoring import SquaredError, decompose
+
+    y, risk = draw(3000)
+    ours = risk_summary(y, risk)["estimate"].rename({"brier": "score"})
+    for name, (value,) in decompose(y, risk, scoring_function=SquaredError()).to_dict().items():
+        assert ours[name] == pytest.approx(value)
+    assert ours["score"] == pytest.approx(brier_score_loss(y, risk))
+    assert ours["observed_expected"] == pytest.approx(y.sum() / risk.sum())
+
+
+def test_the_auc_has_delongs_interval():
+    y, risk = draw(600)
+    wins, auc = np.heaviside(risk[y == 1, None] - risk[y == 0], 0.5), roc_auc_score(y, risk)
+    error = np.sqrt(sum(each.var(ddof=1) / len(each) for each in (wins.mean(0), wins.mean(1))))
+    ends = expit(norm.interval(0.95, logit(auc), error / (auc * (1 - auc))))
+    assert_allclose(risk_summary(y, risk).loc["auc"], [auc, *ends])
+
+
+@pytest.mark.parametrize("model", [{}, {"intercept": 0, "slope": 1}])
+def test_the_intervals_hold_and_are_not_wide(model):
+    truth = risk_summary(*draw(400_000, **model))["estimate"]
+    if model:
+        truth["miscalibration"] = 0
+    tables = np.array([risk_summary(*draw(2000, seed, **model)) for seed in range(1, 151)])
+    estimates, lows, highs = tables.transpose(2, 0, 1)
+    assert ((lows <= truth.values) & (truth.values <= highs)).mean(0).min() >= 0.9
+    ratios = pd.Series((highs - lows).mean(0) / (3.92 * estimates.std(0)), truth.index)
+    assert ratios.drop("miscalibration").max() < 1.4
+
+
+def test_weights_count_as_repeated_rows():
+    (y, risk), weights = draw(500), np.arange(500) % 4
+    repeated = risk_summary(y.repeat(weights), risk.repeat(weights))
+    assert_allclose(risk_summary(y, risk, sample_weight=weights), repeated)
+
+
+def test_every_way_to_name_the_event():
+    y, risk = draw(500)
+    names, expected = np.where(y, "churn", "stay"), risk_summary(y, risk)
+    three = np.where(y, "b", np.where(np.arange(500) % 2, "a", "c"))
+    for labels, proba, event in [
+        (names, risk, "churn"),
+        (names, np.c_[risk, 1 - risk], "churn"),
+        (names, pd.DataFrame({"stay": 1 - risk, "churn": risk}), "churn"),
+        (names, pd.DataFrame({"churn": risk}), "churn"),
+        (three, np.c_[(1 - risk) / 2, risk, (1 - risk) / 2], "b"),
+    ]:
+        assert_allclose(risk_summary(labels, proba, pos_label=event), expected, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("risk", "warning", "slope"),
+    [
+        ([0.3] * 4, "same risk", 1),
+        ([0.1, 0.2, 0.3, 0.4], "separates", np.inf),
+        ([0, 0, 1, 1], "separates", np.inf),
+        ([0, 1, 0, 1], "exactly 0 or 1", 0),
+    ],
+)
+def test_scores_without_a_slope_warn_and_give_no_nan(risk, warning, slope):
+    with pytest.warns(UserWarning, match=warning):
+        table = risk_summary([0, 0, 1, 1], risk)
+    assert table.loc["slope", "estimate"] == pytest.approx(slope)
+    assert (table["low"] <= table["estimate"]).all()
+    assert (table["estimate"] <= table["high"]).all()
+
+
+@pytest.mark.parametrize(
+    ("y", "proba", "options", "cause"),
+    [
+        ([0, 0], [0.1, 0.2], {}, "No row has the label 1"),
+        ([0, 1, 2], np.eye(3), {}, "Pass pos_label"),
+        ([0, 1], [0.1, 0.2], {"pos_label": "yes"}, "pos_label has unknown"),
+        ([0, 1], [0.1, 0.2], {"confidence_level": 95}, "confidence_level"),
+        ([[0, 0], [1, 1]], [[0.1, 0.2]] * 2, {}, "one label's column"),
+    ],
+)
+def test_bad_input(y, proba, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        risk_summary(y, proba, **options)
