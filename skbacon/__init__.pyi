@@ -32,6 +32,7 @@ from ._metrics.scorers import neg_mce_scorer as neg_mce_scorer
 from ._metrics.significance import CalibrationTestResult as CalibrationTestResult
 from ._metrics.significance import calibration_test as calibration_test
 from ._metrics.smooth import smooth_calibration_error as smooth_calibration_error
+from ._metrics.summary import risk_summary as risk_summary
 from ._metrics.table import calibration_table as calibration_table
 from ._network.net import DecisionNetClassifier as DecisionNetClassifier
 from ._network.vectors import decision_vectors as decision_vectors
