@@ -37,6 +37,7 @@ from ._metrics.table import calibration_table as calibration_table
 from ._network.net import DecisionNetClassifier as DecisionNetClassifier
 from ._network.vectors import decision_vectors as decision_vectors
 from ._plots.angles import AngleDisplay as AngleDisplay
+from ._plots.decision_curve import DecisionCurveDisplay as DecisionCurveDisplay
 from ._plots.reliability import ReliabilityDisplay as ReliabilityDisplay
 from ._plots.risk import RiskCoverageDisplay as RiskCoverageDisplay
 from ._report.compare import compare_calibrators as compare_calibrators
