@@ -20,11 +20,12 @@ _NEEDS_QUOTES = r'[",\r\n]'
 
 
 def write_results(
-    file: BinaryIO, cells: pd.DataFrame, proba: dict[str, Array], predictions: Array
+    file: BinaryIO, cells: pd.DataFrame, proba: dict[str, Array], predictions: Array | None
 ) -> None:
-    """Append the cells as typed, with `proba` in the score columns, and the predictions last."""
+    """Append the cells as typed, with `proba` in the score columns, and any predictions last."""
     if not file.tell():
-        _append(file, [_escaped(pd.Series([name])) for name in _header(list(cells.columns))])
+        names = list(cells.columns) if predictions is None else _header(list(cells.columns))
+        _append(file, [_escaped(pd.Series([name])) for name in names])
     for rows in row_chunks(*cells.shape, values=LARGE_CHUNK // 8):
         # float32's eight digits are short, yet keep a tiny probability from becoming 0.
         columns = [
@@ -33,7 +34,9 @@ def write_results(
             else _escaped(cells.iloc[rows, index])
             for index, name in enumerate(cells.columns)
         ]
-        _append(file, [*columns, _escaped(pd.Series(predictions[rows]))])
+        if predictions is not None:
+            columns.append(_escaped(pd.Series(predictions[rows])))
+        _append(file, columns)
 
 
 def _header(names: list[str]) -> list[str]:

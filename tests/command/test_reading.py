@@ -116,8 +116,8 @@ def table_of(content):
 
 
 def written(table):
-    write_results(file := io.BytesIO(), table.cells, {}, np.zeros(len(table.cells), int))
-    return [row[:-1] for row in csv.reader(io.StringIO(file.getvalue().decode(), newline=""))]
+    write_results(file := io.BytesIO(), table.cells, {}, None)
+    return list(csv.reader(io.StringIO(file.getvalue().decode(), newline="")))
 
 
 @pytest.mark.parametrize("chunk", [1, 50, 10_000])
