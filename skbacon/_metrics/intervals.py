@@ -8,7 +8,9 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from skbacon._arrays.operations import Array
-from skbacon._metrics.bins import Curve, make_bins, make_curves
+from skbacon._arrays.rows import LARGE_CHUNK, row_chunks
+from skbacon._metrics.bins import make_bins, make_curves
+from skbacon._metrics.cells import make_cells
 from skbacon._metrics.errors import ACE_THRESHOLD, largest_gap, mean_gap, weighted_gap
 from skbacon._metrics.forecast import Forecast
 
@@ -39,7 +41,7 @@ def resample_all(
     """Give every forecast the same resamples: of the groups, or else of the rows."""
     return {
         name: _resample(forecast, groups, n_bins, n_bootstrap, np.random.default_rng(seed))
-        for name, forecast in tqdm(forecasts.items(), desc="Bootstrap", delay=2, leave=False)
+        for name, forecast in tqdm(forecasts.items(), desc="Bootstrap", delay=2, leave=False, disable=None)
     }
 
 
@@ -81,45 +83,36 @@ def _resample(
     losses = np.stack(
         [is_right, log_losses(forecast), np.einsum("ij,ij->i", proba, proba) - 2 * own + 1]
     )
-    # The sorting is done only once.
     top = list(make_curves(forecast, "uniform", "top"))
     by_class = list(make_curves(forecast, "quantile", "classwise", threshold=ACE_THRESHOLD))
+    bins, class_bins = (make_bins(each, forecast.weights, n_bins) for each in (top, by_class))
+    estimate = np.r_[losses.mean(1), weighted_gap(bins), mean_gap(class_bins), largest_gap(bins)]
 
-    def binned(top: list[Curve], by_class: list[Curve], weights: Array) -> list[float]:
-        bins = make_bins(top, weights, n_bins)
-        return [
-            weighted_gap(bins),
-            mean_gap(make_bins(by_class, weights, n_bins)),
-            largest_gap(bins),
-        ]
-
-    def summarise(weights: Array) -> Array:
-        return np.asarray(np.r_[losses @ weights / weights.sum(), binned(top, by_class, weights)])
-
-    def redrawn(curves: list[Curve]) -> list[Curve]:
-        return [
-            each._replace(is_hit=random.random(len(each.is_hit)) < each.confidence)
-            for each in curves
-        ]
-
+    cells = [make_cells(each, len(truth), n_bins) for each in top + by_class if len(each.is_hit)]
     units = np.arange(len(truth)) if groups is None else groups
-    n_units = units.max() + 1
-    draws = (
-        np.bincount(random.integers(n_units, size=n_units), minlength=n_units)
-        for _ in range(n_bootstrap)
-    )
-    resamples = np.array([summarise(counts[units]) for counts in draws])
-    calibrated = np.array(
-        [binned(redrawn(top), redrawn(by_class), forecast.weights) for _ in range(_N_NULL_DRAWS)]
-    )
+    n_units, resamples = units.max() + 1, []
+    for part in row_chunks(n_bootstrap, len(truth), values=LARGE_CHUNK // 2):
+        draws = (random.integers(n_units, size=n_units) for _ in range(n_bootstrap)[part])
+        counts = np.array([np.bincount(each, minlength=n_units) for each in draws])
+        weights = counts.T[units].astype(np.float64, order="C")
+        binned = _binned_errors([each.resampled(weights) for each in cells])
+        resamples.append(np.c_[(losses @ weights / weights.sum(0)).T, binned])
+    calibrated = _binned_errors([each.calibrated(_N_NULL_DRAWS, random) for each in cells])
     # The rows of a group err together, which the labels that are drawn here do not.
     residuals = is_right - forecast.top - np.mean(is_right - forecast.top)
     inflation = max(
         (np.bincount(units, residuals) ** 2).sum() / max(residuals @ residuals, 1e-300), 1
     )
-    return Resampled(
-        summarise(forecast.weights), resamples, np.minimum(calibrated * np.sqrt(inflation), 1)
-    )
+    calibrated = np.minimum(calibrated * np.sqrt(inflation), 1)
+    return Resampled(estimate, np.concatenate(resamples), calibrated)
+
+
+def _binned_errors(curves: list[tuple[Array, Array]]) -> Array:
+    """`BINNED` of each draw, from the sums of the top confidence's bins and then each class's."""
+    sizes, excess = np.moveaxis(np.array(curves), 1, 0)
+    gaps = np.abs(excess) / np.maximum(sizes, 1)
+    ace = gaps[1:].sum((0, 1)) / np.maximum(np.count_nonzero(sizes[1:], axis=(0, 1)), 1)
+    return np.asarray(np.c_[np.average(gaps[0], 0, sizes[0]), ace, gaps[0].max(0)])
 
 
 def _interval(scores: Resampled) -> Array:
