@@ -6,10 +6,12 @@ test each in turn with an exact binomial test. A test that passes hands its risk
 """
 
 import numpy as np
-from scipy.special import bdtr, rel_entr
+from scipy.optimize import brentq
+from scipy.special import bdtr, expit, logit, rel_entr
 
 from skbacon._arrays.operations import Array
-from skbacon._metrics.risk import risk_curve
+from skbacon._metrics.order_statistics import just_under
+from skbacon._metrics.risk import RiskCurve, risk_curve
 
 # The share of the rows that plan, and the fewest that are worth setting aside.
 _PLANNING_SHARE, _MIN_PLANNING_ROWS = 0.1, 10
@@ -22,18 +24,30 @@ _MAIN_SHARE, _N_OTHER_STARTS = 0.75, 4
 
 
 def guaranteed_threshold(
-    confidence: Array, is_wrong: Array, max_error: float, risk: float, random: np.random.RandomState
+    confidence: Array,
+    is_wrong: Array,
+    max_error: float,
+    risk: float,
+    random: np.random.RandomState,
+    *,
+    of_one_class: bool = False,
 ) -> float:
-    """The lowest threshold that passes, or infinity if none does."""
+    """The lowest threshold that passes, or infinity if none does.
+
+    `confidence` is that of the predicted class, or with `of_one_class`, one class's probability.
+    """
     n_rows, fewest = len(confidence), rows_needed_without_errors(max_error, risk)
     n_planning = min(int(_PLANNING_SHARE * n_rows), n_rows - 2 * fewest)
     if n_planning < _MIN_PLANNING_ROWS:
         tested = np.arange(n_rows)
         share = 0.5 * (n_rows >= rows_needed_without_errors(max_error, risk / 2))
-        thresholds, shares = np.array([1 - max_error, 0]), np.array([share, 1 - share])
+        thresholds, shares = just_under(np.array([1 - max_error, 0])), np.array([share, 1 - share])
     else:
         planning, tested = np.split(random.permutation(n_rows), [n_planning])
-        thresholds, shares = _plan(confidence[planning], len(tested), max_error, fewest)
+        own = confidence[planning]
+        thresholds, errors = _of_one_class(own, is_wrong[planning]) if of_one_class else _of_top(own)
+        promised = risk_curve(own, errors, np.ones(n_planning))
+        shares = _share_out(thresholds, promised, len(tested), max_error, fewest)
 
     curve = risk_curve(confidence[tested], is_wrong[tested], np.ones(len(tested)))
     reached = np.searchsorted(-curve.thresholds, -thresholds, side="right")
@@ -65,15 +79,29 @@ def rows_needed(confidence: Array, is_wrong: Array, max_error: float, risk: floa
     return float(np.ceil(-np.log(risk) / best)) if best > 0 else np.inf
 
 
-def _plan(confidence: Array, n_tested: int, max_error: float, fewest: int) -> tuple[Array, Array]:
-    """Falling thresholds, down to accepting every row, and each one's share of the risk."""
+def _of_top(confidence: Array) -> tuple[Array, Array]:
+    """Falling thresholds, down to accepting every row, and each row's promised error."""
     quantiles = np.quantile(confidence, np.linspace(0, 1, _N_THRESHOLDS))
-    thresholds = np.unique(
-        np.r_[0, quantiles - np.minimum(_ROUNDING, (1 - quantiles) / 2)].clip(0)
-    )[::-1]
-    curve = risk_curve(confidence, 1 - confidence, np.ones(len(confidence)))
+    lowered = quantiles - np.minimum(_ROUNDING, (1 - quantiles) / 2)
+    return np.unique(np.r_[0, lowered].clip(0))[::-1], 1 - confidence
+
+
+def _of_one_class(proba: Array, is_wrong: Array) -> tuple[Array, Array]:
+    """The same for a class that may be rare, and whose weight in training may have raised it."""
+    levels = 1 - np.geomspace(1 / len(proba), 1, _N_THRESHOLDS)
+    thresholds = just_under(np.quantile(proba, levels, method="higher"))
+    log_odds, n_right = logit(proba.clip(1e-15, 1 - 1e-15)), np.sum(~is_wrong)
+    n_right = (n_right + 0.5) * len(proba) / (len(proba) + 1)
+    shift = brentq(lambda each: expit(log_odds + each).sum() - n_right, -99, 99)
+    return np.unique(np.r_[0, thresholds])[::-1], expit(-log_odds - shift)
+
+
+def _share_out(
+    thresholds: Array, curve: RiskCurve, n_tested: int, max_error: float, fewest: int
+) -> Array:
+    """Each threshold's share of the risk, from the errors that the planning rows promise."""
     reached = np.searchsorted(-curve.thresholds, -thresholds, side="right") - 1
-    n_accepted = curve.n_accepted[reached] * n_tested / len(confidence)
+    n_accepted = curve.n_accepted[reached] * n_tested / curve.n_accepted[-1]
     promised = (curve.n_wrong / curve.n_accepted)[reached]
     margins = (max_error - promised) * np.sqrt(n_accepted)
     margins[n_accepted < min(2 * fewest, n_accepted[-1])] = -np.inf
@@ -83,4 +111,4 @@ def _plan(confidence: Array, n_tested: int, max_error: float, fewest: int) -> tu
     counts = np.geomspace(min(2 * fewest, n_accepted[-1]), n_accepted[-1], _N_OTHER_STARTS)
     others = np.searchsorted(n_accepted, counts * (1 - 1e-9))
     np.add.at(shares, others, (1 - _MAIN_SHARE) / _N_OTHER_STARTS)
-    return thresholds, shares
+    return shares
