@@ -1,5 +1,7 @@
 """scikit-learn's estimator checks, on every estimator."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -133,16 +135,16 @@ class Wrapping(ClassifierMixin, BaseEstimator):
 class AnyWidth:
     """Gives a transformer a layer as wide as the X that it is fitted on."""
 
-    def _run(self, X, purpose):
-        if purpose.labels is not None:
-            shape = X.shape if sparse.issparse(X) else np.asarray(X).shape
-            width = max(shape[1], 1) if len(shape) == 2 else 1
-            self._made_up = OutputLayer(np.random.default_rng(0).normal(size=(3, width)))
-        given, self.network = self.network, self._made_up
-        try:
-            return super()._run(X, purpose)
-        finally:
-            self.network = given
+    def _start_fit(self, X, y):
+        shape = X.shape if sparse.issparse(X) else np.asarray(X).shape
+        width = max(shape[1], 1) if len(shape) == 2 else 1
+        self._made_up = OutputLayer(np.random.default_rng(0).normal(size=(3, width)))
+        with patch.object(self, "network", self._made_up):
+            return super()._start_fit(X, y)
+
+    def transform(self, X):
+        with patch.object(self, "network", getattr(self, "_made_up", None)):
+            return super().transform(X)
 
 
 class Angles(AnyWidth, AngleTransformer):

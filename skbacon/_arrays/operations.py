@@ -1,6 +1,7 @@
 """NumPy arrays and torch tensors behind one interface, without importing torch."""
 
 import sys
+import weakref
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +16,8 @@ Batch: TypeAlias = Any
 _SHORT_ROW = 32
 # A transposed copy pays only while it fits in the cache.
 _MAX_TRANSPOSED_VALUES = 2**20
+# The tensors that were made of each fitted array, for as long as the array lives.
+_uploaded: dict[int, dict[Any, Batch]] = {}
 
 
 def is_instance(value: object, module: str, name: str) -> bool:
@@ -51,7 +54,14 @@ def state_like(state: Any, batch: Batch) -> Any:
         return {key: state_like(value, batch) for key, value in state.items()}
     if not isinstance(state, np.ndarray):
         return state
-    return batch.new_tensor(state, dtype=None if state.dtype.kind == "f" else _index_type())
+    if id(state) not in _uploaded:
+        _uploaded[id(state)] = {}
+        weakref.finalize(state, _uploaded.pop, id(state))
+    copies, key = _uploaded[id(state)], (batch.device, batch.dtype, type(batch))
+    if key not in copies:
+        dtype = None if state.dtype.kind == "f" else sys.modules["torch"].int64
+        copies[key] = batch.new_tensor(state, dtype=dtype)
+    return copies[key]
 
 
 def largest(values: Batch, k: int) -> Batch:
@@ -150,7 +160,3 @@ def row_peaks(values: Array) -> tuple[Array, Array]:
 
 def _is_short(values: Array) -> bool:
     return bool(values.shape[1] <= _SHORT_ROW and values.size <= _MAX_TRANSPOSED_VALUES)
-
-
-def _index_type() -> Any:
-    return sys.modules["torch"].int64

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
@@ -68,6 +69,8 @@ def take_rows(X: Any, rows: slice | Array) -> Any:
         return sys.modules["torch.utils.data"].Subset(X, np.arange(len(X))[rows].tolist())
     if hasattr(X, "iloc"):
         return X.iloc[rows]
+    if nw.dependencies.is_into_dataframe(X) and not isinstance(rows, slice):
+        return nw.from_native(X, eager_only=True)[np.arange(len(X))[rows], :].to_native()
     if hasattr(X, "tocsr"):
         return X.tocsr()[rows]
     if isinstance(X, list | tuple) and not isinstance(rows, slice):

@@ -5,23 +5,20 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
-from skbacon._arrays.limits import check_size
-from skbacon._arrays.operations import Array, log_softmax, softmax
+from skbacon._arrays.operations import Array, log_softmax
+from skbacon._base.description import Description, to_proba
 from skbacon._base.estimator import Estimator, all_or_nothing
 from skbacon._inputs.target import Classes, ColumnNames
 from skbacon._inputs.warnings import silenced
-from skbacon._streams.outputs import CHUNK_ROWS, Outputs, Step
-from skbacon._streams.sampling import stratified_folds
+from skbacon._streams.outputs import Outputs
+from skbacon._streams.sampling import N_FOLDS, group_units, make_folds
 from skbacon._streams.stream import Labels, Stream
 
-# Each row's probabilities then come from a fit on four fifths of the rows.
-N_FOLDS = 5
 # Half of this many rows or groups fits as well as all of them, so two folds are enough.
 _MANY_UNITS = 200_000
 
@@ -31,22 +28,12 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     classes_: Array
 
-    def _open(self, X: Any) -> Stream:
-        """The Outputs of the rows to predict."""
+    def __skbacon_description__(self) -> Description:
         raise NotImplementedError
-
-    def _steps(self) -> list[Step]:
-        """From those Outputs to scores, with columns in the order of `classes_`."""
-        raise NotImplementedError
-
-    def _chunk_rows(self) -> int:
-        return CHUNK_ROWS
 
     def _predict(self, X: Any, finish: Callable[[Array], Array]) -> Array:
         check_is_fitted(self, "classes_")
-        stream = self._open(X)
-        check_size((stream.n_rows or 0, len(self.classes_)), "The matrix of class scores")
-        return stream.scores(self._steps(), finish, self._chunk_rows())
+        return self.__skbacon_description__().predict(X, finish)
 
     def _to_labels(self, scores: Array) -> Array:
         return np.asarray(self.classes_[scores.argmax(1)])
@@ -114,7 +101,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 class Calibrator(Classifier):
     """A classifier that is fitted on the labelled Outputs of a model."""
 
-    def _open_labelled(self, X: Any, labels: Labels) -> Stream:
+    def _read_labelled(self, X: Any, labels: Labels) -> Stream:
         """Check the parameters, and start a pass whose batches have labels and weights."""
         raise NotImplementedError
 
@@ -124,9 +111,7 @@ class Calibrator(Classifier):
 
     def _units(self, outputs: Outputs) -> Array:
         """Number the sets of rows that must share a fold, from 0."""
-        if outputs.groups is None:
-            return np.arange(outputs.n_rows)
-        return np.asarray(pd.factorize(outputs.groups)[0])
+        return group_units(outputs)
 
     @all_or_nothing
     def fit_predict_proba(
@@ -159,7 +144,7 @@ class Calibrator(Classifier):
         ndarray
             As from `predict_proba`, in the order in which `X` gave its rows.
         """
-        return self._cross_fit(self._open_labelled(X, self._read_labels(y, sample_weight, groups)))
+        return self._cross_fit(self._read_labelled(X, self._read_labels(y, sample_weight, groups)))
 
     def _read_labels(
         self, y: Any, sample_weight: ArrayLike | None, groups: ArrayLike | None
@@ -177,24 +162,10 @@ class Calibrator(Classifier):
         if stream.column_names.declared is None:  # A fold may lack a class.
             stream = stream._replace(column_names=ColumnNames(self._classes.column_labels))
         proba = np.empty((outputs.n_rows, len(self.classes_)))
-        for is_held in tqdm(folds, desc="Folds", delay=2, leave=False):
+        for is_held in tqdm(folds, desc="Folds", delay=2, leave=False, disable=None):
             with silenced():
                 (twin := copy.copy(self))._fit(stream.replay(outputs.take(~is_held)))
             held = stream.replay(outputs.take(is_held))
-            proba[is_held] = held.scores(twin._steps(), self._to_proba, self._chunk_rows())
+            model = twin.__skbacon_description__()
+            proba[is_held] = held.scores(model.steps, self._to_proba, model.chunk_rows)
         return proba
-
-
-def make_folds(units: Array, y: Array, n_folds: int = N_FOLDS) -> list[Array]:
-    """A mask of each fold's rows."""
-    if units.max() == 0:
-        raise ValueError(
-            "Cross-fitting needs at least two rows, and two groups if there are groups."
-        )
-    folds = stratified_folds(units, y if y.ndim == 1 else y.sum(1), n_folds)
-    return [folds == fold for fold in np.unique(folds)]
-
-
-def to_proba(scores: Array) -> Array:
-    """Probabilities in float64."""
-    return np.asarray(softmax(scores.astype(np.float64, copy=False)))

@@ -5,19 +5,20 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, Self, TypeVar, cast
 
-from sklearn.base import BaseEstimator
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin
 
-from skbacon._arrays.operations import is_instance
+from skbacon._arrays.operations import Array, is_instance, to_numpy
 from skbacon._inputs.wrappers import innermost
-from skbacon._legacy.states import migrate
+from skbacon._legacy.migrate import migrate
 
 # Of the attributes that an estimator is stored with. Release 0.1.0 wrote none, and is format 1.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
-Fit = TypeVar("Fit", bound=Callable[..., Any])
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-def all_or_nothing(fit: Fit) -> Fit:
+def all_or_nothing(fit: Method) -> Method:
     """Put the estimator's attributes back if `fit` fails, or two models would be mixed."""
 
     @wraps(fit)
@@ -29,14 +30,22 @@ def all_or_nothing(fit: Fit) -> Fit:
             self.__dict__ = before
             raise
 
-    return cast(Fit, guarded)
+    return cast(Method, guarded)
 
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
     """An estimator whose stored state carries a format version."""
 
+    # The parameters that hold a trained model or its parts. Clones share them, and nothing may
+    # alter them.
+    _shared: tuple[str, ...] = ()
+
     def __getstate__(self) -> dict[str, Any]:
         state = {**super().__getstate__(), "_format_version": FORMAT_VERSION}
+        if "network" in self._shared and is_instance(self.network, "torch.nn", "Module"):
+            from skbacon._network.pickling import portable
+
+            state |= portable(self.network, {name: state[name] for name in self._shared[1:]})
         if any(is_instance(innermost(each)[0], "skorch", "NeuralNet") for each in state.values()):
             from skbacon._network.pickling import CallOnLoad, repair_skorch_unpickling
 
@@ -51,44 +60,37 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 f"This {type(self).__name__} was stored in format {version}, but this release "
                 f"reads up to {FORMAT_VERSION}. Upgrade skbacon."
             )
-        super().__setstate__(migrate(type(self), state) if version == 1 else state)
+        super().__setstate__(migrate(type(self), state, version))
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
         twin.__dict__.update(vars(self))
         return twin
 
-
-class HoldsTrainedModel(Estimator):
-    """An estimator around a trained model, which clones share and nothing may alter."""
-
-    # The parameters that hold the model or its parts.
-    _shared: tuple[str, ...]
-
     def __sklearn_clone__(self) -> Self:
         without_model = copy.copy(self)
         without_model.__dict__.update(dict.fromkeys(self._shared))
-        twin: Self = super(HoldsTrainedModel, without_model).__sklearn_clone__()
+        twin: Self = super(Estimator, without_model).__sklearn_clone__()
         twin.__dict__.update({name: getattr(self, name) for name in self._shared})
         return twin
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """Get this estimator's parameters, but not those of the trained model.
+        """Get this estimator's parameters, but not those of a trained model that it holds.
 
         Parameters
         ----------
         deep : bool, default=True
-            Has no effect, as the trained model's parameters cannot be set.
+            Whether to add those of an estimator that it trains itself.
 
         Returns
         -------
         dict
             Parameter names mapped to their values.
         """
-        return dict(super().get_params(deep=False))
+        return dict(super().get_params(deep=deep and not self._shared))
 
     def set_params(self, **params: Any) -> Self:
-        """Set this estimator's parameters, but not those of the trained model.
+        """Set this estimator's parameters, but not those of a trained model that it holds.
 
         Parameters
         ----------
@@ -109,3 +111,28 @@ class HoldsTrainedModel(Estimator):
                 )
         super().set_params(**params)
         return self
+
+
+class BaseClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
+    """A classifier that takes its labels as tensors too."""
+
+    classes_: Array
+
+    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the accuracy.
+
+        Parameters
+        ----------
+        X : array-like
+            Input of the kind that `fit` took.
+        y : array-like of shape (n_samples,)
+            The labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row counts.
+
+        Returns
+        -------
+        float
+            From 0 to 1.
+        """
+        return float(super().score(X, to_numpy(y), to_numpy(sample_weight)))

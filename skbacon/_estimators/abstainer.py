@@ -7,15 +7,17 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from skbacon._arrays.operations import Array
-from skbacon._base.calibrator import Classifier
+from skbacon._arrays.operations import Array, Batch, row_max
+from skbacon._base.description import (
+    Rule,
+    proba_batches,
+)
 from skbacon._base.estimator import all_or_nothing
 from skbacon._base.own_rows import counting_own_rows
-from skbacon._base.wrapping import DecisionRule, proba_batches
+from skbacon._base.wrapper import DecisionRule
 from skbacon._inputs.labels import as_labels, find_columns, preview
 from skbacon._inputs.validation import check_fraction
 from skbacon._inputs.warnings import warn_caller
-from skbacon._inputs.wrappers import innermost
 from skbacon._metrics.guarantee import guaranteed_threshold, rows_needed, rows_needed_without_errors
 
 # Up to this share of the rows may equal calibration rows, as the duplicates of real data do.
@@ -90,8 +92,10 @@ class Abstainer(DecisionRule):
         Parameters
         ----------
         X : array-like
-            Inputs that neither the estimator nor its network was fitted on. The rows of one of
-            skbacon's calibrators are recognised and refused.
+            Inputs that neither the estimator nor its network was fitted on. The rows of a
+            calibrator that stores rows are recognised and refused. Those of a
+            :class:`TemperatureScaler` cannot be, nor those of a network that rounds otherwise from
+            run to run, as in TF32 or half precision.
         y : array-like of shape (n_samples,)
             Their labels.
 
@@ -102,7 +106,8 @@ class Abstainer(DecisionRule):
         """
         check_fraction("max_error", self.max_error)
         check_fraction("confidence", self.confidence)
-        self.classes_, y = self._read_estimator().column_labels, as_labels(y)
+        self._wrap()
+        self.classes_, y = np.asarray(self.estimator.classes_), as_labels(y)
         # A label that the estimator lacks is an error like any other, unless all are such.
         if not set(np.unique(y).tolist()) & set(self.classes_.tolist()):
             raise ValueError(
@@ -140,7 +145,6 @@ class Abstainer(DecisionRule):
         ndarray of bool of shape (n_samples,)
             True where the prediction is sure enough.
         """
-        check_is_fitted(self, "threshold_")
         return np.asarray(self._predict_with_confidence(X)[1] >= self.threshold_)
 
     def predict(self, X: Any) -> Array:
@@ -159,13 +163,14 @@ class Abstainer(DecisionRule):
         check_is_fitted(self, "threshold_")
         return np.asarray(self.estimator.predict(X))
 
+    def _rule(self) -> Rule:
+        return Rule("accepted", _accept, {"threshold": self.threshold_})
+
     def _predict_with_confidence(self, X: Any) -> tuple[Array, Array]:
+        predicts_most_probable = self._wrapped().predicts_most_probable
         proba = np.concatenate(list(proba_batches(self.estimator, X)))
         columns = proba.argmax(1)
-        # Another library's classifier need not predict its most probable class.
-        if not isinstance(innermost(self.estimator)[0], Classifier) and hasattr(
-            self.estimator, "predict"
-        ):
+        if not predicts_most_probable and hasattr(self.estimator, "predict"):
             columns = find_columns(
                 np.asarray(self.estimator.predict(X)), self.classes_, "The prediction"
             )
@@ -181,3 +186,7 @@ class Abstainer(DecisionRule):
             f"confidence {self.confidence:g}, so nothing is accepted. It takes at least "
             f"{fewest:,} accepted rows, even with no error. {advice}"
         )
+
+
+def _accept(state: dict[str, float], proba: Batch) -> Batch:
+    return row_max(proba)[:, 0] >= state["threshold"]

@@ -10,7 +10,16 @@ from sklearn.utils.validation import check_is_fitted
 from skbacon._arrays.fingerprints import are_known, fingerprint, remember
 from skbacon._arrays.limits import MAX_PARAMETRIC_CLASSES
 from skbacon._arrays.operations import Array
-from skbacon._base.columns import ColumnCalibrator
+from skbacon._base.calibrator import Calibrator
+from skbacon._base.columns import (
+    cached_rows,
+    collect_target,
+    read_columns,
+    read_labelled_columns,
+)
+from skbacon._base.description import (
+    Description,
+)
 from skbacon._base.estimator import all_or_nothing
 from skbacon._base.own_rows import watch_own_rows
 from skbacon._inputs.labels import preview
@@ -20,7 +29,7 @@ from skbacon._inputs.validation import check_finite, check_option
 from skbacon._inputs.warnings import warn_caller
 from skbacon._maps.bacon.confidence import apply_bacon, confidence, count_distinct_rows, fit_bacon
 from skbacon._maps.bacon.parametric import MIN_ROWS, Parameters
-from skbacon._maps.linear import column_steps
+from skbacon._maps.columns import column_steps
 from skbacon._streams.outputs import Outputs, Step
 from skbacon._streams.stream import Labels, Stream
 
@@ -28,7 +37,7 @@ from skbacon._streams.stream import Labels, Stream
 _SAMPLE_ROWS = 1000
 
 
-class BaconClassifier(ColumnCalibrator):
+class BaconClassifier(Calibrator):
     """Bayes' rule on the angles between a decision vector and the output weights.
 
     For node j at angle φ, the confidence is ``w_j P(φ | j) / Σ_i w_i P(φ | i)``, where
@@ -116,7 +125,7 @@ class BaconClassifier(ColumnCalibrator):
         self
             The fitted calibrator.
         """
-        self._fit(self._open_labelled(X, Labels.read(y, sample_weight, None)))
+        self._fit(self._read_labelled(X, Labels.read(y, sample_weight, None)))
         return self
 
     def predict_confidence(self, X: ArrayLike) -> Array:
@@ -137,11 +146,11 @@ class BaconClassifier(ColumnCalibrator):
         """
         check_is_fitted(self, "classes_")
         steps = [*column_steps(self._classes), Step(confidence, self._map)]
-        return self._open(X).scores(steps, chunk_rows=self._chunk_rows())
+        return self._read(X).scores(steps, chunk_rows=cached_rows(len(self.classes_)))
 
-    def _open_labelled(self, X: Any, labels: Labels) -> Stream:
+    def _read_labelled(self, X: Any, labels: Labels) -> Stream:
         self._check_options()
-        stream = super()._open_labelled(X, labels)
+        stream = read_labelled_columns(self, X, labels, _check_angles)
         if self.density == "parametric" and stream.n_columns > MAX_PARAMETRIC_CLASSES:
             raise ValueError(
                 f"{stream.n_columns:,} classes are past the limit of {MAX_PARAMETRIC_CLASSES:,} "
@@ -150,7 +159,8 @@ class BaconClassifier(ColumnCalibrator):
         return stream
 
     def _fit(self, stream: Stream) -> None:
-        angles, target = self._read_target(stream)
+        classes, angles, target = collect_target(stream, sign=-1)
+        self._set_classes(classes)
         self.priors_ = self._shares = count_shares(*target)
         if self.priors is not None:
             self.priors_ = read_priors(self.priors, self._classes)
@@ -169,23 +179,24 @@ class BaconClassifier(ColumnCalibrator):
         some = angles[:: -(-len(angles) // _SAMPLE_ROWS)]
         self._known_rows = remember(fingerprint(some), None, _SAMPLE_ROWS)
 
-    def _steps(self) -> list[Step]:
-        return [*column_steps(self._classes), Step(apply_bacon, self._map)]
-
-    def _open(self, X: Any) -> Stream:
-        return watch_own_rows(
-            super()._open(X), self._are_own_rows, self._known_rows["chance"], warns=False
+    def __skbacon_description__(self) -> Description:
+        return Description(
+            self._classes,
+            self._read,
+            [*column_steps(self._classes), Step(apply_bacon, self._map)],
+            chunk_rows=cached_rows(len(self.classes_)),
+            priors=self.priors_,
+            implied_priors=self.priors_,
         )
+
+    def _read(self, X: Any, *, in_order: bool = True) -> Stream:
+        stream = read_columns(self, X, _check_angles, cached_rows(len(self.classes_)))
+        # In float32, an angle would be placed only to a hundredth of a table's step.
+        stream = stream.map(lambda rows: Outputs(rows.scores.astype(np.float64, copy=False), {}))
+        return watch_own_rows(stream, self._are_own_rows, self._known_rows["chance"], warns=False)
 
     def _are_own_rows(self, outputs: Outputs) -> Array:
         return are_known(self._known_rows, self._classes.sort_columns(outputs.scores))
-
-    def _checked(self, chunk: Array) -> Outputs:
-        # In float32, an angle would be placed only to a hundredth of a table's step.
-        return super()._checked(chunk.astype(np.float64, copy=False))
-
-    def _ranked(self, X: Array) -> Array:
-        return -X
 
     def _warn_about_input(self, angles: Array, target: Target) -> None:
         some = angles[:: -(-len(angles) // _SAMPLE_ROWS)]
@@ -216,16 +227,17 @@ class BaconClassifier(ColumnCalibrator):
         if not (is_number and 1e-6 <= self.delta <= 180):
             raise ValueError(f"delta must be from 1e-6 to 180 degrees, got {self.delta!r}.")
 
-    def _check_values(self, X: Array) -> None:
-        low, high = X.min(), X.max()
-        if not 0 <= low <= high <= 180:
-            check_finite(X, "X")
-            raise ValueError(
-                f"{'Negative values' if low < 0 else 'Values above 180'} in data passed to "
-                "BaconClassifier. X must be angles in degrees, as from AngleTransformer."
-            )
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.positive_only = True
         return tags
+
+
+def _check_angles(X: Array) -> None:
+    low, high = X.min(), X.max()
+    if not 0 <= low <= high <= 180:
+        check_finite(X, "X")
+        raise ValueError(
+            f"{'Negative values' if low < 0 else 'Values above 180'} in data passed to "
+            "BaconClassifier. X must be angles in degrees, as from AngleTransformer."
+        )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from itertools import chain
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,14 +10,25 @@ from sklearn.utils.validation import check_is_fitted
 
 from skbacon._arrays.operations import Array, to_numpy
 from skbacon._arrays.rows import stack_rows
+from skbacon._base.calibrator import Calibrator
+from skbacon._base.description import (
+    Description,
+)
 from skbacon._base.estimator import all_or_nothing
-from skbacon._base.network import RunsNetwork
-from skbacon._base.pooled import MAX_ROWS, PooledCalibrator, score_settings
+from skbacon._base.network import network_source, run_fitted, run_to_fit
+from skbacon._base.pooled import (
+    MAX_ROWS,
+    describe_pooled,
+    fit_pooled,
+    prepare_scores,
+    prepare_vectors,
+)
 from skbacon._inputs.scores import INPUTS, check_scores, warn_if_probabilities
 from skbacon._inputs.target import read_dense_labels
 from skbacon._inputs.validation import check_finite, check_option
 from skbacon._maps.geometric.evidence import BENDING, GEOMETRIC
 from skbacon._maps.geometric.fit import Settings
+from skbacon._maps.scores import score_settings
 from skbacon._network.dense import extract_dense, is_loader
 from skbacon._network.extractor import Purpose
 from skbacon._network.options import Options
@@ -39,7 +50,7 @@ _BATCH_VALUES, _MAX_BATCH = 2**20, 32
 _SMALL_BATCH = 4
 
 
-class DenseCalibrator(PooledCalibrator, RunsNetwork):
+class DenseCalibrator(Calibrator):
     """Calibrate a model that gives a label to every token or pixel.
 
     It pools the same evidence as :class:`GeometricCalibrator` where the network's head gives a
@@ -106,7 +117,9 @@ class DenseCalibrator(PooledCalibrator, RunsNetwork):
     (3, (2, 3, 32, 32))
     """
 
-    _rows_are_related = True
+    _shared = ("network", "layer")
+    # With metadata routing, groups come here unasked: without them, near copies would mislead.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
 
     def __init__(
         self,
@@ -160,7 +173,7 @@ class DenseCalibrator(PooledCalibrator, RunsNetwork):
         self
             The fitted calibrator.
         """
-        self._fit(self._open_labelled(X, self._read_labels(y, sample_weight, groups)))
+        self._fit(self._read_labelled(X, self._read_labels(y, sample_weight, groups)))
         return self
 
     def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
@@ -197,7 +210,7 @@ class DenseCalibrator(PooledCalibrator, RunsNetwork):
         is_kept_as_is = y is None or isinstance(y, list | tuple)  # Its samples may differ in size.
         return Labels(y if is_kept_as_is else np.asarray(y)).with_rows(sample_weight, groups)
 
-    def _open_labelled(self, X: Any, labels: Labels) -> Stream:
+    def _read_labelled(self, X: Any, labels: Labels) -> Stream:
         check_option("input", self.input, *INPUTS)
         if self.position is not None:
             raise ValueError(
@@ -211,8 +224,8 @@ class DenseCalibrator(PooledCalibrator, RunsNetwork):
             and labels.y is not None
             and np.ndim(X[0]) == np.ndim(labels.y[0])
         )
-        needs_order = any(each is not None for each in labels)
-        stream = with_classes(self._run_to_fit(X, labels, needs_order=needs_order), self.classes)
+        stream = run_to_fit(self, X, labels, self._options(X), self._extract)
+        stream = with_classes(stream, self.classes)
         return stream._replace(
             batches=dense.label_positions(labels.attach(stream.batches), self.class_axis)
         )
@@ -221,12 +234,19 @@ class DenseCalibrator(PooledCalibrator, RunsNetwork):
         most = max(_MAX_POSITIONS // (stream.n_rows or _MAX_POSITIONS), _MIN_PER_SAMPLE)
         kept = map(self._checked, dense.thin(stream.batches, self.ignore_index, most))
         first = next(kept)
-        if stream.layer is None and self._input == "logits":
-            warn_if_probabilities(to_numpy(first.scores))
         stream = stream._replace(batches=chain([first], kept), n_columns=max(stream.n_columns, 2))
-        self._fit_pooled(
-            stream, _MAX_POSITIONS, is_proba=stream.layer is None and self._input == "proba"
-        )
+        if stream.layer is not None:
+            prepared = prepare_vectors(stream, _MAX_POSITIONS, are_positions=True)
+            settings = Settings(BENDING + GEOMETRIC)
+        else:
+            if self._input == "logits":
+                warn_if_probabilities(to_numpy(first.scores))
+            prepared = prepare_scores(stream, _MAX_POSITIONS, self._input)
+            settings = score_settings(stream.n_columns)
+        # A sample's positions are related, so equal ones do not count one each.
+        rows = prepared.rows._replace(copies=np.ones(len(prepared.rows.copies)))
+        settings = settings._replace(max_references=_REFERENCES_PER_CLASS * stream.n_columns)
+        fit_pooled(self, prepared._replace(rows=rows), settings, summarises=False)
 
     def _cross_fit(self, stream: Stream) -> Any:
         batches = list(stream.batches)
@@ -236,8 +256,12 @@ class DenseCalibrator(PooledCalibrator, RunsNetwork):
         pairs = zip(parts, shapes, strict=True)
         return dense.join_samples([dense.restore_shape(*pair, self._class_axis) for pair in pairs])
 
-    def _open(self, X: Any) -> Stream:
-        stream = self._run_fitted(X)
+    def __skbacon_description__(self) -> Description:
+        source = network_source(self, self._options())._replace(has_class_axis=self._has_class_axis)
+        return describe_pooled(self, self._read, source, self.output_layer_)
+
+    def _read(self, X: Any, *, in_order: bool = True) -> Stream:
+        stream = run_fitted(self, X, self._options(X), self._extract)
         if max(stream.n_columns, 2) != len(self.classes_):
             raise ValueError(
                 f"X has {stream.n_columns} features along class_axis={self._class_axis}, but "
@@ -247,7 +271,7 @@ class DenseCalibrator(PooledCalibrator, RunsNetwork):
 
     def _predict(self, X: Any, finish: Callable[[Array], Array]) -> Any:
         check_is_fitted(self, "classes_")
-        stream, steps = self._open(X), self._steps()
+        stream, steps = self._read(X), self.__skbacon_description__().steps
 
         def predict_batch(batch: Outputs) -> Array:
             rows = stream.replay(batch).scores(steps, finish)
@@ -262,10 +286,8 @@ class DenseCalibrator(PooledCalibrator, RunsNetwork):
             else dense.join_samples(list(parts))
         )
 
-    def _run(self, X: Any, purpose: Purpose) -> Stream:
-        return extract_dense(
-            self.network, X, self._options(X), purpose, has_axis=self._has_class_axis
-        )
+    def _extract(self, network: Any, X: Any, options: Options, purpose: Purpose) -> Stream:
+        return extract_dense(network, X, options, purpose, has_axis=self._has_class_axis)
 
     def _options(self, X: Any = None) -> Options:
         shape = getattr(next(iter(X.values())) if isinstance(X, Mapping) else X, "shape", None)
@@ -280,10 +302,6 @@ class DenseCalibrator(PooledCalibrator, RunsNetwork):
         return Options(
             self.layer, batch_size, self.outputs, class_axis=self._class_axis, head_is_optional=True
         )
-
-    def _settings(self, n_classes: int, *, has_vectors: bool) -> Settings:
-        settings = Settings(BENDING + GEOMETRIC) if has_vectors else score_settings(n_classes)
-        return settings._replace(max_references=_REFERENCES_PER_CLASS * n_classes)
 
     def _checked(self, outputs: Outputs) -> Outputs:
         if outputs.scores is not None:

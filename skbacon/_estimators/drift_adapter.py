@@ -8,10 +8,12 @@ from scipy.special import ndtri
 
 from skbacon._arrays.operations import Array, softmax
 from skbacon._base.calibrator import Classifier
+from skbacon._base.description import (
+    Description,
+    Summary,
+)
 from skbacon._base.estimator import all_or_nothing
-from skbacon._base.wrapping import WrapsFitted
-from skbacon._estimators.geometric import GeometricCalibrator
-from skbacon._estimators.logit import LogitCalibrator
+from skbacon._base.wrapper import Wrapper
 from skbacon._inputs.priors import check_priors, log_ratio, read_priors
 from skbacon._inputs.validation import check_count
 from skbacon._inputs.warnings import warn_caller
@@ -20,8 +22,7 @@ from skbacon._maps.drift import repair
 from skbacon._maps.drift.detection import LEVEL, MIN_ROWS, measure_drift
 from skbacon._maps.priors import estimate_shares
 from skbacon._streams.outputs import Outputs, Step
-from skbacon._streams.reservoir import Kept, keep_rows
-from skbacon._streams.stream import Stream
+from skbacon._streams.reservoir import Reservoir, keep_rows
 
 # More rows than this, or than this many a class, hardly improve the repair.
 _MAX_ROWS, _MAX_ROWS_PER_CLASS = 10_000, 20
@@ -32,7 +33,7 @@ _STEADY_ERROR = 0.005
 _COVERAGE = 0.95
 
 
-class DriftAdapter(Classifier, WrapsFitted):
+class DriftAdapter(Classifier, Wrapper):
     """Say what has changed in unlabelled rows, repair the probabilities, and estimate the accuracy.
 
     If the inputs have drifted, it moves their mean back toward the calibration rows', softens
@@ -110,7 +111,7 @@ class DriftAdapter(Classifier, WrapsFitted):
         self
             The fitted adapter.
         """
-        return self._add(X, None)
+        return self._add_batch(X, None)
 
     @all_or_nothing
     def partial_fit(self, X: Any, y: ArrayLike | None = None) -> Self:
@@ -129,49 +130,51 @@ class DriftAdapter(Classifier, WrapsFitted):
             The fitted adapter.
         """
         if not hasattr(self, "classes_"):
-            return self._add(X, None)
-        self._check_is_not_refitted()
+            return self._add_batch(X, None)
+        self._wrapped()
         if (self.window is None) != self._is_sampling:
             raise ValueError("window has changed to or from None since the last batch. Call fit.")
-        return self._add(X, self._kept)
+        return self._add_batch(X, self._kept)
 
-    def _add(self, X: Any, kept: Kept | None) -> Self:
+    def _add_batch(self, X: Any, kept: Reservoir | None) -> Self:
         check_priors(self.priors)
         if self.window is not None:
             check_count("window", self.window, MIN_ROWS)
-        self._read_estimator()
-        calibrator = _check_calibrator(innermost(self.estimator)[0])
-        self._set_classes(calibrator._classes)
+        inner = self._wrap()
+        if (summary := inner.summary) is None or not inner.can_adapt:
+            raise _cannot_adapt(self.estimator)
+        self._set_classes(inner.classes)
         priors = None if self.priors is None else read_priors(self.priors, self._classes)
 
-        stream = calibrator._open_unordered(innermost(self.estimator, X)[1])
         most = self.window or max(_MAX_ROWS, _MAX_ROWS_PER_CLASS * len(self.classes_))
         self._is_sampling = self.window is None
-        batches = stream.apply(calibrator._steps_before())
-        self._kept: Kept = keep_rows(kept, batches, most, latest=not self._is_sampling)
+        batches = inner.read(X, in_order=False).apply(summary.before)
+        self._kept: Reservoir = keep_rows(kept, batches, most, latest=not self._is_sampling)
         self.n_samples_seen_ = self._kept["n_seen"]
         proba = self._adapt(
-            calibrator, Outputs(self._kept["scores"], self._kept["vectors"]), priors
+            inner, summary, Outputs(self._kept["scores"], self._kept["vectors"]), priors
         )
-        self._estimate_accuracy(proba, calibrator._reference["counts"].sum())
+        self._estimate_accuracy(proba, summary.reference["counts"].sum())
         return self
 
-    def _adapt(self, calibrator: Any, rows: Outputs, priors: Array | None) -> Array:
+    def _adapt(
+        self, inner: Description, summary: Summary, rows: Outputs, priors: Array | None
+    ) -> Array:
         """Set what has changed and its repair. Return the rows' repaired probabilities."""
-        reference, geometric = calibrator._reference, calibrator._map
-        source = calibrator._implied_priors if priors is None else calibrator._assumed_priors
+        reference, geometric = summary.reference, summary.map
+        source = np.asarray(inner.implied_priors if priors is None else inner.priors)
         drift = measure_drift(reference, geometric, rows)
         self.p_value_, self.priors_p_value_ = drift.p_value, 1.0
         if drift.is_found:
-            layer = calibrator._output_layer()
-            weight = None if layer is None else layer.weight[self._order]
-            found = repair.fit_repair(reference, geometric, rows, weight, drift, source, priors)
+            found = repair.fit_repair(
+                reference, geometric, rows, summary.weight, drift, source, priors
+            )
             self.drift_, self._repair, self.priors_ = "inputs", found.state, found.priors
             return found.proba
 
         self._repair = repair.no_repair(geometric)
         scores = repair.log_proba_under(self._repair, rows)
-        self.drift_, self.priors_ = "none", calibrator._assumed_priors
+        self.drift_, self.priors_ = "none", np.asarray(inner.priors)
         if rows.n_rows < MIN_ROWS:
             warn_caller(
                 f"{rows.n_rows} rows are too few to tell what has changed, so the model is left as "
@@ -198,22 +201,17 @@ class DriftAdapter(Classifier, WrapsFitted):
         self.expected_accuracy_ = accuracy = float(confidence.mean())
         self.expected_accuracy_interval_ = max(accuracy - reach, 0.0), min(accuracy + reach, 1.0)
 
-    def _open(self, X: Any) -> Stream:
-        calibrator, X = innermost(self.estimator, X)
-        stream: Stream = calibrator._open(X)
-        return stream
-
-    def _steps(self) -> list[Step]:
-        self._check_is_not_refitted()
-        calibrator = innermost(self.estimator)[0]
-        fixed = Step(repair.apply_repair, self._repair)
-        return [*calibrator._steps_before(), fixed, *calibrator._steps_after()]
-
-    def _check_is_not_refitted(self) -> None:
-        now, then = innermost(self.estimator)[0]._map, dict(self._repair["geometric"])
-        keys = "slope", "coefficients", "bias"
-        if not all(np.array_equal(now[key], np.asarray(then[key])) for key in keys):
-            raise ValueError("The calibrator has been refitted. Fit the DriftAdapter again.")
+    def __skbacon_description__(self) -> Description:
+        inner = self._wrapped()
+        assert inner.summary is not None
+        steps = [
+            *inner.summary.before,
+            Step(repair.apply_repair, self._repair),
+            *inner.summary.after,
+        ]
+        return inner._replace(
+            steps=steps, priors=self.priors_, implied_priors=self.priors_, is_wrapped=True
+        )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -221,16 +219,15 @@ class DriftAdapter(Classifier, WrapsFitted):
         return tags
 
 
-def _check_calibrator(calibrator: Any) -> Any:
-    if not isinstance(calibrator, GeometricCalibrator | LogitCalibrator):
-        raise TypeError(
-            "DriftAdapter needs a GeometricCalibrator or a LogitCalibrator, which remember their "
-            f"calibration rows, but the estimator ends in a {type(calibrator).__name__}. Calibrate "
-            "with one of those."
-        )
-    if calibrator._reference is None:
-        raise ValueError(
+def _cannot_adapt(estimator: Any) -> Exception:
+    last = innermost(estimator)[0]
+    if hasattr(last, "inner_layers_"):
+        return ValueError(
             "This calibrator keeps no summary of its calibration rows, since release 0.1.0 stored "
             "it. Refit it with this release."
         )
-    return calibrator
+    return TypeError(
+        "DriftAdapter needs a GeometricCalibrator or a LogitCalibrator, which remember their "
+        f"calibration rows, but the estimator ends in a {type(last).__name__}. Calibrate with one "
+        "of those."
+    )

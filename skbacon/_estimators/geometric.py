@@ -1,37 +1,45 @@
 """The calibrator that reads a network's vectors as well as its logits."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from skbacon._arrays.fingerprints import are_known, fingerprint
+from skbacon._arrays.fingerprints import fingerprint
 from skbacon._arrays.limits import check_size
-from skbacon._arrays.operations import Array, to_numpy
-from skbacon._base.calibrator import N_FOLDS
+from skbacon._arrays.operations import Array
+from skbacon._base.calibrator import Calibrator
+from skbacon._base.description import (
+    Description,
+)
 from skbacon._base.estimator import all_or_nothing
-from skbacon._base.network import RunsNetwork
-from skbacon._base.pooled import MAX_ROWS, PooledCalibrator
+from skbacon._base.network import network_source, run_fitted, run_to_fit
+from skbacon._base.pooled import (
+    MAX_ROWS,
+    describe_pooled,
+    fit_pooled,
+    prepare_vectors,
+    watch_pooled,
+)
 from skbacon._inputs.priors import check_priors, read_priors
 from skbacon._inputs.target import read_classes
 from skbacon._inputs.validation import check_count, check_flag, check_option
 from skbacon._inputs.warnings import silenced
+from skbacon._maps.columns import column_steps
 from skbacon._maps.geometric.evidence import GEOMETRIC
 from skbacon._maps.geometric.fit import Settings
-from skbacon._maps.geometric.predict import score_familiarity, whitened_directions
+from skbacon._maps.geometric.predict import score_familiarity
+from skbacon._maps.linear import logit_step
 from skbacon._network.options import Options
 from skbacon._network.vectors import with_labels
 from skbacon._streams.outputs import DECISION, Outputs, Step
-from skbacon._streams.sampling import find_units
+from skbacon._streams.sampling import N_FOLDS, find_units
 from skbacon._streams.stream import Labels, Stream
 
-# The others say something only of the vector that the logits come from.
-_INNER_SOURCES = "discriminant", "centroid", "nearest", "density", "vote"
 
-
-class GeometricCalibrator(PooledCalibrator, RunsNetwork):
+class GeometricCalibrator(Calibrator):
     """Pool a network's logits with what the direction of its decision vector says.
 
     It starts from temperature scaling, and adds evidence such as the angles to each
@@ -113,6 +121,8 @@ class GeometricCalibrator(PooledCalibrator, RunsNetwork):
     """
 
     _shared = ("network", "layer", "inner_layers")
+    # With metadata routing, groups come here unasked: without them, near copies would mislead.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
 
     def __init__(
         self,
@@ -169,7 +179,7 @@ class GeometricCalibrator(PooledCalibrator, RunsNetwork):
         self
             The fitted calibrator.
         """
-        self._fit(self._open_labelled(X, Labels.read(y, sample_weight, groups)))
+        self._fit(self._read_labelled(X, Labels.read(y, sample_weight, groups)))
         return self
 
     def score_samples(self, X: Any) -> Array:
@@ -189,15 +199,13 @@ class GeometricCalibrator(PooledCalibrator, RunsNetwork):
             Around 0 for inputs like the calibration rows, and lower for foreign ones.
         """
         check_is_fitted(self, "weights_")
-        steps = [*self._steps_before(), Step(score_familiarity, self._map)]
-        return self._open(X).scores(steps).astype(np.float64)
+        assert self.output_layer_ is not None
+        logits = [logit_step(self.output_layer_), *column_steps(self._classes)]
+        return self._read(X).scores([*logits, Step(score_familiarity, self._map)]).astype(float)
 
-    def _open_labelled(self, X: Any, labels: Labels) -> Stream:
+    def _read_labelled(self, X: Any, labels: Labels) -> Stream:
         self._check_options()
-        needs_order = any(each is not None for each in labels)
-        stream = with_labels(
-            self._run_to_fit(X, labels, needs_order=needs_order), labels, self.classes
-        )
+        stream = with_labels(run_to_fit(self, X, labels, self._options()), labels, self.classes)
         # Whatever can be refused is refused now, after one batch.
         check_size((stream.n_rows or 0, stream.n_columns), "The matrix of class scores")
         if labels.y is not None or stream.column_names.declared is not None:
@@ -209,41 +217,31 @@ class GeometricCalibrator(PooledCalibrator, RunsNetwork):
         return stream
 
     def _fit(self, stream: Stream) -> None:
-        self._fit_pooled(stream, self.max_references)
+        settings = Settings(
+            sources=list(dict.fromkeys(GEOMETRIC if self.evidence is None else self.evidence)),
+            keep_prediction=bool(self.keep_prediction),
+            rates_familiarity=True,
+            max_references=self.max_references,
+        )
+        fit_pooled(self, prepare_vectors(stream, self.max_references), settings)
         self._is_known_by_direction = False
         self.inner_layers_ = [name for name in self._map["layers"] if name != DECISION]
 
-    def _open(self, X: Any) -> Stream:
-        return self._warning_of_own_rows(self._run_fitted(X))
+    def __skbacon_description__(self) -> Description:
+        source = network_source(self, self._options())
+        return describe_pooled(self, self._read, source, self.output_layer_)
 
-    def _open_unordered(self, X: Any) -> Stream:
-        return self._warning_of_own_rows(self._run_fitted(X, needs_order=False))
+    def _read(self, X: Any, *, in_order: bool = True) -> Stream:
+        return watch_pooled(self, run_fitted(self, X, self._options(), in_order=in_order))
 
     def _options(self) -> Options:
         inner_layers = "auto" if self.inner_layers is None else self.inner_layers
         return Options(self.layer, self.batch_size, self.outputs, self.position, None, inner_layers)
 
-    def _settings(self, n_classes: int, *, has_vectors: bool) -> Settings:
-        sources = list(dict.fromkeys(GEOMETRIC if self.evidence is None else self.evidence))
-        return Settings(
-            sources,
-            inner_sources=[name for name in sources if name in _INNER_SOURCES],
-            keep_prediction=bool(self.keep_prediction),
-            rates_familiarity=True,
-            max_references=self.max_references,
-        )
-
     def _units(self, outputs: Outputs) -> Array:
         units = find_units(fingerprint(outputs.values), outputs.groups)
         # A handful of distinct vectors are a discrete input, and not copies.
         return units if units.max() >= N_FOLDS else super()._units(outputs)
-
-    def _are_own_rows(self, outputs: Outputs) -> Array:
-        if self._is_known_by_direction:  # Release 0.1.0 kept nothing else of its rows.
-            return are_known(
-                self._known_rows, whitened_directions(self._map, to_numpy(outputs.values))
-            )
-        return super()._are_own_rows(outputs)
 
     def _check_options(self) -> None:
         check_count("max_references", self.max_references)
@@ -253,3 +251,8 @@ class GeometricCalibrator(PooledCalibrator, RunsNetwork):
             raise ValueError(f"evidence must be a list of names, such as [{self.evidence!r}].")
         for name in () if self.evidence is None else self.evidence:
             check_option("Each source of evidence", name, *GEOMETRIC)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags

@@ -14,17 +14,20 @@ from sklearn.utils.validation import check_is_fitted
 
 from skbacon._arrays.operations import Array, is_instance
 from skbacon._arrays.rows import count_rows, take_rows
-from skbacon._base.calibrator import Classifier, make_folds
+from skbacon._base.calibrator import Classifier
+from skbacon._base.description import (
+    Description,
+    describe,
+)
 from skbacon._base.estimator import all_or_nothing
 from skbacon._base.metadata import fit_with
-from skbacon._base.wrapping import log_proba_stream
 from skbacon._estimators.geometric import GeometricCalibrator
 from skbacon._inputs.labels import as_labels
 from skbacon._inputs.target import Classes
 from skbacon._inputs.wrappers import check_takes_network, fill_empty, innermost
 from skbacon._network.extractor import own_labels
-from skbacon._streams.outputs import Step
-from skbacon._streams.stream import Labels, Stream
+from skbacon._streams.sampling import make_folds
+from skbacon._streams.stream import Labels
 
 # With groups, the split that gives the network the most classes is picked among this many.
 _N_GROUP_SPLITS = 50
@@ -211,11 +214,8 @@ class HoldoutCalibrator(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
     def _new_calibrator(self) -> Any:
         return GeometricCalibrator() if self.calibrator is None else clone(self.calibrator)
 
-    def _open(self, X: Any) -> Stream:
-        return log_proba_stream(self.calibrator_, X)
-
-    def _steps(self) -> list[Step]:
-        return []
+    def __skbacon_description__(self) -> Description:
+        return describe(self.calibrator_)
 
     def _split(self, y: Array, groups: Array | None) -> tuple[Array, Array]:
         size = self.calibration_size

@@ -1,20 +1,34 @@
 """The calibrator for a model that gives nothing but its scores."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from numpy.typing import ArrayLike
 
-from skbacon._base.columns import ScoreCalibrator
+from skbacon._base.calibrator import Calibrator
+from skbacon._base.columns import (
+    read_labelled_scores,
+    read_scores,
+    score_source,
+)
+from skbacon._base.description import (
+    Description,
+)
 from skbacon._base.estimator import all_or_nothing
-from skbacon._base.pooled import MAX_ROWS, PooledCalibrator, score_settings
+from skbacon._base.pooled import (
+    MAX_ROWS,
+    describe_pooled,
+    fit_pooled,
+    prepare_scores,
+    watch_pooled,
+)
 from skbacon._inputs.priors import check_priors
 from skbacon._inputs.validation import check_flag
-from skbacon._maps.geometric.fit import Settings
+from skbacon._maps.scores import score_settings
 from skbacon._streams.outputs import CHUNK_ROWS
 from skbacon._streams.stream import Labels, Stream
 
 
-class LogitCalibrator(PooledCalibrator, ScoreCalibrator):
+class LogitCalibrator(Calibrator):
     """Calibrate any model from its logits or probabilities alone.
 
     It starts from temperature scaling, and adds a bias for each class, two terms that bend the
@@ -68,6 +82,9 @@ class LogitCalibrator(PooledCalibrator, ScoreCalibrator):
     array([[0.5, 0.5]])
     """
 
+    # With metadata routing, groups come here unasked: without them, near copies would mislead.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
+
     def __init__(
         self,
         *,
@@ -108,25 +125,25 @@ class LogitCalibrator(PooledCalibrator, ScoreCalibrator):
         self
             The fitted calibrator.
         """
-        self._fit(self._open_labelled(X, Labels.read(y, sample_weight, groups)))
+        self._fit(self._read_labelled(X, Labels.read(y, sample_weight, groups)))
         return self
 
-    def _open_labelled(self, X: Any, labels: Labels) -> Stream:
+    def _read_labelled(self, X: Any, labels: Labels) -> Stream:
         check_flag("keep_prediction", self.keep_prediction)
         check_priors(self.priors)
-        return super()._open_labelled(X, labels)
+        return read_labelled_scores(self, X, labels)
 
     def _fit(self, stream: Stream) -> None:
-        self._fit_pooled(stream, MAX_ROWS, is_proba=self._input == "proba")
+        settings = score_settings(stream.n_columns)._replace(
+            keep_prediction=bool(self.keep_prediction)
+        )
+        fit_pooled(self, prepare_scores(stream, MAX_ROWS, self._input), settings)
 
-    def _open(self, X: Any) -> Stream:
-        return self._warning_of_own_rows(super()._open(X))
+    def __skbacon_description__(self) -> Description:
+        return describe_pooled(self, self._read, score_source(self), layer=None)
 
-    def _chunk_rows(self) -> int:
-        return CHUNK_ROWS
-
-    def _settings(self, n_classes: int, *, has_vectors: bool) -> Settings:
-        return score_settings(n_classes)._replace(keep_prediction=bool(self.keep_prediction))
+    def _read(self, X: Any, *, in_order: bool = True) -> Stream:
+        return watch_pooled(self, read_scores(self, X, CHUNK_ROWS))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

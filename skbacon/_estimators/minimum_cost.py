@@ -1,15 +1,20 @@
 """Choose the action that costs least on average."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
+import narwhals.stable.v2 as nw
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.utils.validation import check_is_fitted
 
-from skbacon._arrays.operations import Array
+from skbacon._arrays.operations import Array, Batch, namespace
+from skbacon._base.description import (
+    Description,
+    Rule,
+    proba_batches,
+)
 from skbacon._base.estimator import all_or_nothing
-from skbacon._base.wrapping import DecisionRule, proba_batches
+from skbacon._base.wrapper import DecisionRule
 from skbacon._inputs.labels import preview
 from skbacon._inputs.validation import as_floats, check_finite
 
@@ -68,8 +73,10 @@ class MinimumCostClassifier(DecisionRule):
         self
             The fitted rule.
         """
-        self.classes_, costs = self._read_estimator().column_labels, self.costs
-        if isinstance(costs, pd.DataFrame):
+        self._wrap()
+        self.classes_, costs = np.asarray(self.estimator.classes_), self.costs
+        # Only pandas has an index that can name the classes.
+        if is_named := nw.dependencies.is_pandas_dataframe(costs):
             if not costs.index.is_unique or set(costs.index) != set(self.classes_.tolist()):
                 raise ValueError(
                     f"The index of costs must name each class once ({preview(self.classes_)}), but "
@@ -83,7 +90,7 @@ class MinimumCostClassifier(DecisionRule):
                 f"{len(self.classes_)} classes, and a column for each action."
             )
         check_finite(self.costs_, "costs")
-        if isinstance(costs, pd.DataFrame):
+        if is_named:
             names = costs.columns.tolist()
             self.actions_ = np.array(
                 names, dtype=None if len(set(map(type, names))) == 1 else object
@@ -106,7 +113,7 @@ class MinimumCostClassifier(DecisionRule):
         ndarray of shape (n_samples, n_actions)
             Columns in the order of `actions_`.
         """
-        check_is_fitted(self, "actions_")
+        self._wrapped()
         return np.concatenate([proba @ self.costs_ for proba in proba_batches(self.estimator, X)])
 
     def predict(self, X: Any) -> Array:
@@ -125,7 +132,17 @@ class MinimumCostClassifier(DecisionRule):
         cheapest = self.expected_costs(X).argmin(1)
         return np.asarray(self.actions_[cheapest])
 
+    def _relies_on(self, inner: Description) -> Mapping[str, Any]:
+        return {"classes": inner.classes.labels.tolist()}
+
+    def _rule(self) -> Rule:
+        return Rule("action", _cheapest, {"costs": self.costs_})
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = False
         return tags
+
+
+def _cheapest(state: dict[str, Batch], proba: Batch) -> Batch:
+    return namespace(proba).argmin(proba @ state["costs"], axis=1)

@@ -12,9 +12,13 @@ from skbacon._arrays.fingerprints import are_known, fingerprint, remember
 from skbacon._arrays.operations import Array, to_numpy
 from skbacon._arrays.rows import to_dense
 from skbacon._base.calibrator import Calibrator
+from skbacon._base.description import (
+    Description,
+)
 from skbacon._base.estimator import all_or_nothing
-from skbacon._base.network import RunsNetwork
+from skbacon._base.network import Extractor, network_source, run_fitted, run_to_fit
 from skbacon._base.own_rows import watch_own_rows
+from skbacon._inputs.frames import in_order_of
 from skbacon._inputs.scores import INPUTS, check_scores, warn_if_probabilities
 from skbacon._inputs.target import Classes, read_indicators
 from skbacon._inputs.validation import as_floats, check_option
@@ -22,7 +26,7 @@ from skbacon._maps.linear import logit_step
 from skbacon._maps.multilabel.fit import fit_multilabel
 from skbacon._maps.multilabel.predict import SOURCES, apply_multilabel
 from skbacon._network.dense import extract_dense, is_loader
-from skbacon._network.extractor import Purpose
+from skbacon._network.extractor import Purpose, extract
 from skbacon._network.options import Options
 from skbacon._streams.outputs import DECISION, Outputs, Step, apply_steps
 from skbacon._streams.reservoir import sample_uniformly
@@ -35,7 +39,7 @@ _MAX_ROWS, _MAX_VALUES, _MIN_ROWS = 50_000, 2**22, 1000
 _CHUNK_ROWS = 512
 
 
-class MultilabelCalibrator(Calibrator, RunsNetwork):
+class MultilabelCalibrator(Calibrator):
     """Calibrate a model whose labels can hold at once, each with a probability of its own.
 
     The labels share a slope, an intercept and the weights of some evidence: how common a label
@@ -88,6 +92,8 @@ class MultilabelCalibrator(Calibrator, RunsNetwork):
     array([[0.5, 0.5, 0.1, 0.9]])
     """
 
+    _shared = ("network", "layer")
+
     def __init__(
         self,
         network: Any = None,
@@ -132,7 +138,7 @@ class MultilabelCalibrator(Calibrator, RunsNetwork):
         self
             The fitted calibrator.
         """
-        self._fit(self._open_labelled(X, self._read_labels(y, sample_weight, groups)))
+        self._fit(self._read_labelled(X, self._read_labels(y, sample_weight, groups)))
         return self
 
     def _to_labels(self, scores: Array) -> Array:
@@ -151,10 +157,10 @@ class MultilabelCalibrator(Calibrator, RunsNetwork):
         y = None if y is None else np.atleast_1d(to_numpy(to_dense(y)))
         return Labels(y).with_rows(sample_weight, groups)
 
-    def _open_labelled(self, X: Any, labels: Labels) -> Stream:
+    def _read_labelled(self, X: Any, labels: Labels) -> Stream:
         check_option("input", self.input, *INPUTS)
         self._input = self.input  # So that set_params without a new fit cannot mix two models.
-        stream = self._run_to_fit(X, labels, needs_order=any(each is not None for each in labels))
+        stream = run_to_fit(self, X, labels, self._options(), self._extractor())
 
         def with_indicators() -> Iterator[Outputs]:
             for batch in labels.attach(stream.map(self._checked).batches):
@@ -186,8 +192,16 @@ class MultilabelCalibrator(Calibrator, RunsNetwork):
         self.weights_ = dict(zip(SOURCES, self._map["weights"].tolist(), strict=True))
         self._known_rows = remember(fingerprints, None, len(self._map["points"]))
 
-    def _open(self, X: Any) -> Stream:
-        stream = self._run_fitted(X)
+    def __skbacon_description__(self) -> Description:
+        steps = [] if self.output_layer_ is None else [logit_step(self.output_layer_)]
+        steps.append(Step(apply_multilabel, self._map))
+        source = network_source(self, self._options())
+        return Description(
+            self._classes, self._read, steps, source, _CHUNK_ROWS, is_multilabel=True
+        )
+
+    def _read(self, X: Any, *, in_order: bool = True) -> Stream:
+        stream = run_fitted(self, X, self._options(), self._extractor())
         if stream.n_columns != len(self.classes_):
             raise ValueError(
                 f"X has {stream.n_columns} features, but MultilabelCalibrator is expecting "
@@ -200,34 +214,16 @@ class MultilabelCalibrator(Calibrator, RunsNetwork):
             warns=True,
         )
 
-    def _steps(self) -> list[Step]:
-        calibrate = Step(apply_multilabel, self._map)
-        return (
-            [calibrate]
-            if self.output_layer_ is None
-            else [logit_step(self.output_layer_), calibrate]
-        )
+    def _extractor(self) -> Extractor:
+        return self._extract_scores if self.network is None else extract
 
-    def _chunk_rows(self) -> int:
-        return _CHUNK_ROWS
-
-    def _run(self, X: Any, purpose: Purpose) -> Stream:
-        if self.network is not None:
-            return super()._run(X, purpose)
-        names = self._label_names
-        if (
-            isinstance(X, pd.DataFrame)
-            and names is not None
-            and set(X.columns) == set(names.tolist())
-        ):
-            X = X[names]
+    def _extract_scores(self, _: None, X: Any, options: Options, purpose: Purpose) -> Stream:
+        X = in_order_of(X, self._label_names)
         if not is_loader(X) and (X := as_floats(X, "X")).ndim != 2:
             raise ValueError(
                 f"X has shape {X.shape}. Reshape your data to one column for each label."
             )
-        stream = extract_dense(
-            None, X, self._options()._replace(class_axis=-1), purpose, has_axis=True
-        )
+        stream = extract_dense(None, X, options._replace(class_axis=-1), purpose, has_axis=True)
         return stream.map(lambda outputs: outputs._replace(shape=None))
 
     def _options(self) -> Options:
@@ -241,6 +237,7 @@ class MultilabelCalibrator(Calibrator, RunsNetwork):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
         tags.classifier_tags.multi_label, tags.classifier_tags.multi_class = True, False
         tags.target_tags.multi_output, tags.target_tags.single_output = True, False
         return tags

@@ -1,5 +1,6 @@
 """Adapt a fitted classifier to other class shares."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -7,26 +8,29 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
 from skbacon._arrays.operations import Array
-from skbacon._base.calibrator import Classifier, to_proba
+from skbacon._base.calibrator import Classifier
+from skbacon._base.description import (
+    Description,
+    to_proba,
+)
 from skbacon._base.estimator import all_or_nothing
-from skbacon._base.wrapping import WrapsFitted, log_proba_stream, proba_batches
+from skbacon._base.wrapper import Wrapper
 from skbacon._inputs.priors import log_ratio, read_priors
 from skbacon._inputs.target import Classes
 from skbacon._inputs.validation import check_weights
 from skbacon._inputs.warnings import warn_caller
 from skbacon._inputs.wrappers import innermost
 from skbacon._maps.drift.detection import measure_drift
-from skbacon._maps.linear import column_steps
+from skbacon._maps.geometric.predict import apply_geometric
 from skbacon._maps.priors import add_offset, estimate_shares
 from skbacon._streams.outputs import Outputs, Step
 from skbacon._streams.reservoir import keep_rows
-from skbacon._streams.stream import Stream
 
 # Enough rows to find a drift that would mislead the estimate.
 _ROWS_TO_TEST = 4000
 
 
-class PriorAdapter(Classifier, WrapsFitted):
+class PriorAdapter(Classifier, Wrapper):
     """Apply known class shares to a fitted classifier, or estimate them without labels.
 
     Probabilities are multiplied by ``priors_ / source_priors_`` and normalised. That is
@@ -96,15 +100,16 @@ class PriorAdapter(Classifier, WrapsFitted):
         self
             The fitted adapter.
         """
-        self._set_classes(self._read_estimator())
         self._is_estimated = self.priors is None
-        self.source_priors_ = self._find_source_priors()
+        inner = self._wrap()
+        self._set_classes(Classes.of_columns(np.asarray(self.estimator.classes_)))
+        self.source_priors_ = self._find_source_priors(inner)
         if self.priors is not None:
             self.priors_ = read_priors(self.priors, self._classes)
             return self
         if X is None:
             raise ValueError("Pass unlabelled inputs X to estimate the shares from, or priors=.")
-        proba = self._classes.sort_columns(self._checked_proba(X))
+        proba = self._checked_proba(inner, X)
         found = estimate_shares(
             proba, check_weights(sample_weight, len(proba)), self.source_priors_
         )
@@ -117,20 +122,18 @@ class PriorAdapter(Classifier, WrapsFitted):
         self.priors_ = found.shares
         return self
 
-    def _checked_proba(self, X: Any) -> Array:
+    def _checked_proba(self, inner: Description, X: Any) -> Array:
         """The classifier's probabilities, with a warning if it can tell that the inputs drifted."""
-        if getattr(innermost(self.estimator)[0], "_reference", None) is None:
-            return np.concatenate(list(proba_batches(self.estimator, X)))
-        calibrator, X = innermost(self.estimator, X)
-        kept, parts = None, []
-        stream, before = calibrator._open(X), calibrator._steps_before()
-        after = calibrator._steps()[len(before) :]
-        for batch in stream.apply(before):
+        if (summary := inner.summary) is None or inner.is_wrapped:
+            return inner.predict(X)
+        kept, parts, stream = None, [], inner.read(X)
+        rest = [Step(apply_geometric, summary.map), *summary.after]
+        for batch in stream.apply(summary.before):
             kept = keep_rows(kept, [batch], _ROWS_TO_TEST, latest=False)
-            parts.append(stream.replay(batch).scores(after, to_proba))
+            parts.append(stream.replay(batch).scores(rest, to_proba))
         assert kept is not None
         drift = measure_drift(
-            calibrator._reference, calibrator._map, Outputs(kept["scores"], kept["vectors"])
+            summary.reference, summary.map, Outputs(kept["scores"], kept["vectors"])
         )
         if drift.is_found:
             warn_caller(
@@ -139,29 +142,39 @@ class PriorAdapter(Classifier, WrapsFitted):
             )
         return np.concatenate(parts)
 
-    def _open(self, X: Any) -> Stream:
-        return log_proba_stream(self.estimator, X)
+    def __skbacon_description__(self) -> Description:
+        inner = self._wrapped()
+        if inner.rule is not None:
+            inner = inner.refusing_export(self, "A decision rule must be the outermost wrapper.")
+        offset = Step(add_offset, {"offset": log_ratio(self.priors_, self.source_priors_)})
+        return inner._replace(
+            steps=[*inner.steps, offset],
+            predicts_most_probable=True,
+            priors=self.priors_,
+            implied_priors=self.priors_,
+            is_wrapped=True,
+        )
 
-    def _steps(self) -> list[Step]:
-        if not np.allclose(self._find_source_priors(), self.source_priors_, rtol=1e-9, atol=0):
-            raise ValueError("The classifier's priors have changed. Fit the PriorAdapter again.")
-        offset = log_ratio(self.priors_, self.source_priors_)
-        return [*column_steps(self._classes), Step(add_offset, {"offset": offset})]
-
-    def _find_source_priors(self) -> Array:
-        if self.source_priors is not None:
-            source = read_priors(self.source_priors, self._classes, "source_priors")
-        elif hasattr(model := innermost(self.estimator)[0], "priors_"):
-            # An estimate must start from the shares that the probabilities really have.
-            own = "_implied_priors" if self._is_estimated else "_assumed_priors"
-            assumed = getattr(model, own, model.priors_)
-            source = read_priors(
-                np.asarray(assumed)[self._order], Classes.of_columns(self.classes_)
+    def _relies_on(self, inner: Description) -> Mapping[str, Any]:
+        if inner.is_multilabel or (inner.source.options and inner.source.options.class_axis):
+            raise ValueError(
+                "PriorAdapter needs one row a sample, with probabilities that sum to 1. Flatten "
+                "tokens or pixels to rows."
             )
+        return {"source priors": self._find_source_priors(inner).round(12).tolist()}
+
+    def _find_source_priors(self, inner: Description) -> Array:
+        # An estimate must start from the shares that the probabilities really have.
+        declared = inner.implied_priors if self._is_estimated else inner.priors
+        classes = Classes.of_columns(np.asarray(self.estimator.classes_))
+        if self.source_priors is not None:
+            source = read_priors(self.source_priors, classes, "source_priors")
+        elif declared is not None:
+            source = read_priors(declared, Classes.of_columns(classes.labels))
         else:
             raise ValueError(
-                f"The {type(model).__name__} has no priors_. Pass source_priors=, the class "
-                "shares of the rows that the network was trained on."
+                f"The {type(innermost(self.estimator)[0]).__name__} has no priors_. Pass "
+                "source_priors=, the class shares of the rows that the network was trained on."
             )
         if not source.all():
             raise ValueError("source_priors must be positive: a share of 0 cannot be undone.")

@@ -5,16 +5,26 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 
 from skbacon._arrays.operations import row_peaks
-from skbacon._base.columns import ScoreCalibrator
+from skbacon._base.calibrator import Calibrator
+from skbacon._base.columns import (
+    cached_rows,
+    collect_target,
+    read_labelled_scores,
+    read_scores,
+    score_source,
+)
+from skbacon._base.description import (
+    Description,
+)
 from skbacon._base.estimator import all_or_nothing
 from skbacon._inputs.target import warn_if_mislabelled
-from skbacon._maps.linear import column_steps
+from skbacon._maps.columns import column_steps
 from skbacon._maps.temperature import apply_temperature, fit_temperature
 from skbacon._streams.outputs import Step
 from skbacon._streams.stream import Labels, Stream
 
 
-class TemperatureScaler(ScoreCalibrator):
+class TemperatureScaler(Calibrator):
     """Divide the logits by the one temperature that minimises log loss.
 
     It never changes the predicted class. Fit it on rows that the network was not
@@ -79,20 +89,31 @@ class TemperatureScaler(ScoreCalibrator):
         self
             The fitted calibrator.
         """
-        self._fit(self._open_labelled(X, Labels.read(y, sample_weight, None)))
+        self._fit(self._read_labelled(X, Labels.read(y, sample_weight, None)))
         return self
 
+    def _read_labelled(self, X: Any, labels: Labels) -> Stream:
+        return read_labelled_scores(self, X, labels)
+
     def _fit(self, stream: Stream) -> None:
+        classes, scores, target = collect_target(stream, self._input)
+        self._set_classes(classes)
         is_proba = self._input == "proba"
-        scores, target = self._read_target(stream, is_proba=is_proba)
         predicted = row_peaks(scores)[0]
         warn_if_mislabelled(predicted, target.y, target.n_classes)
         self._map = fit_temperature(scores, target, predicted, is_proba=is_proba)
         self.temperature_ = self._map["temperature"]
 
-    def _steps(self) -> list[Step]:
+    def __skbacon_description__(self) -> Description:
         scale = Step(apply_temperature, {**self._map, "temperature": self.temperature_})
-        return [*column_steps(self._classes, is_proba=self._map["is_proba"]), scale]
+        steps, n_rows = (
+            [*column_steps(self._classes, self._input), scale],
+            cached_rows(len(self.classes_)),
+        )
+        return Description(self._classes, self._read, steps, score_source(self), n_rows)
+
+    def _read(self, X: Any, *, in_order: bool = True) -> Stream:
+        return read_scores(self, X, cached_rows(len(self.classes_)))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -10,11 +10,15 @@ from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from skbacon._arrays.operations import Array, to_numpy
-from skbacon._base.estimator import all_or_nothing
-from skbacon._base.network import RunsNetwork
+from skbacon._base.description import (
+    Source,
+)
+from skbacon._base.estimator import Estimator, all_or_nothing
+from skbacon._base.network import network_source, run_fitted, run_to_fit
 from skbacon._inputs.scores import check_scores, warn_if_probabilities
 from skbacon._inputs.wrappers import innermost
-from skbacon._maps.linear import angle_step, binary_step, logit_step
+from skbacon._maps.columns import binary_step
+from skbacon._maps.linear import angle_step, logit_step
 from skbacon._maps.temperature import LogMap, highest_zero, take_logs
 from skbacon._network.extractor import column_names
 from skbacon._network.options import Options
@@ -22,11 +26,11 @@ from skbacon._streams.outputs import Outputs, Step, apply_steps
 from skbacon._streams.stream import Labels, Stream
 
 
-class OutputTransformer(TransformerMixin, RunsNetwork):  # type: ignore[misc]
+class OutputTransformer(TransformerMixin, Estimator):  # type: ignore[misc]
     """One column for each output of the network; a subclass says of what."""
 
     _prefix: ClassVar[str]
-    position: str | None
+    _shared = ("network", "layer")
 
     @all_or_nothing
     def fit(self, X: Any, y: ArrayLike | None = None) -> Self:
@@ -63,7 +67,7 @@ class OutputTransformer(TransformerMixin, RunsNetwork):  # type: ignore[misc]
             columns, which the next calibrator follows.
         """
         check_is_fitted(self, "output_layer_")
-        return self._transform(self._run_fitted(X))
+        return self._transform(run_fitted(self, X, self._options()))
 
     @all_or_nothing
     def fit_transform(self, X: Any, y: ArrayLike | None = None) -> Any:
@@ -102,6 +106,9 @@ class OutputTransformer(TransformerMixin, RunsNetwork):  # type: ignore[misc]
         labels = labels if self._frame_labels is None else self._frame_labels
         return np.array([f"{self._prefix}_{label}" for label in labels], dtype=object)
 
+    def __skbacon_source__(self) -> Source:
+        return network_source(self, self._options())._replace(steps=self._steps())
+
     def _steps(self) -> list[Step]:
         """From the network's Outputs to the columns."""
         raise NotImplementedError
@@ -112,7 +119,7 @@ class OutputTransformer(TransformerMixin, RunsNetwork):  # type: ignore[misc]
     def _start_fit(self, X: Any, y: Any) -> Stream:
         y = np.asarray(to_numpy(y))
         labels = Labels(y if y.ndim else None)
-        stream = self._run_to_fit(X, labels)
+        stream = run_to_fit(self, X, labels, self._options(), in_order=True)
         self._n_columns, self._frame_labels = max(stream.n_columns, 2), None
         names = None if labels.y is None else stream.column_names.used_by(labels.y)
         # A DecisionNetClassifier's columns have always come as an array.
@@ -130,6 +137,7 @@ class OutputTransformer(TransformerMixin, RunsNetwork):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
@@ -262,7 +270,9 @@ class LogitTransformer(OutputTransformer):
         else:
             is_proba = self.returns == "proba"
             logs = LogMap(is_proba=is_proba, zero_logit=-np.inf)
-            found = apply_steps([binary_step(is_proba), Step(take_logs, logs)], first).scores
+            found = apply_steps(
+                [binary_step(str(self.returns)), Step(take_logs, logs)], first
+            ).scores
             self._log_map = LogMap(is_proba=is_proba, zero_logit=highest_zero(found))
         return stream._replace(batches=chain([first], batches))
 
@@ -270,8 +280,8 @@ class LogitTransformer(OutputTransformer):
         if self.output_layer_ is not None:
             return [logit_step(self.output_layer_)]
         if self._log_map is None:
-            return [binary_step(is_proba=False)]
-        return [binary_step(self._log_map["is_proba"]), Step(take_logs, self._log_map)]
+            return [binary_step("logits")]
+        return [binary_step("proba"), Step(take_logs, self._log_map)]
 
     def _transform(self, stream: Stream) -> Any:
         return super()._transform(stream.map(self._checked) if stream.layer is None else stream)

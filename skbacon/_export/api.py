@@ -3,8 +3,14 @@
 import os
 from typing import TYPE_CHECKING, Any
 
+from sklearn.utils.validation import check_is_fitted
+
 from skbacon._arrays.rows import count_rows, take_rows
-from skbacon._export.plan import plan_of
+from skbacon._base.description import (
+    Description,
+    describe,
+    export_refusal,
+)
 from skbacon._inputs.warnings import silenced
 from skbacon._io.writing import replacing
 
@@ -23,14 +29,14 @@ def to_torch(model: Any) -> "nn.Module":
     Parameters
     ----------
     model : estimator
-        A fitted calibrator, or a Pipeline, search, adapter or :class:`Abstainer` of one.
+        A fitted calibrator, or a Pipeline, search, adapter or decision rule of one.
 
     Returns
     -------
     torch.nn.Module
         It takes a tensor, or the network's arguments by name or in a dict: for a transformers
         pipeline, those of its model. It returns probabilities in the order of ``classes_``. For
-        an :class:`Abstainer` it returns those and whether each row is accepted.
+        a decision rule it returns those and the rule's output.
 
     Raises
     ------
@@ -47,7 +53,7 @@ def to_torch(model: Any) -> "nn.Module":
     """
     from skbacon._export.module import CalibratedModule
 
-    return CalibratedModule(plan_of(model))
+    return CalibratedModule(_describe_exportable(model))
 
 
 def to_onnx(model: Any, path: str | os.PathLike[str], example: Any) -> None:
@@ -84,12 +90,26 @@ def to_onnx(model: Any, path: str | os.PathLike[str], example: Any) -> None:
     from skbacon._export import graph
     from skbacon._export.module import CalibratedModule
 
-    plan = plan_of(model)
+    described = _describe_exportable(model)
     with replacing(path) as draft, silenced():
         if hasattr(example, "__getitem__") and count_rows(example) > graph.MAX_EXAMPLE_ROWS:
             example = take_rows(example, slice(graph.MAX_EXAMPLE_ROWS))
         expected = model.predict_proba(example)
-        module = CalibratedModule(plan).cpu()
-        inputs = graph.example_inputs(plan, module, example)
+        module = CalibratedModule(described).cpu()
+        inputs = graph.example_inputs(described.source, module, example)
         graph.write_graph(module, inputs, model.classes_, draft)
         graph.check_graph(draft, inputs, expected)
+
+
+def _describe_exportable(model: Any) -> Description:
+    if not hasattr(model, "fit"):
+        raise TypeError(f"model must be a fitted calibrator, got a {type(model).__name__}.")
+    check_is_fitted(model)
+    if not hasattr(model, "predict_proba"):
+        raise TypeError(
+            export_refusal(model, "Export a calibrator, or a Pipeline that ends in one.")
+        )
+    found = describe(model)
+    if found.source.refusal is not None:
+        raise TypeError(found.source.refusal)
+    return found

@@ -13,8 +13,10 @@ from torch import Tensor, nn
 from torch.export import Dim
 
 from skbacon._arrays.operations import Array, to_numpy
+from skbacon._base.description import (
+    Source,
+)
 from skbacon._export.module import CalibratedModule
-from skbacon._export.plan import Plan
 from skbacon._inputs.wrappers import innermost
 from skbacon._network.inputs import prepare, to_numbers
 from skbacon._network.modules import open_input
@@ -39,15 +41,13 @@ class _Positional(nn.Module):
 
 
 def example_inputs(
-    plan: Plan, module: CalibratedModule, example: Any
+    source: Source, module: CalibratedModule, example: Any
 ) -> Tensor | dict[str, Tensor]:
     """The example as the tensors that the module takes."""
-    if module.network is None or plan.source is None:
+    if module.network is None:
         values = torch.from_numpy(to_numbers(example))
         return values if values.dtype == torch.float64 else values.float()
-    batches = open_input(
-        innermost(plan.source.network)[0], example, MAX_EXAMPLE_ROWS, in_order=True
-    )
+    batches = open_input(innermost(source.network)[0], example, MAX_EXAMPLE_ROWS, in_order=True)
     inputs = prepare(next(iter(batches.pairs))[0], module.network)
     if not isinstance(inputs, Tensor | Mapping):
         raise TypeError(
@@ -69,7 +69,7 @@ def write_graph(
             _Positional(module, None if isinstance(inputs, Tensor) else list(named)).eval(),
             tensors,
             input_names=list(named),
-            output_names=["probabilities", "accepted"][: 1 + (module.threshold is not None)],
+            output_names=module.output_names,
             dynamic_shapes=(shapes,),
             dynamo=True,
             verbose=False,

@@ -8,10 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from skbacon._arrays.operations import softmax
-from skbacon._estimators.multilabel import MultilabelCalibrator
-from skbacon._export.plan import Plan, refusal
+from skbacon._base.description import (
+    Description,
+    Source,
+    export_refusal,
+)
 from skbacon._inputs.wrappers import unwrap
-from skbacon._maps.linear import reorder_step
+from skbacon._maps.columns import reorder_step
 from skbacon._network import arrays
 from skbacon._network.extractor import inner_widths, is_torch_network
 from skbacon._network.inputs import placement
@@ -32,15 +35,16 @@ class _Buffer(NamedTuple):
 class CalibratedModule(nn.Module):
     """From a network's input to calibrated probabilities. The fitted arrays are its buffers."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, model: Description) -> None:
         super().__init__()
-        self.threshold = plan.threshold
-        self.is_multilabel = isinstance(plan.calibrator, MultilabelCalibrator)
-        self.class_axis = getattr(plan.calibrator, "_class_axis", None)
-        self.has_class_axis = getattr(plan.calibrator, "_has_class_axis", True)
+        source, rule = model.source, model.rule
+        self.rule = rule and rule._replace(state=self._store(rule.state))
+        self.output_names = ["probabilities", *([rule.name] if rule else [])]
+        self.is_multilabel, self.has_class_axis = model.is_multilabel, source.has_class_axis
+        self.class_axis = source.options.class_axis if source.options else None
         self.network: TracedNetwork | None = None
         self.takes_vectors = False
-        steps = [*self._read_source(plan), *plan.steps]
+        steps = [*self._read_source(source), *source.steps, *model.steps]
         self.steps = [Step(function, self._store(state)) for function, state in steps]
         # Its type is that of all the floats, even if the steps have no arrays.
         self.register_buffer("one", torch.ones(()))
@@ -52,7 +56,7 @@ class CalibratedModule(nn.Module):
         self.eval()
 
     def forward(self, inputs: Any = None, **named: Tensor) -> Any:
-        """Return the probabilities, and for an Abstainer also whether each row is accepted."""
+        """Return the probabilities, and for a decision rule also its output."""
         inputs = (
             named if inputs is None else dict(inputs) if isinstance(inputs, Mapping) else inputs
         )
@@ -62,9 +66,11 @@ class CalibratedModule(nn.Module):
             steps = [Step(function, self._load(state)) for function, state in self.steps]
             scores = apply_steps(steps, outputs.map(lambda values: values.to(one.dtype))).scores
             proba = scores.sigmoid() if self.is_multilabel else softmax(scores)
+            if self.rule is not None:
+                return proba, self.rule.function(self._load(self.rule.state), proba)
         if self.class_axis is not None and outputs.shape is not None:
             proba = proba.unflatten(0, outputs.shape).movedim(-1, self.class_axis)
-        return proba if self.threshold is None else (proba, proba.amax(1) >= self.threshold)
+        return proba
 
     def _from_array(self, values: Tensor) -> Outputs:
         shape = None
@@ -78,16 +84,18 @@ class CalibratedModule(nn.Module):
             return Outputs(None, {DECISION: values}, shape=shape)
         return Outputs(values, {}, shape=shape)
 
-    def _read_source(self, plan: Plan) -> list[Step]:
+    def _read_source(self, source: Source) -> list[Step]:
         """Take over the network. Return the steps that stand for one that needs no torch."""
-        if plan.source is None:
+        if (options := source.options) is None:
             return []
-        (before, network), options = unwrap(plan.source.network), plan.source._options()
+        before, network = unwrap(source.network)
         if before:
-            raise refusal(before[0], "Move that step into the network, or run it beforehand.")
+            raise TypeError(
+                export_refusal(before[0], "Move that step into the network, or run it beforehand.")
+            )
         if is_torch_network(network):
             check_is_traceable(network)
-            readout, layer = plan.source._readout or {}, plan.source.output_layer_
+            readout, layer = source.readout or {}, source.layer
             self.network = TracedNetwork(module_of(network), options, readout, layer)
             return []
         if network is None:
@@ -96,8 +104,10 @@ class CalibratedModule(nn.Module):
         if not isinstance(network, OutputLayer) and (
             options.returns or not isinstance(network, arrays.ArrayNetwork)
         ):
-            raise refusal(
-                network, "Export the calibrator alone, which then takes the model's scores."
+            raise TypeError(
+                export_refusal(
+                    network, "Export the calibrator alone, which then takes the model's scores."
+                )
             )
         self.takes_vectors = True
         widths = Step(arrays.split_columns, inner_widths(options.inner_layers))

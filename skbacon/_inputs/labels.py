@@ -1,7 +1,5 @@
 """Check labels, and find the column of each."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -106,24 +104,6 @@ def find_columns(y: Array, labels: Array, name: str = "y") -> Array:
             f"{preview(labels)}."
         )
     return columns
-
-
-def frame_labels(X: Any, labels: Array) -> Array | None:
-    """The label of each column of a DataFrame, if its column names include all of `labels`."""
-    if not isinstance(X, pd.DataFrame):
-        return None
-    wanted = pd.unique(labels)
-    names = pd.Index(X.columns.map(str))
-    # The transformers put a prefix on the labels.
-    for candidate in names, names.str.replace(r"^(logit|angle)_", "", regex=True):
-        found = candidate.to_numpy(str)
-        if wanted.dtype.kind in "iuf":
-            found = pd.to_numeric(candidate, errors="coerce").to_numpy()
-        elif wanted.dtype.kind == "b" and candidate.isin(["False", "True"]).all():
-            found = found == "True"
-        if not pd.isna(found).any() and set(wanted.tolist()) <= set(found.tolist()):
-            return np.asarray(found)
-    return None
 
 
 def _check_not_ignored(y: Array) -> None:

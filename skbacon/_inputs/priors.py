@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from skbacon._arrays.operations import Array
+from skbacon._arrays.operations import Array, to_numpy
 from skbacon._inputs.labels import preview
 from skbacon._inputs.target import Classes
 from skbacon._inputs.validation import check_finite, check_option
@@ -25,7 +25,7 @@ def check_priors(priors: Any, name: str = "priors") -> None:
         check_option(name, priors, "uniform")
     elif priors is not None:
         try:
-            values = list(priors.values()) if isinstance(priors, Mapping) else priors
+            values = list(priors.values()) if isinstance(priors, Mapping) else to_numpy(priors)
             shares = np.asarray(values, dtype=np.float64)
         except (TypeError, ValueError) as error:
             raise ValueError(f"{name} must be numbers, got {priors!r:.80}.") from error
@@ -53,7 +53,7 @@ def read_priors(priors: Any, classes: Classes, name: str = "priors") -> Array:
             f"The order of {name} is ambiguous, because the classes are not sorted. Pass "
             "a dict from label to share."
         )
-    shares = np.asarray(priors, dtype=np.float64)
+    shares = np.asarray(to_numpy(priors), dtype=np.float64)
     if shares.shape != classes.labels.shape:
         raise ValueError(f"{name} has shape {shares.shape}, for {len(classes.labels)} classes.")
     shares = shares / shares.max()  # So that the sum cannot overflow.

@@ -1,18 +1,20 @@
-"""From decision vectors to logits or angles, and from those to columns in label order."""
+"""From decision vectors to logits or angles."""
 
 from typing import TypedDict
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from skbacon._arrays.geometry import directions, divisors, lengths
 from skbacon._arrays.operations import Array, Batch, namespace
 from skbacon._arrays.rows import row_chunks
-from skbacon._inputs.target import Classes
 from skbacon._streams.layer import OutputLayer
 from skbacon._streams.outputs import DECISION, Outputs, Step
 
 # Past this cosine, arccos loses half of the digits.
 _NEARLY_PARALLEL = 0.9999
+# One array for each layer, so that it goes to a device only once.
+_DIRECTIONS: WeakKeyDictionary[OutputLayer, Array] = WeakKeyDictionary()
 
 
 class LinearMap(TypedDict):
@@ -22,9 +24,9 @@ class LinearMap(TypedDict):
     bias: Array
 
 
-def logit_step(layer: OutputLayer, order: Array | slice = slice(None)) -> Step:
-    """The step that applies `layer`, with its outputs in `order`."""
-    return Step(_logits, LinearMap(weight=layer.weight[order], bias=layer.bias[order]))
+def logit_step(layer: OutputLayer) -> Step:
+    """The step that applies `layer`."""
+    return Step(_logits, LinearMap(weight=layer.weight, bias=layer.bias))
 
 
 def angle_step(layer: OutputLayer) -> Step:
@@ -34,23 +36,9 @@ def angle_step(layer: OutputLayer) -> Step:
             f"Row {is_nonzero.argmin()} of weight is all zeros, so it has no direction. Train "
             "the output layer, drop that class, or calibrate its logits."
         )
-    return Step(_angles, {"directions": directions(layer.weight)})
-
-
-def binary_step(is_proba: bool) -> Step:
-    """The step that turns one binary score into two columns, and leaves other scores alone."""
-    return Step(_two_columns, {"is_proba": is_proba})
-
-
-def reorder_step(order: Array) -> Step:
-    """The step that picks these columns of the scores."""
-    return Step(_reorder, {"order": order})
-
-
-def column_steps(classes: Classes, *, is_proba: bool = False) -> list[Step]:
-    """The steps that give each class a column of the scores, in the order of the labels."""
-    steps = [binary_step(is_proba)]
-    return steps if classes.is_sorted else [*steps, reorder_step(classes.order)]
+    if layer not in _DIRECTIONS:
+        _DIRECTIONS[layer] = directions(layer.weight)
+    return Step(_angles, {"directions": _DIRECTIONS[layer]})
 
 
 def _logits(state: LinearMap, outputs: Outputs) -> Outputs:
@@ -81,18 +69,6 @@ def _refine(radians: Array, cosines: Array, vectors: Array, weights: Array) -> N
         u, w = directions(vectors[rows[pairs]]), weights[columns[pairs]]
         chords = lengths(u - w)[:, 0], lengths(u + w)[:, 0]
         radians[rows[pairs], columns[pairs]] = 2 * np.arctan2(*chords)
-
-
-def _two_columns(state: dict[str, bool], outputs: Outputs) -> Outputs:
-    scores = outputs.scores
-    if scores.shape[1] != 1:
-        return outputs
-    pair = [1 - scores, scores] if state["is_proba"] else [-scores / 2, scores / 2]
-    return outputs._replace(scores=namespace(scores).concat(pair, axis=1))
-
-
-def _reorder(state: dict[str, Batch], outputs: Outputs) -> Outputs:
-    return outputs._replace(scores=outputs.scores[:, state["order"]])
 
 
 def _cast(array: Batch, like: Batch) -> Batch:

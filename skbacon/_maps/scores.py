@@ -4,18 +4,25 @@ from typing import TypedDict
 
 import numpy as np
 
-from skbacon._arrays.operations import Array, namespace, row_sum, softmax
+from skbacon._arrays.operations import Array, namespace, row_max, row_sum, softmax
 from skbacon._inputs.target import Target
-from skbacon._maps.temperature import TemperatureMap, apply_temperature
+from skbacon._maps.geometric.evidence import BENDING, GEOMETRIC
+from skbacon._maps.geometric.fit import CalibrationRows, Settings
+from skbacon._maps.temperature import TemperatureMap, apply_temperature, fit_temperature
 from skbacon._streams.outputs import DECISION, Outputs
 
-# The key under which the mask of classes travels with the vectors.
-_MASK = "mask"
 # After temperature scaling, a logit counts as at most this far below the row's largest. So a
 # masked class has a place, and one that is very far below cannot decide a row's direction.
 MAX_GAP = 40.0
 # Labels at a probability of 0 count for at most this many times what rounding explains.
 _MAX_SURPRISE = 10
+# Logits have few dimensions, which this many references of a class cover.
+_REFERENCES_PER_CLASS = 400
+# A few weights are fitted well on the first number of values of evidence. Up to the second are
+# used where the classes' biases need more rows: 20 a class, which is this times K².
+_MIN_TERMS, _MAX_TERMS, _TERMS_PER_PAIR = 2**22, 2**23, 440
+# More scores than this are fitted in float32, which halves the time.
+_MAX_DOUBLE_VALUES = 2**17
 
 
 class ScoreMap(TypedDict):
@@ -25,18 +32,56 @@ class ScoreMap(TypedDict):
     max_gap: float
 
 
+def score_settings(n_classes: int) -> Settings:
+    """What is pooled when there are only scores. Two classes' scores lie on a line."""
+    return Settings(
+        sources=BENDING + (GEOMETRIC if n_classes > 2 else ()),
+        max_references=_REFERENCES_PER_CLASS * n_classes,
+        max_terms=int(np.clip(_TERMS_PER_PAIR * n_classes**2, _MIN_TERMS, _MAX_TERMS)),
+    )
+
+
+def score_keys(scores: Array, kind: str) -> Array:
+    """The vectors by which equal scores are recognised, whatever offset a row has."""
+    with np.errstate(divide="ignore"):
+        logits = np.log(scores) if kind == "proba" else scores
+    return np.asarray(logits - row_max(logits)) if logits.shape[1] > 1 else logits
+
+
+def fit_embedding(rows: CalibrationRows, kind: str) -> tuple[ScoreMap, CalibrationRows]:
+    """Fit what turns scores into vectors, and apply it to the rows."""
+    scores, target, is_proba = rows.outputs.scores, rows.target, kind == "proba"
+    counted = target._replace(weights=target.weights * rows.copies.sum() / target.weights.sum())
+    state = ScoreMap(
+        temperature=fit_temperature(scores, counted, is_proba=is_proba), max_gap=MAX_GAP
+    )
+    embedded = embed_scores(state, rows.outputs)
+    embedded = Outputs(embedded.scores, embedded.vectors)
+    if embedded.scores.size > _MAX_DOUBLE_VALUES:
+        embedded = embedded.map(lambda values: values.astype(np.float32))
+    weights = target.weights * plausibility(scores, embedded.scores, target, is_proba)
+    if not (is_used := weights > 0).any():
+        raise ValueError("Every row has a logit of −inf at its label. Check the label order.")
+    return state, CalibrationRows(
+        embedded.take(is_used),
+        Target(target.y[is_used], weights[is_used], target.n_classes),
+        np.maximum(rows.copies[is_used], 1),
+        np.unique(rows.units[is_used], return_inverse=True)[1],
+    )
+
+
 def embed_scores(state: ScoreMap, outputs: Outputs) -> Outputs:
     """Scale the scores by their temperature, and take the centred logits for the vector."""
     scaled = apply_temperature(state["temperature"], outputs).scores
     logits = scaled.clip(-state["max_gap"], None)
     centred = logits - row_sum(logits) / logits.shape[1]
-    return outputs._replace(scores=logits, vectors={DECISION: centred, _MASK: scaled == -np.inf})
+    return outputs._replace(scores=logits, vectors={DECISION: centred}, mask=scaled == -np.inf)
 
 
 def restore_mask(_: dict[str, float], outputs: Outputs) -> Outputs:
     """Give the classes that came with a logit of −inf no probability."""
     xp, scores = namespace(outputs.scores), outputs.scores
-    masked = xp.where(outputs.vectors[_MASK], xp.full_like(scores, -np.inf), scores)
+    masked = xp.where(outputs.mask, xp.full_like(scores, -np.inf), scores)
     return outputs._replace(scores=masked)
 
 

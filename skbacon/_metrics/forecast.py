@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from skbacon._arrays.limits import check_class_count
 from skbacon._arrays.operations import Array, column_major_if_short, row_peaks, to_numpy
 from skbacon._arrays.rows import SMALL_CHUNK, row_chunks
-from skbacon._inputs.labels import as_groups, as_labels, find_columns, frame_labels, name_columns
+from skbacon._inputs.frames import frame_labels
+from skbacon._inputs.labels import as_groups, as_labels, find_columns, name_columns
 from skbacon._inputs.target import read_dense_labels, read_indicators
 from skbacon._inputs.validation import as_floats, check_probabilities, check_weights, wrong_sums
 

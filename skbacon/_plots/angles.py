@@ -9,6 +9,9 @@ from scipy import stats
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from skbacon._arrays.operations import Array, to_numpy
+from skbacon._base.description import (
+    describe,
+)
 from skbacon._estimators.bacon import BaconClassifier
 from skbacon._inputs.labels import as_labels, find_columns, name_columns
 from skbacon._inputs.wrappers import innermost
@@ -102,7 +105,9 @@ class AngleDisplay:
                 f"The estimator ends in a {type(bacon).__name__}, and only BaconClassifier has "
                 "densities. Use from_predictions to plot angles alone."
             )
-        angles = bacon._classes.sort_columns(bacon._open(angles).collect().scores)
+        angles = (model := describe(bacon)).classes.sort_columns(
+            model.read(angles).collect().scores
+        )
         samples, j, i = _split(angles, y, bacon.classes_, node, other)
         span = np.concatenate(list(samples.values()))
         grid = np.linspace(span.min() - 2, span.max() + 2, 400).clip(0, 180)

@@ -8,15 +8,15 @@ from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
 from skbacon._arrays.operations import Array
-from skbacon._base.calibrator import to_proba
+from skbacon._base.description import describe, to_proba
 from skbacon._estimators.bacon import BaconClassifier
 from skbacon._estimators.geometric import GeometricCalibrator
 from skbacon._estimators.logit import LogitCalibrator
 from skbacon._estimators.temperature import TemperatureScaler
 from skbacon._estimators.transformers import AngleTransformer, LogitTransformer
 from skbacon._inputs.target import Classes
-from skbacon._inputs.wrappers import empty_parameters, fill_empty, innermost
-from skbacon._maps.linear import column_steps
+from skbacon._inputs.wrappers import empty_parameters, fill_empty
+from skbacon._maps.columns import column_steps
 from skbacon._metrics.forecast import Forecast, read_forecast
 from skbacon._streams.layer import OutputLayer
 from skbacon._streams.outputs import Outputs, apply_steps
@@ -62,7 +62,7 @@ class Source(NamedTuple):
             scores = np.asarray(X, np.float64).reshape(len(y), -1)
         else:
             scores = LogitTransformer(self.layer).fit_transform(X[:, : self.layer.weight.shape[1]])
-        scores = apply_steps(column_steps(classes, is_proba=is_proba), Outputs(scores, {})).scores
+        scores = apply_steps(column_steps(classes, self.input), Outputs(scores, {})).scores
         proba = scores / scores.sum(1, keepdims=True) if is_proba else to_proba(scores)
         return read_forecast(y, proba, classes.labels)
 
@@ -95,4 +95,4 @@ def wants_inner_layers(calibrators: Mapping[str, Any]) -> bool:
 
 def can_adapt(model: Any) -> bool:
     """Whether DriftAdapter takes this model."""
-    return isinstance(innermost(model)[0], GeometricCalibrator | LogitCalibrator)
+    return describe(model).can_adapt

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
 from skbacon._base.metadata import fit_with
-from skbacon._inputs.labels import as_groups, as_labels, frame_labels, name_columns
+from skbacon._inputs.frames import frame_labels
+from skbacon._inputs.labels import as_groups, as_labels, name_columns
 from skbacon._inputs.scores import INPUTS, check_scores
 from skbacon._inputs.validation import as_floats, check_count, check_option
 from skbacon._inputs.wrappers import check_takes_network

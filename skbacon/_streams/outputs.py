@@ -27,6 +27,14 @@ class Outputs(NamedTuple):
     groups: Array | None = None
     # For tokens and pixels, the number of samples and then the positions' shape.
     shape: tuple[int, ...] | None = None
+    # Which classes came with a logit of −inf, once the scores have been made finite.
+    mask: Batch = None
+    # A row's other columns, as numbers.
+    covariates: Batch = None
+    # While rows are sampled: what tells them apart, how many were merged, and which go first.
+    fingerprints: Array | None = None
+    n_merged: Array | None = None
+    priorities: Array | None = None
 
     @property
     def values(self) -> Batch:
@@ -40,12 +48,7 @@ class Outputs(NamedTuple):
 
     def map(self, function: Callable[[Any], Any]) -> "Outputs":
         """Apply `function` to every array."""
-        scores, labels, weights, groups = (
-            None if array is None else function(array)
-            for array in (self.scores, self.labels, self.weights, self.groups)
-        )
-        vectors = {name: function(array) for name, array in self.vectors.items()}
-        return Outputs(scores, vectors, labels, weights, groups)
+        return _combine([self], lambda arrays: function(arrays[0]))
 
     def take(self, rows: slice | Array) -> "Outputs":
         """Some of the rows."""
@@ -74,10 +77,17 @@ def concatenate(parts: Sequence[Outputs]) -> Outputs:
     """The rows of all the parts, as NumPy arrays."""
 
     def join(arrays: Sequence[Any]) -> Any:
-        if arrays[0] is None or len(arrays) == 1:
-            return to_numpy(arrays[0])
-        return np.concatenate([to_numpy(array) for array in arrays])
+        arrays = [to_numpy(array) for array in arrays]
+        return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
-    scores, vectors, labels, weights, groups, _ = zip(*parts, strict=True)
-    joined = {name: join([each[name] for each in vectors]) for name in vectors[0]}
-    return Outputs(join(scores), joined, join(labels), join(weights), join(groups))
+    return _combine(parts, join)
+
+
+def _combine(parts: Sequence[Outputs], function: Callable[[Sequence[Any]], Any]) -> Outputs:
+    """Apply `function` to the parts' arrays, field by field."""
+    fields = dict(zip(Outputs._fields, zip(*parts, strict=True), strict=True))
+    vectors, _ = fields.pop("vectors"), fields.pop("shape")
+    return Outputs(
+        vectors={name: function([each[name] for each in vectors]) for name in vectors[0]},
+        **{name: None if each[0] is None else function(each) for name, each in fields.items()},
+    )

@@ -19,20 +19,18 @@ from skbacon._streams.outputs import Outputs, concatenate
 # Scales a fingerprint so that its fractional part is unrelated to the row's place, while
 # rows that differ only by rounding still get nearly the same one.
 _SCRAMBLE = 100
-# The keys under which these travel with the vectors.
-_FINGERPRINT, _N_MERGED = ":fingerprint", ":merged"
+# Each row is then predicted by a fit on four fifths of the rows.
+N_FOLDS = 5
 
 
 class Sample(NamedTuple):
     """Distinct rows in random order. Their weights restore each class's total."""
 
     outputs: Outputs
-    # How often each row itself was seen, by its weights and by the rows merged into it.
+    # How often each row itself was seen, by its weights.
     copies: Array
-    n_merged: Array
     # Rows of one unit share a group or a vector, and must share a fold.
     units: Array
-    fingerprints: Array
     # Every label that was seen, on rows of weight 0 too.
     seen: Array
 
@@ -51,8 +49,9 @@ def sample_rows(batches: Iterable[Outputs], max_rows: int, *, links_groups: bool
             pd.concat([*totals, pd.Series(chunk.weights, chunk.labels)]).groupby(level=0).sum()
         ]
         is_counted = chunk.weights > 0
-        extras = {_FINGERPRINT: fingerprint(chunk.values), _N_MERGED: np.ones(chunk.n_rows)}
-        chunk = chunk._replace(vectors=chunk.vectors | extras)
+        chunk = chunk._replace(
+            fingerprints=fingerprint(chunk.values), n_merged=np.ones(chunk.n_rows)
+        )
         parts.append(chunk if is_counted.all() else chunk.take(is_counted))
         if sum(part.n_rows for part in parts) >= 2 * max_rows:
             parts = [_prune(parts, max_rows, links_groups)]
@@ -62,17 +61,12 @@ def sample_rows(batches: Iterable[Outputs], max_rows: int, *, links_groups: bool
     labels, weights = pd.Series(kept.labels), pd.Series(kept.weights, copy=True)
     copies = weights.to_numpy(copy=True)
     weights *= totals[0].reindex(labels).to_numpy() / weights.groupby(labels).transform("sum")
-    fingerprints, n_merged = kept.vectors.pop(_FINGERPRINT), kept.vectors.pop(_N_MERGED)
-    is_by_group = kept.groups is not None and not links_groups
-    units = (
-        pd.factorize(pd.Series(kept.groups))[0]
-        if is_by_group
-        else find_units(fingerprints, kept.groups)
-    )
+    if kept.groups is not None and not links_groups:
+        units = group_units(kept)
+    else:
+        units = find_units(np.asarray(kept.fingerprints), kept.groups)
     seen = np.array(totals[0].index.tolist())
-    return Sample(
-        kept._replace(weights=weights.to_numpy()), copies, n_merged, units, fingerprints, seen
-    )
+    return Sample(kept._replace(weights=weights.to_numpy()), copies, units, seen)
 
 
 def find_units(fingerprints: Array, groups: Array | None) -> Array:
@@ -86,11 +80,23 @@ def find_units(fingerprints: Array, groups: Array | None) -> Array:
     return np.asarray(pd.factorize(units)[0])
 
 
-def stratified_folds(units: Array, y: Array, n_folds: int) -> Array:
-    """Assign the units, numbered from 0, to folds in turn, class by class."""
-    first_rows = np.unique(units, return_index=True)[1]
-    order = np.argsort(pd.factorize(y[first_rows])[0], kind="stable")
-    return np.asarray(np.argsort(order)[units] % n_folds)
+def make_folds(units: Array, y: Array, n_folds: int = N_FOLDS) -> list[Array]:
+    """A mask of each fold's rows. Units, numbered from 0, go to them in turn, class by class."""
+    if units.max() == 0:
+        raise ValueError(
+            "Cross-fitting needs at least two rows, and two groups if there are groups."
+        )
+    first = y[np.unique(units, return_index=True)[1]]
+    order = np.argsort(pd.factorize(first if y.ndim == 1 else first.sum(1))[0], kind="stable")
+    folds = np.argsort(order)[units] % n_folds
+    return [folds == fold for fold in np.unique(folds)]
+
+
+def group_units(outputs: Outputs) -> Array:
+    """Number the groups from 0, or the rows if there are none."""
+    if outputs.groups is None:
+        return np.arange(outputs.n_rows)
+    return np.asarray(pd.factorize(outputs.groups)[0])
 
 
 def first_of_each_class(y: Array, n_rows: int) -> Array:
@@ -104,15 +110,15 @@ def _prune(parts: list[Outputs], max_rows: int, links_groups: bool) -> Outputs:
     rows = concatenate(parts)
     parts.clear()
     assert rows.labels is not None
-    fingerprints, labels = rows.vectors[_FINGERPRINT], pd.factorize(rows.labels, sort=True)[0]
+    fingerprints, labels = np.asarray(rows.fingerprints), pd.factorize(rows.labels, sort=True)[0]
     distinct = number_distinct(fingerprints) * (labels.max() + 1) + labels
     _, first, copy_of = np.unique(distinct, return_index=True, return_inverse=True)
     weights = np.bincount(copy_of, rows.weights)
 
     order = np.argsort(fingerprints[first].sum(1) * _SCRAMBLE % 1, kind="stable")
     order = np.sort(order[first_of_each_class(labels[first[order]], max_rows)])
-    kept = rows.take(first[order])._replace(weights=weights[order])
-    kept.vectors[_N_MERGED] = np.bincount(copy_of, rows.vectors[_N_MERGED])[order]
+    n_merged = np.bincount(copy_of, rows.n_merged)
+    kept = rows.take(first[order])._replace(weights=weights[order], n_merged=n_merged[order])
     if rows.groups is None:
         return kept
     linked = find_units(fingerprints, rows.groups) if links_groups else copy_of

@@ -25,7 +25,7 @@ from skbacon._maps.geometric.evidence import (
 )
 from skbacon._maps.geometric.neighbours import fit_references, search
 from skbacon._streams.outputs import DECISION, Outputs
-from skbacon._streams.sampling import sample_rows, stratified_folds
+from skbacon._streams.sampling import make_folds, sample_rows
 from tests.problems import D, make_problem
 
 HIDDEN = make_problem(1000, hidden=3)
@@ -114,7 +114,7 @@ def test_related_rows_share_a_fold():
     original = cdist(kept.outputs.values, X).argmin(1)
     # The last row ties group 7 to group 0, whose first row has the same vector.
     joined = np.where(groups == 7, 0, groups)[original]
-    plain = stratified_folds(kept.units, kept.outputs.labels, 10)
+    plain = np.argmax(make_folds(kept.units, kept.outputs.labels, 10), axis=0)
     for folds in plain, cluster(normalize(kept.outputs.values), kept.units):
         assert len(set(zip(joined, folds, strict=True))) == 99
         assert len(set(folds)) >= 10
@@ -198,7 +198,7 @@ def test_each_source_on_a_worked_row(name, expected):
     }
     query = Query(np.array([[2.0, -1]]), CONSTANTS, np.array([[0.5]]))
     query = measure_nearest(measure(query, references, np.array([[3.0, 4]])), references, 1e-4)
-    assert_allclose(SOURCES[name](query)[0], expected, rtol=1e-6)
+    assert_allclose(SOURCES[name].score(query)[0], expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -264,7 +264,6 @@ def test_transformers_models_at_any_length(build, options, tmp_path):
             "StandardScaler",
         ),
         (lambda: Abstainer(LogisticRegression().fit(X_TEST, Y_TEST)), "LogisticRegression"),
-        (lambda: skbacon.MinimumCostClassifier(geometric(), np.eye(4)), "MinimumCostClassifier"),
         (
             lambda: make_pipeline(
                 LogitTransformer(RandomForestClassifier(3).fit(X, Y), returns="proba"),
@@ -301,3 +300,10 @@ def test_a_network_that_was_trained_further_is_noticed():
     network.weight.data *= 1.01
     with pytest.raises(ValueError, match="changed since fit"):
         to_torch(model)
+
+
+def test_a_rule_of_costs_exports_its_action():
+    rule = skbacon.MinimumCostClassifier(geometric(), np.c_[1 - np.eye(4), [0.1] * 4]).fit()
+    actions = skbacon.to_torch(rule)(torch.tensor(X_TEST))[1]
+    assert len(set(actions.tolist())) == 5
+    assert (rule.actions_[actions] == rule.predict(X_TEST)).all()

@@ -16,9 +16,8 @@ from skbacon._maps.geometric.neighbours import fit_references
 from skbacon._maps.geometric.pooling import as_correction
 from skbacon._maps.geometric.predict import GeometricMap, familiarity_signs, make_queries
 from skbacon._streams.outputs import CHUNK_ROWS
-from skbacon._streams.sampling import stratified_folds
+from skbacon._streams.sampling import N_FOLDS, make_folds
 
-N_FOLDS = 5
 _UNITS_PER_CLUSTER = 5
 # Near neighbours can be told on this many main axes, and after this many steps of k-means.
 _N_CLUSTER_AXES, _N_CLUSTER_STEPS = 64, 2
@@ -47,7 +46,7 @@ def cross_fit(
     scored = np.concatenate([held for _, held in folds])
     terms = np.empty((len(state["coefficients"]), len(scored), n_classes), logits.dtype)
     signs, filled = [], 0
-    for rest, held in tqdm(folds, desc="Cross-fitting", delay=2, leave=False):
+    for rest, held in tqdm(folds, desc="Cross-fitting", delay=2, leave=False, disable=None):
         refitted = state.copy()
         refitted["layers"] = {key: layer.copy() for key, layer in state["layers"].items()}
         for key, layer in refitted["layers"].items():
@@ -57,7 +56,7 @@ def cross_fit(
             rows = held[part]
             inputs = {key: (each[0][rows], each[1][rows]) for key, each in projected.items()}
             queries = list(make_queries(refitted, own := logits[rows], inputs))
-            evidence = (SOURCES[name](query) for names, query in queries for name in names)
+            evidence = (SOURCES[name].score(query) for names, query in queries for name in names)
             mass, filled = softmax(own) * trust, filled + len(rows)
             chunk = terms[:, filled - len(rows) : filled]
             chunk[0] = own - row_max(own)
@@ -80,7 +79,7 @@ def cluster(points: Array, units: Array) -> Array:
     return np.asarray(nearest[units])
 
 
-def make_folds(
+def plain_and_clustered_splits(
     units: Array, clusters: Array, y: Array, max_scored: int
 ) -> list[tuple[Array, Array]]:
     """For each fold, a mask of the rows to fit on, and the rows to score.
@@ -89,15 +88,11 @@ def make_folds(
     their own. The pool must serve both, so there are plain folds and folds of whole clusters.
     Each kind scores at most `max_scored` rows, from opposite ends.
     """
-    rows, plain = np.arange(len(y)), stratified_folds(units, y, N_FOLDS)
-    kinds = [(plain, rows[:max_scored])]
-    if clusters.max() > 0:
-        kinds.append((clusters % N_FOLDS, rows[-max_scored:]))
-    return [
-        (folds != fold, scored[folds[scored] == fold])
-        for folds, scored in kinds
-        for fold in np.unique(folds[scored])
-    ]
+    rows, kinds = np.arange(len(y)), [(make_folds(units, y), slice(max_scored))]
+    if clusters.max() > 0:  # Clusters mix the classes, so their folds are not stratified.
+        kinds.append((make_folds(clusters, np.zeros_like(y)), slice(-max_scored, None)))
+    splits = [(~held, rows[scored][held[scored]]) for folds, scored in kinds for held in folds]
+    return [(rest, held) for rest, held in splits if len(held)]
 
 
 def count_independent(logits: Array, target: Target, copies: Array, clusters: Array) -> float:

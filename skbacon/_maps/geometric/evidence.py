@@ -157,14 +157,26 @@ def square(query: Query) -> Batch:
     return log_proba.clip(query.constants["min_log_proba"], None) ** 2
 
 
-SOURCES: dict[str, Callable[[Query], Batch]] = {
-    source.__name__: source
-    for source in (
-        *(length, remoteness, discriminant, centroid, nearest, density, vote),
-        *(probability, square),
-    )
+class Source(NamedTuple):
+    """A source of evidence. A new one is a function above, and a row below."""
+
+    score: Callable[[Query], Batch]
+    # "logits", "vectors", or the "search" for their nearest references.
+    needs: str
+    # The others say something only of the vector that the logits come from.
+    reads_inner_layers: bool = False
+
+
+SOURCES = {
+    "probability": Source(probability, "logits"),
+    "square": Source(square, "logits"),
+    "length": Source(length, "vectors"),
+    "remoteness": Source(remoteness, "search"),
+    "discriminant": Source(discriminant, "vectors", reads_inner_layers=True),
+    "centroid": Source(centroid, "vectors", reads_inner_layers=True),
+    "nearest": Source(nearest, "search", reads_inner_layers=True),
+    "density": Source(density, "search", reads_inner_layers=True),
+    "vote": Source(vote, "search", reads_inner_layers=True),
 }
-BENDING = "probability", "square"
-# The sources that need the vectors, and those of them that need the search.
-GEOMETRIC = "length", "remoteness", "discriminant", "centroid", "nearest", "density", "vote"
-SEARCHED = "remoteness", "nearest", "density", "vote"
+BENDING = tuple(name for name, source in SOURCES.items() if source.needs == "logits")
+GEOMETRIC = tuple(name for name in SOURCES if name not in BENDING)

@@ -10,8 +10,13 @@ from skbacon._arrays.operations import Array, row_max
 from skbacon._inputs.priors import log_ratio
 from skbacon._inputs.target import Target
 from skbacon._maps.geometric import pooling
-from skbacon._maps.geometric.cross_fitting import cluster, count_independent, cross_fit, make_folds
-from skbacon._maps.geometric.evidence import CONSTANTS, GEOMETRIC, SEARCHED, Constants
+from skbacon._maps.geometric.cross_fitting import (
+    cluster,
+    count_independent,
+    cross_fit,
+    plain_and_clustered_splits,
+)
+from skbacon._maps.geometric.evidence import CONSTANTS, GEOMETRIC, SOURCES, Constants
 from skbacon._maps.geometric.neighbours import fit_references
 from skbacon._maps.geometric.predict import GeometricMap, Layer, base_logits
 from skbacon._maps.geometric.rare import assumed_shares, implied_shares, trust_of
@@ -38,9 +43,8 @@ _KEEP_MARGIN = 1e-6
 class Settings(NamedTuple):
     """What an estimator decides."""
 
-    # The sources of the logits and the decision vectors, and those of each inner layer.
+    # The names of the sources of evidence.
     sources: Sequence[str]
-    inner_sources: Sequence[str] = ()
     priors: Array | None = None
     keep_prediction: bool = False
     rates_familiarity: bool = False
@@ -56,7 +60,7 @@ class Settings(NamedTuple):
         return self.rates_familiarity or any(name in GEOMETRIC for name in self.sources)
 
 
-class Rows(NamedTuple):
+class CalibrationRows(NamedTuple):
     """Distinct calibration rows in random order."""
 
     outputs: Outputs
@@ -67,7 +71,7 @@ class Rows(NamedTuple):
     units: Array
 
 
-class Fit(NamedTuple):
+class GeometricFit(NamedTuple):
     """The map, and what an estimator reports of it."""
 
     state: GeometricMap
@@ -82,7 +86,7 @@ class Fit(NamedTuple):
     points: Array | None
 
 
-def fit_geometric(rows: Rows, settings: Settings) -> Fit:
+def fit_geometric(rows: CalibrationRows, settings: Settings) -> GeometricFit:
     """Fit the map on the rows' logits and vectors."""
     y, weights, n_classes = rows.target
     target = Target(y, weights * rows.copies.sum() / weights.sum(), n_classes)
@@ -128,7 +132,7 @@ def fit_geometric(rows: Rows, settings: Settings) -> Fit:
         logits = base_logits(state, rows.outputs.scores)
         clusters = cluster(projected[DECISION][0], rows.units) if layers else rows.units
         max_scored = max(settings.max_terms // (2 * (len(names) + 2) * n_classes), 1)
-        folds = make_folds(rows.units, clusters, y, max_scored)
+        folds = plain_and_clustered_splits(rows.units, clusters, y, max_scored)
         scored = cross_fit(state, logits, projected, y, is_reference, folds)
         if scored.signs is not None:
             spread = np.hypot(scored.signs.std(0), _FAMILIARITY_PRIOR / len(y))
@@ -141,7 +145,7 @@ def fit_geometric(rows: Rows, settings: Settings) -> Fit:
     state["coefficients"], state["bias"] = pool.coefficients, pool.bias + log_ratio(priors, shares)
 
     shown = pool.weights * affine.coefficients[0]
-    return Fit(
+    return GeometricFit(
         state,
         temperature=1 / beta,
         weights=dict(zip(["logits", *names], shown.tolist(), strict=True)),
@@ -153,7 +157,7 @@ def fit_geometric(rows: Rows, settings: Settings) -> Fit:
     )
 
 
-def _fit_affine(logits: Array, target: Target, rows: Rows, trust: Array) -> pooling.Pool:
+def _fit_affine(logits: Array, target: Target, rows: CalibrationRows, trust: Array) -> pooling.Pool:
     """Refit the slope with an intercept, if the class totals are far off under a temperature.
 
     The pool shrinks toward its starting point, so that must not be far from the truth.
@@ -168,11 +172,18 @@ def _fit_affine(logits: Array, target: Target, rows: Rows, trust: Array) -> pool
 
 
 def _fit_layer(
-    key: str, space: Space, points: Array, rows: Rows, is_reference: Array, settings: Settings
+    key: str,
+    space: Space,
+    points: Array,
+    rows: CalibrationRows,
+    is_reference: Array,
+    settings: Settings,
 ) -> Layer:
     y, _, n_classes = rows.target
     references = fit_references(points, y, n_classes, is_reference)
-    names = settings.sources if key == DECISION else settings.inner_sources
+    names = [
+        name for name in settings.sources if key == DECISION or SOURCES[name].reads_inner_layers
+    ]
     # How near the first rows come to a reference that is not related to them.
     first = directions(points[:_ROWS_FOR_QUANTILE] @ references["whitening"])
     units = rows.units[is_reference][np.argsort(y[is_reference], kind="stable")]
@@ -183,7 +194,7 @@ def _fit_layer(
         space=space,
         references=references,
         min_distance=float(np.clip(np.quantile(nearest, _NEAREST_QUANTILE), least, _MAX_FLOOR)),
-        is_searched=any(name in SEARCHED for name in names)
+        is_searched=any(SOURCES[name].needs == "search" for name in names)
         or (key == DECISION and settings.rates_familiarity),
         sources=[name for name in names if name in GEOMETRIC],
     )

@@ -71,7 +71,7 @@ def apply_geometric(state: GeometricMap, outputs: Outputs) -> Outputs:
         key: project(layer["space"], outputs.vectors[key]) for key, layer in state["layers"].items()
     }
     queries = make_queries(state, logits, projected)
-    evidence = (SOURCES[name](query) for names, query in queries for name in names)
+    evidence = (SOURCES[name].score(query) for names, query in queries for name in names)
     for index, source in enumerate(evidence, start=2):
         total = total + coefficients[index] * source
     trust = xp.astype(state["trust"], logits.dtype)

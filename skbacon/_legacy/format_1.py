@@ -1,4 +1,4 @@
-"""Turn the attributes of release 0.1.0's estimators into today's.
+"""Turn the attributes of estimators in format 1 (release 0.1.0) into those of format 2.
 
 The numbers here were constants in that release's code. They must never change.
 """
@@ -16,7 +16,6 @@ from skbacon._maps.geometric.evidence import Constants
 from skbacon._maps.geometric.neighbours import References
 from skbacon._maps.geometric.predict import GeometricMap, Layer
 from skbacon._maps.geometric.spaces import Space
-from skbacon._maps.temperature import TemperatureMap
 from skbacon._streams.outputs import DECISION
 
 State = dict[str, Any]
@@ -30,9 +29,8 @@ _NEW_PARAMETERS: dict[str, State] = {
 _SOURCE_SCALES = {"centroid": 2, "nearest": 2, "density": 8}
 
 
-def migrate(kind: type, state: State) -> State:
-    """Today's attributes for a stored estimator of this class, or of a user's subclass."""
-    names = [each.__name__ for each in kind.__mro__]
+def to_format_2(names: list[str], state: State) -> State:
+    """The attributes of a stored estimator whose class and its bases have these names."""
     for name in names:
         state = _NEW_PARAMETERS.get(name, {}) | state
     if "output_layer_" in state:
@@ -51,12 +49,8 @@ def migrate(kind: type, state: State) -> State:
 
 def _temperature(state: State) -> State:
     floor = float(np.log(1e-46))
-    fitted = TemperatureMap(
-        temperature=state["temperature_"],
-        is_proba=state["input"] == "proba",
-        zero_logit=floor,
-        least_logit=floor,
-    )
+    fitted = {"temperature": state["temperature_"], "is_proba": state["input"] == "proba"}
+    fitted |= {"zero_logit": floor, "least_logit": floor}
     return {"_map": fitted, "_input": state["input"]}
 
 

@@ -1,0 +1,66 @@
+"""Data frames of any library, and what their names say of the classes."""
+
+import re
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+
+from skbacon._arrays.operations import Array
+
+# What the transformers, and people, put around a label to name its column.
+_WORDS = "logits?|angle|p|prob|proba|probability|score"
+_AFFIX = re.compile(rf"^({_WORDS})[_ ]|[_ ]({_WORDS})$", re.IGNORECASE)
+
+
+def as_frame(value: Any) -> pd.DataFrame | None:
+    """Any library's data frame as one of pandas, and None for anything else."""
+    if nw.dependencies.is_pandas_dataframe(value):  # Its names may repeat, which narwhals refuses.
+        return value
+    if nw.dependencies.is_into_dataframe(value):
+        frame: pd.DataFrame = nw.from_native(value, eager_only=True).to_pandas()
+        return frame
+    return None
+
+
+def column_names(value: Any) -> list[Any] | None:
+    """The names of a data frame's columns, or a series' one name."""
+    if nw.dependencies.is_into_series(value):
+        return [nw.from_native(value, series_only=True).name]
+    frame = as_frame(value[:0] if nw.dependencies.is_into_dataframe(value) else None)
+    return None if frame is None else frame.columns.tolist()
+
+
+def in_order_of(value: Any, names: Any) -> Any:
+    """A data frame that has just these columns, in their order. Anything else stays as it is."""
+    own = None if names is None else column_names(value)
+    if own is None or own == list(names) or not len(own) == len(set(own)) == len(names):
+        return value
+    frame = as_frame(value)
+    return frame[list(names)] if frame is not None and set(own) == set(names) else value
+
+
+def frame_labels(X: Any, labels: Array) -> Array | None:
+    """The label of each column of the scores, if their names include all of `labels`.
+
+    A single column that is named after one of two labels is the second of two columns.
+    """
+    if (given := column_names(X)) is None:
+        return None
+    names, wanted = pd.Index(map(str, given)), pd.unique(labels)
+    for candidate in names, names.str.replace(_AFFIX, "", regex=True):
+        found = candidate.to_numpy(str)
+        if len(found) == 1:
+            # Numbers are left out, since pandas numbers a column that has no name.
+            is_named = np.char.lower(wanted.astype(str)) == found[0].lower()
+            if len(wanted) == 2 and is_named.sum() == 1 and wanted.dtype.kind in "UO":
+                return np.asarray(wanted[np.argsort(is_named)], str)
+            continue
+        if wanted.dtype.kind in "iuf":
+            found = pd.to_numeric(candidate, errors="coerce").to_numpy()
+        elif wanted.dtype.kind == "b" and candidate.isin(["False", "True"]).all():
+            found = found == "True"
+        if not pd.isna(found).any() and set(wanted.tolist()) <= set(found.tolist()):
+            return np.asarray(found)
+    return None
