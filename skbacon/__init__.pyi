@@ -19,6 +19,7 @@ from ._export.api import to_torch as to_torch
 from ._io.npz import load_decision_vectors as load_decision_vectors
 from ._io.npz import save_decision_vectors as save_decision_vectors
 from ._io.vectors import DecisionVectors as DecisionVectors
+from ._metrics.audit.findings import audit_subgroups as audit_subgroups
 from ._metrics.errors import adaptive_calibration_error as adaptive_calibration_error
 from ._metrics.errors import expected_calibration_error as expected_calibration_error
 from ._metrics.errors import maximum_calibration_error as maximum_calibration_error
@@ -40,6 +41,7 @@ from ._plots.angles import AngleDisplay as AngleDisplay
 from ._plots.decision_curve import DecisionCurveDisplay as DecisionCurveDisplay
 from ._plots.reliability import ReliabilityDisplay as ReliabilityDisplay
 from ._plots.risk import RiskCoverageDisplay as RiskCoverageDisplay
+from ._plots.subgroups import SubgroupDisplay as SubgroupDisplay
 from ._report.compare import compare_calibrators as compare_calibrators
 from ._streams.layer import OutputLayer as OutputLayer
 

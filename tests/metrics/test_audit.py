@@ -9,12 +9,11 @@ from matplotlib.figure import Figure
 from scipy.special import expit, logit, softmax
 from scipy.stats import binomtest
 
+from skbacon import SubgroupDisplay, audit_subgroups
 from skbacon._inputs.covariates import as_frame, encode_covariates, find_covariates
 from skbacon._metrics.audit.conditions import make_families
 from skbacon._metrics.audit.counts import expected_interval, log_p_value
-from skbacon._metrics.audit.findings import audit_subgroups
 from skbacon._metrics.audit.search import rank_subgroups
-from skbacon._plots.subgroups import SubgroupDisplay
 
 N = 6000
 

@@ -87,7 +87,7 @@ def audit_subgroups(
     >>> table = audit_subgroups(y, np.full(5000, 0.1), rows)
     >>> table.query("p_value <= 0.05")[["subgroup", "n_rows", "observed", "expected"]]
                    subgroup  n_rows  observed  expected
-    0  age > 79 and sex = F     503       150      50.3
+    0  age > 80 and sex = F     484       160      48.4
     """
     check_count("min_rows", min_rows)
     check_count("max_findings", max_findings)
