@@ -1,0 +1,131 @@
+"""Put a log's periods in the order of time, however they are spelled."""
+
+import calendar
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from skbacon._arrays.operations import Array, to_numpy
+
+MAX_PERIODS = 50_000
+_MONTHS = {name.lower(): number for number, name in enumerate(calendar.month_abbr) if name}
+_MONTH = (
+    rf"(?<![a-z])({'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?(?![a-z])"
+)
+_TIME = r"(?i)[T\s,]+\d\d?:\d\d[\d:.,]*\s*(?:[ap]m)?\s*(?:[a-z]{1,4}|[+-][\d:]+)?$"
+_WHOLE_HOUR = r"(?i)[T\s,](\d\d?):00(?::00[.0]*)?\s*(?:([ap])m|[a-z+-]|$)"
+_NUMERIC_DATE = r"\d\d?\s?[./-]\s?\d\d?\s?[./-]\s?(?:\d\d|\d{4})"
+
+
+class PeriodError(ValueError):
+    """A date that cannot be read."""
+
+    def __init__(self, value: str, problem: str) -> None:
+        super().__init__(
+            f"The period {value!r} {problem}. Write dates as year-month-day, such as 2024-03-01."
+        )
+        self.value = value
+
+
+def read_periods(periods: Any, n_rows: int) -> tuple[Array, "pd.Index[Any]"]:
+    """Number each row's period from 0 in the order of time, and list the periods as given."""
+    is_pandas = isinstance(periods, pd.Series | pd.Index | pd.api.extensions.ExtensionArray)
+    values = periods if is_pandas else np.asarray(to_numpy(periods))
+    if values.shape != (n_rows,):
+        raise ValueError(f"periods has shape {values.shape}. Give one for each of {n_rows} rows.")
+    codes, found = pd.factorize(values)
+    if codes.min() < 0:
+        raise ValueError(f"periods is missing at row {codes.argmin()}. Give every row a period.")
+    _check_count(len(found))
+    index = pd.Index(found, name="period")
+    if index.astype(object).inferred_type == "string" and not getattr(index, "ordered", False):
+        text = pd.Series(index.astype(str))
+        order = np.lexsort([text.to_numpy(str), group_text(text)[0]])
+    else:
+        order = index.argsort()
+    return np.argsort(order)[codes], index[order]
+
+
+def group_text(text: "pd.Series[str]") -> tuple[Array, list[str]]:
+    """Number the periods of some text in the order of time, and name them.
+
+    Two spellings of a day are one period. So are a day's times, unless they are whole hours.
+    """
+    codes, found = pd.factorize(text)
+    spellings = pd.Series(found, dtype="string[pyarrow]").str.strip()
+    of_spelling, days = pd.factorize(spellings.str.replace(_TIME, "", regex=True))
+    _check_count(len(days))
+    names = _standard_names(pd.Series(days, dtype=object))
+    if len(days) < len(spellings) <= MAX_PERIODS:
+        parts = spellings.str.extract(_WHOLE_HOUR).fillna("")
+        if (parts[0] != "").all() and (hours := parts[0].astype(int)).nunique() > 1:
+            hours = hours.where(parts[1] == "", hours % 12 + 12 * parts[1].isin(["p", "P"]))
+            names = names[of_spelling] + hours.map(" {:02}:00".format).to_numpy(object)
+            of_spelling = np.arange(len(spellings))
+    ordered = _in_order(list(dict.fromkeys(names)))
+    return pd.Index(ordered).get_indexer(pd.Index(names))[of_spelling][codes], ordered
+
+
+def _check_count(n_periods: int) -> None:
+    if n_periods > MAX_PERIODS:
+        raise ValueError(
+            f"{n_periods:,} periods are past the limit of {MAX_PERIODS:,}. Give the rows of a day "
+            "or a week one period."
+        )
+
+
+def _standard_names(text: "pd.Series[str]") -> Array:
+    """Whole numbers without padding, dates as year-month-day, and other names as they are."""
+    if text.str.fullmatch(r"-?\d+(?:[.,]0)?").all():
+        return np.array([str(int(re.split("[.,]", each)[0])) for each in text], object)
+    is_numeric, n_numbers = text.str.fullmatch(_NUMERIC_DATE), text.str.count(r"\d+")
+    has_month = text.str.lower().str.count(_MONTH) == 1
+    is_spelled = text.str.fullmatch(r"\d{4}[./-]\d\d?[./-]\d\d?") | (has_month & (n_numbers == 2))
+    if not (is_numeric | is_spelled).any():
+        return text.to_numpy()
+    dates = pd.to_datetime(text.where(is_spelled), format="mixed", errors="coerce")
+    if is_numeric.any():
+        dates = dates.where(~is_numeric, _read_numeric_dates(text[is_numeric]))
+    if dates.isna().any():
+        raise PeriodError(text[dates.isna()].iloc[0], "is not a valid date")
+    return dates.dt.strftime("%Y-%m-%d").to_numpy(object)
+
+
+def _read_numeric_dates(text: "pd.Series[str]") -> "pd.Series[Any]":
+    """Read dates such as 03/04/2024 in the one order that fits them all."""
+    parts = text.str.extract(r"(\d+)\D+(\d+)\D+(\d+)").astype(int)
+    orders = [["day", "month", "year"]]
+    if not text.str.contains(".", regex=False).all():  # No custom puts the month first with dots.
+        orders.append(["month", "day", "year"])
+    if text.str.fullmatch(r"\d\d-\d\d-\d\d").all():
+        orders.append(["year", "month", "day"])
+    readings = []
+    for order in orders:
+        named = parts.set_axis(order, axis=1)
+        named["year"] += 2000 * (named["year"] < 100)
+        readings.append(pd.to_datetime(named, errors="coerce"))
+    first, *others = sorted(readings, key=lambda dates: dates.isna().sum())
+    if first.isna().any():
+        raise PeriodError(text[first.isna()].iloc[0], "is not a date in the order of the others")
+    for other in others:
+        if other.notna().all() and (differs := first != other).any():
+            row = differs.idxmax()
+            choices = f"{first[row]:%d %B %Y} or {other[row]:%d %B %Y}"
+            raise PeriodError(text[row], f"is ambiguous: it may be {choices}")
+    return first
+
+
+def _in_order(names: list[str]) -> list[str]:
+    """Sort names of one pattern by their year and then their numbers. Leave others as they came."""
+    keys, patterns = {}, set()
+    for name in names:
+        # Spreadsheets write a month as Jan-24.
+        text = re.sub(r"^([a-z]{3})-(\d\d)$", r"\1-20\2", name.lower())
+        text = re.sub(_MONTH, lambda month: f" {_MONTHS[month[1]]} ", text)
+        numbers = re.findall(r"^-\d+|\d+", text)
+        years = [each for each in numbers if re.fullmatch(r"(19|20)\d\d", each)]
+        keys[name] = [int(each) for each in (years[:1] * (len(numbers) > 1)) + numbers]
+        patterns.add(re.sub(r"[\d\W]", "", text))
+    return sorted(names, key=keys.__getitem__) if len(patterns) == 1 else names

@@ -1,0 +1,127 @@
+"""Judge a model period by period. `monitor` and the command both go through this."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from skbacon._arrays.operations import Array
+from skbacon._arrays.rows import LARGE_CHUNK, row_chunks
+from skbacon._base.description import Description
+from skbacon._inputs.labels import find_columns
+from skbacon._inputs.warnings import warn_caller
+from skbacon._monitoring.alarm import Alarm
+from skbacon._monitoring.estimates import Sample, make_ratios
+from skbacon._monitoring.intervals import Ratio, solve
+from skbacon._monitoring.predictions import Predictions
+
+
+class Log(NamedTuple):
+    """A log's rows."""
+
+    # The model's input, for rising row numbers.
+    take: Callable[[Array], Any]
+    # Each row's place in `index`.
+    periods: Array
+    index: "pd.Index[Any]"
+    # Each row's class as a column, or -1, and its chance of being labelled, or NaN.
+    truth: Array
+    chances: Array
+
+    def split(self) -> list[Array]:
+        """The rows of each period."""
+        order = np.argsort(self.periods.astype(np.uint16), stable=True)
+        return np.split(order, np.bincount(self.periods).cumsum()[:-1])
+
+
+class Chunk(NamedTuple):
+    """What a model said of some rows. Without `predicted`, it took the likeliest class."""
+
+    rows: Array
+    proba: Array
+    predicted: Array | None = None
+
+
+class Watch:
+    """Takes the periods of a log in order, and keeps a few numbers of each."""
+
+    def __init__(self, log: Log, classes: Array, positive: int | None, level: float) -> None:
+        self._log, self._positive, self._level = _without_picked_labels(log), positive, level
+        self.alarm = Alarm(classes, positive, level)
+        self._rows: list[dict[str, Any]] = []
+        self._ratios: list[dict[str, Ratio]] = []
+
+    def add_period(self, chunks: Iterable[Chunk], drift: str) -> None:
+        """Judge the next period."""
+        log, parts, samples, n_rows = self._log, [], [], 0
+        for rows, proba, predicted in chunks:
+            parts.append(Predictions.of(proba, self._positive, predicted))
+            labelled = np.flatnonzero(log.truth[rows] >= 0)
+            truth = log.truth[rows[labelled]]
+            self.alarm.add(proba[labelled], truth)
+            chances = log.chances[rows[labelled]]
+            samples.append((n_rows + labelled, truth, proba[labelled, truth], chances))
+            n_rows += len(rows)
+        rows, truth, own, chances = map(np.concatenate, zip(*samples, strict=True))
+        predictions = Predictions.join(parts)
+        sample = Sample(rows, truth, own, chances if (chances > 0).all() else None)
+        self._ratios.append(make_ratios(predictions, sample))
+        self.alarm.end_period()
+        self._rows.append(
+            {
+                "n_rows": n_rows,
+                "n_labels": len(rows),
+                "drift": drift,
+                "expected_accuracy": predictions.confidence.mean(),
+                "evidence": self.alarm.evidence,
+                "cause": self.alarm.cause,
+                "alarm": self.alarm.is_on,
+            }
+        )
+
+    def table(self) -> pd.DataFrame:
+        """A row for each period."""
+        index = self._log.index
+        ends = solve([each for ratios in self._ratios for each in ratios.values()], self._level)
+        names = [metric + end for metric in self._ratios[0] for end in ("", "_low", "_high")]
+        rest = pd.DataFrame(self._rows, index)
+        estimates = pd.DataFrame(ends.reshape(len(index), -1), index, names)
+        return pd.concat([rest.iloc[:, :3], estimates, rest.iloc[:, 3:]], axis=1)
+
+
+def predict_chunks(model: Any, description: Description, log: Log, rows: Array) -> Iterator[Chunk]:
+    """The model's probabilities of some rows, and its decisions if it has a rule of its own."""
+    for some in row_chunks(len(rows), len(model.classes_), values=LARGE_CHUNK // 8):
+        X, predicted = log.take(rows[some]), None
+        proba = np.asarray(model.predict_proba(X))
+        if proba.shape != (len(rows[some]), len(model.classes_)) or description.is_multilabel:
+            raise ValueError(
+                "monitor needs a classifier that gives each row one class. Flatten tokens or "
+                "pixels to rows, and watch each of several labels on its own, with estimator=None."
+            )
+        if not description.predicts_most_probable:
+            predicted = find_columns(np.asarray(model.predict(X)), model.classes_, "predict")
+        yield Chunk(rows[some], proba, predicted)
+
+
+def sample_rows(rows: Array, most: int) -> Array:
+    """At most so many of the rows, drawn uniformly and left in order."""
+    if len(rows) <= most:
+        return rows
+    return np.sort(np.random.default_rng(len(rows)).choice(rows, most, replace=False))
+
+
+def _without_picked_labels(log: Log) -> Log:
+    """Where a period's labels were drawn with chances, people must have picked any others."""
+    labelled = np.flatnonzero(log.truth >= 0)
+    periods, has_chance = log.periods[labelled], log.chances[labelled] > 0
+    if not len(picked := labelled[~has_chance & np.isin(periods, periods[has_chance])]):
+        return log
+    warn_caller(
+        f"{len(picked):,} labels have no chance, though others of their period do. They are "
+        "left out of the estimates and the alarm, which rows that people chose would bias."
+    )
+    truth = log.truth.copy()
+    truth[picked] = -1
+    return log._replace(truth=truth)
