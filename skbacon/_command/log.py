@@ -1,0 +1,135 @@
+"""The command on a log: judge a saved model period by period, and choose the rows to label."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from skbacon._arrays.operations import Array
+from skbacon._arrays.rows import row_chunks
+from skbacon._base.description import describe
+from skbacon._command import applying
+from skbacon._command.log_file import CHANCE, Results, read_log, write_log
+from skbacon._estimators.drift_adapter import DriftAdapter
+from skbacon._inputs.warnings import warn_caller
+from skbacon._io.scores import find_label
+from skbacon._monitoring.choosing import draw_rows
+from skbacon._monitoring.drift import find_drift
+from skbacon._monitoring.predictions import Predictions, find_positive
+from skbacon._monitoring.watch import Chunk, Log, Watch, predict_chunks, sample_rows
+from skbacon._report import findings
+from skbacon._report.log import as_text, judge
+
+_LEVEL = 0.95
+# The adapter's window is a usual period, within these bounds.
+_WINDOW = 500, 10_000
+
+
+def run_log(args: Namespace, model: Any, drafts: dict[str, Path]) -> findings.Findings:
+    """Print the verdict, write the drafts, and return what --json holds."""
+    pos_label = None if args.positive is None else find_label(args.positive, model.classes_)
+    positive, chosen = find_positive(pos_label, model.classes_), np.empty(0, int)
+    if args.adapt:
+        applying.check_can_adapt(model)
+    with TemporaryDirectory() as folder:
+        log, numbers = read_log(args, model, Path(folder))
+        results = Results(Path(folder), len(numbers), len(model.classes_)) if args.write else None
+        watch, notes = Watch(log, model.classes_, positive, _LEVEL), _notes(args, log)
+        served = _walk(model, log, watch, results, adapts=args.adapt)
+        if results is not None:
+            if args.choose:
+                chosen = _choose(args.choose, log, results, positive)
+            write_log(drafts["write"], args, model, results, log, chosen)
+
+    table = watch.table()
+    found = judge(table, args.adapt, pos_label)
+    if len(chosen):
+        task = f"Label the {len(chosen):,} rows that {args.write.name} marks, and run this on it."
+        found["next_step"] = f"{found['next_step']} {task}" if found["alarm"] else task
+    print(as_text(table, found), flush=True)
+    found |= {
+        "periods": table.reset_index().to_dict("records"),
+        "chosen": [{"row": int(numbers[row]), "chance": float(log.chances[row])} for row in chosen],
+        "notes": notes,
+    }
+    if args.adapt:
+        found["adaptation"] = findings.describe_adapter(served)
+    if args.out:
+        from skbacon._report.log_page import as_html
+
+        drafts["out"].write_text(as_html(args.apply.name, table, found), encoding="utf-8")
+    return found
+
+
+def _walk(model: Any, log: Log, watch: Watch, results: Results | None, *, adapts: bool) -> Any:
+    """Judge the periods in order, as production would have. Return the model as it ends."""
+    description, periods = describe(model), log.split()
+    window = int(np.clip(np.median([len(rows) for rows in periods]), *_WINDOW))
+    served = DriftAdapter(model, window=window) if adapts else model
+
+    def predict(rows: Array) -> Iterator[Chunk]:
+        for chunk in predict_chunks(served, description, log, rows):
+            if results is not None:
+                results.store(chunk)
+            yield chunk
+
+    for rows in tqdm(periods, desc="Periods", delay=2, leave=False, disable=None):
+        was_on, labelled = watch.alarm.is_on, sample_rows(rows[log.truth[rows] >= 0], window)
+        if adapts:
+            served.partial_fit(log.take(sample_rows(rows, window)))
+        watch.add_period(predict(rows), find_drift(description, log, rows))
+        # Only now that they have served as the test are the labels fitted on.
+        if adapts and len(labelled):
+            if watch.alarm.is_on and not was_on:  # The earlier labels are out of date.
+                served.fit(log.take(sample_rows(rows, window)))
+            served.add_labels(log.take(labelled), model.classes_[log.truth[labelled]])
+            if results is not None:
+                for chunk in predict_chunks(served, description, log, rows):
+                    results.store(chunk)
+    return served
+
+
+def _choose(n_rows: int, log: Log, results: Results, positive: int | None) -> Array:
+    """Draw among the latest period's free rows, and set their chances in the log."""
+    latest = np.flatnonzero(log.periods == len(log.index) - 1)
+    has_chance, is_labelled = log.chances[latest] > 0, log.truth[latest] >= 0
+    free = latest[~has_chance & ~is_labelled]
+    if len(free) < n_rows:
+        warn_caller(f"The latest period has only {len(free):,} rows left to choose from.")
+    if not (n_rows := min(n_rows, len(free))):
+        return free
+    parts = (free[some] for some in row_chunks(len(free), results.n_classes))
+    predictions = Predictions.join(
+        [Predictions.of(results.proba(rows), positive, results.predicted[rows]) for rows in parts]
+    )
+    # The same log gives the same rows, and a longer one a fresh draw.
+    drawn, chances = draw_rows(
+        predictions, n_rows, np.random.default_rng([len(log.truth), len(free)])
+    )
+    # Two draws each stand for the period in proportion to their sizes, and other labelled rows
+    # for themselves alone.
+    earlier = latest[log.chances[latest] < 1]
+    log.chances[free[drawn]], log.chances[latest[is_labelled & ~has_chance]] = chances, 1
+    for rows in earlier, free[drawn]:
+        share = len(rows) / (len(earlier) + n_rows)
+        log.chances[rows] = 1 / (1 + (1 / log.chances[rows] - 1) * share)
+    return np.sort(free[drawn])
+
+
+def _notes(args: Namespace, log: Log) -> list[str]:
+    is_labelled, notes = log.truth >= 0, []
+    if (is_labelled & ~(log.chances > 0)).any() and not is_labelled.all():
+        notes.append(
+            f"Labels without a {CHANCE} are taken for a random sample of their period. If people "
+            "chose those rows, the figures and the alarm do not hold: draw rows with --choose."
+        )
+    if args.adapt and is_labelled.any():
+        notes.append(
+            "Each period was judged before the adapter learned from its labels, since labels that "
+            "were fitted on cannot also be the test. Written probabilities have learned from them."
+        )
+    return notes
