@@ -35,10 +35,14 @@ from ._metrics.significance import calibration_test as calibration_test
 from ._metrics.smooth import smooth_calibration_error as smooth_calibration_error
 from ._metrics.summary import risk_summary as risk_summary
 from ._metrics.table import calibration_table as calibration_table
+from ._monitoring.choosing import choose_rows_to_label as choose_rows_to_label
+from ._monitoring.estimates import estimate_performance as estimate_performance
+from ._monitoring.monitor import monitor as monitor
 from ._network.net import DecisionNetClassifier as DecisionNetClassifier
 from ._network.vectors import decision_vectors as decision_vectors
 from ._plots.angles import AngleDisplay as AngleDisplay
 from ._plots.decision_curve import DecisionCurveDisplay as DecisionCurveDisplay
+from ._plots.monitor import MonitorDisplay as MonitorDisplay
 from ._plots.reliability import ReliabilityDisplay as ReliabilityDisplay
 from ._plots.risk import RiskCoverageDisplay as RiskCoverageDisplay
 from ._plots.subgroups import SubgroupDisplay as SubgroupDisplay
