@@ -36,6 +36,13 @@ def tokens(n_rows, length=9, side="right"):
     }
 
 
+def alone(network, X):
+    """Each row's logits, from a pass of its own with no padding."""
+    rows = (ids[mask.bool()] for ids, mask in zip(X["input_ids"], X["attention_mask"], strict=True))
+    with torch.no_grad():
+        return [network.eval()(input_ids=ids[None]).logits[0] for ids in rows]
+
+
 def segmenter(n_classes=3):
     return nn.Sequential(nn.Conv2d(3, 8, 3, padding=1), nn.ReLU(), nn.Conv2d(8, n_classes, 1))
 

@@ -38,8 +38,9 @@ class _MovedModule(ModuleType):
         target = _MOVED[self.__name__.removeprefix("skbacon.")].get(name)
         if target is None:
             raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
-        if "skorch" in sys.modules:  # The object may hold a plain skorch net.
-            import_module("skbacon._network.pickling").repair_skorch_unpickling()
+        # The object may hold a plain skorch net, and its pickle does not say where that ends.
+        if "skorch" in sys.modules and sys.modules["torch"].__version__ >= "2.16":
+            import_module("skbacon._network.pickling").SkorchRepair().end.detach()
         module, _, attribute = target.partition(":")
         return getattr(import_module(module), attribute)
 

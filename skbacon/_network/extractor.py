@@ -165,7 +165,9 @@ def _call_in_batches(network: Any, X: Any, options: Options) -> Iterator[Outputs
 
 
 def _with_progress(batches: Iterator[Outputs], n_rows: int | None) -> Iterator[Outputs]:
-    with tqdm(total=n_rows, desc="skbacon", unit="row", delay=2, leave=False) as progress:
+    with tqdm(
+        total=n_rows, desc="skbacon", unit="row", delay=2, leave=False, disable=None
+    ) as progress:
         for batch in batches:
             yield batch
             progress.update(batch.n_rows if batch.shape is None else batch.shape[0])

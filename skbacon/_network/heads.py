@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from skbacon._network.linear_calls import LinearCall, widen
+from skbacon._network.linear_calls import LinearCall, cap_change, widen
 from skbacon._network.options import Options
-from skbacon._network.positions import at_position, at_tokens
+from skbacon._network.tokens import at_position, at_tokens
 
 # The position of a head that the network itself reads at one token, as GPT-2's classifier does.
 MATCHED = "matched"
@@ -127,8 +127,13 @@ def pick_vectors(
         return at_position(x, position, mask)
     assert head is not None
     weight, bias, scores = head
-    errors = nn.functional.linear(widen(x), weight, bias) - scores[:, None]
+    errors = nn.functional.linear(widen(x), weight, bias) - scores[:, None].to(x.device)
     return at_tokens(x, errors.abs().sum(2).argmin(1))
+
+
+def with_cap_features(vectors: Tensor, weight: Tensor, bias: Tensor, cap: float) -> Tensor:
+    """Append what a soft cap adds to each logit, so that the capped logits are linear in all."""
+    return torch.cat([vectors, cap_change(nn.functional.linear(vectors, weight, bias), cap)], 1)
 
 
 def _could_give(call: LinearCall, n_scores: int) -> bool:
@@ -142,6 +147,8 @@ def _reproduces(vectors: Tensor, call: LinearCall, scores: Tensor) -> bool:
     rounding = max(least, *(torch.finfo(each.dtype).eps for each in floats))
     vectors = widen(_checked(vectors))
     logits = nn.functional.linear(vectors, *(each.to(vectors) for each in call.parameters()))
+    logits = logits + cap_change(logits, call.cap) if call.cap else logits
+    scores = scores.to(logits.device)
     if logits.shape != scores.shape:  # One output may have been made two: [−s, s] / 2.
         if torch.equal(scores[:, 0], -scores[:, 1]):
             scores = 2 * scores[:, 1:]

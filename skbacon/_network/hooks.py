@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from torch import nn
 from torch.nn.modules.module import register_module_forward_hook
 
-from skbacon._network.inner import Pooled, Taps, first_tensor
+from skbacon._network.inner import InnerReader, Pooled, first_tensor
 from skbacon._network.linear_calls import LinearCall, LinearWatcher
 
 
-class Seen(NamedTuple):
+class ForwardPass(NamedTuple):
     """What a forward pass showed."""
 
     output: Any
@@ -28,11 +28,11 @@ def watch(
     inputs: Any,
     watcher: LinearWatcher,
     named_head: nn.Module | None,
-    taps: Taps,
-) -> Seen:
+    reader: InnerReader,
+) -> ForwardPass:
     """Call ``forward(inputs)`` under `watcher`, and read the named head and the inner layers."""
     thread, names = threading.get_ident(), defaultdict(list)
-    for name, part in taps.parts.items():
+    for name, part in reader.parts.items():
         names[id(part)].append(name)
     named_calls: list[LinearCall | None] = [None]
     pooled: dict[str, Pooled] = {}
@@ -44,7 +44,7 @@ def watch(
             named_calls.append(watcher.call_of(first_tensor(output)))
         for name in names.get(id(part), ()):
             pooled.pop(name, None)
-            if (found := taps.read(name, args, output)) is not None:
+            if (found := reader.read(name, args, output)) is not None:
                 pooled[name] = found
 
     with ExitStack() as stack:
@@ -52,4 +52,4 @@ def watch(
             # A hook on the module itself would be copied by a thread that pickles it.
             stack.enter_context(register_module_forward_hook(record))
         stack.enter_context(watcher)
-        return Seen(forward(inputs), named_calls[-1], pooled)
+        return ForwardPass(forward(inputs), named_calls[-1], pooled)

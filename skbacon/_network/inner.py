@@ -36,11 +36,11 @@ class Pooled(NamedTuple):
     pooling: Pooling
     # Of the output before pooling.
     shape: torch.Size
-    # Whether padding was left out, or there could be none.
+    # False if padding or other rows may have been pooled in.
     is_exact: bool
 
 
-class Taps(NamedTuple):
+class InnerReader(NamedTuple):
     """The inner layers to pool on one batch."""
 
     network: nn.Module
@@ -49,7 +49,8 @@ class Taps(NamedTuple):
     poolings: Mapping[str, Pooling]
     n_rows: int
     mask: Tensor | None
-    may_be_padded: bool
+    # Whether it is certain which tokens are padding, and that the rows are the first axis.
+    knows_layout: bool
 
     def read(self, name: str, args: Any, output: Any) -> Pooled | None:
         """Pool a layer's input or output, unless it has no vector for each row."""
@@ -59,7 +60,7 @@ class Taps(NamedTuple):
         if states.ndim < 2 or states.shape[0] != self.n_rows:
             return None
         pooling = self.poolings.get(name) or plan_pooling(states, self.mask, self.network)
-        is_exact = states.ndim == 2 or not self.may_be_padded
+        is_exact = states.ndim == 2 or self.knows_layout
         return Pooled(pool(states, pooling, self.mask), pooling, states.shape, is_exact)
 
 
@@ -83,10 +84,13 @@ def resolve(module: nn.Module, wanted: Any) -> dict[str, nn.Module]:
 
 def candidates(module: nn.Module) -> dict[str, nn.Module]:
     """The parts that "auto" chooses among: blocks, layers outside them, and Linears' inputs."""
-    if any(getattr(part, "batch_first", True) is False for part in module.modules()):
-        # Its rows may lie along the second axis, so only plain vectors are safe.
-        return {f"{n}{INPUT}": part for n, part in _units(module) if isinstance(part, nn.Linear)}
     return {name + INPUT * isinstance(part, nn.Linear): part for name, part in _units(module)}
+
+
+def has_tokens_first(part: nn.Module) -> bool:
+    """Whether a part keeps its rows along the second axis."""
+    is_xlnet = getattr(getattr(part, "config", None), "model_type", None) == "xlnet"
+    return is_xlnet or getattr(part, "batch_first", True) is False
 
 
 def choose(
@@ -161,6 +165,7 @@ def pool(states: Tensor, pooling: Pooling, mask: Tensor | None) -> Tensor:
         return quarters.movedim(1, -1).flatten(1)
     if mask is None or states.ndim != 3 or states.shape[2] != mask.shape[1]:
         return states.flatten(2).mean(2)
+    mask = mask.to(states.device)
     total = torch.where(mask[:, None], states, 0).sum(2)
     return total / mask.sum(1, keepdim=True).clamp(min=1)
 

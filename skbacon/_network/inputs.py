@@ -24,6 +24,8 @@ class Batches(NamedTuple):
     n_rows: int | None
     # The loader of a stream, whose order cannot be known in advance.
     stream: DataLoader[Any] | None = None
+    # Whether the padding is ours, so that the network must never see it.
+    must_unpad: bool = False
 
 
 def input_batches(X: Any, batch_size: int, *, in_order: bool) -> Batches:
@@ -81,8 +83,10 @@ def placement(module: nn.Module) -> tuple[torch.device, torch.dtype]:
         each for each in chain(module.parameters(), module.buffers()) if each.is_floating_point()
     )
     first = next(floats, torch.empty(0))
+    # accelerate leaves offloaded weights on the meta device, and moves the input itself.
+    device = torch.device("cpu") if first.is_meta else first.device
     # A module that has only buffers, as a quantised one has, takes the default type.
-    return first.device, first.dtype if isinstance(first, nn.Parameter) else torch.float32
+    return device, first.dtype if isinstance(first, nn.Parameter) else torch.float32
 
 
 def prepare(batch: Any, module: nn.Module) -> Any:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from skbacon._network.positions import at_position
+from skbacon._network.tokens import at_position
 
 # The head is among the last calls. Fewer are kept of those on every token, which are large.
 _MAX_SMALL_CALLS, _MAX_LARGE_CALLS = 256, 8
@@ -28,6 +28,8 @@ _NAMES: dict[Any, str] = {
     nn.functional.linear: "linear",
     nn.functional.conv2d: "conv2d",
     nn.functional.cosine_similarity: "cosine_similarity",
+    **dict.fromkeys([torch.tanh, Tensor.tanh, Tensor.tanh_], "tanh"),
+    **dict.fromkeys([Tensor.to, Tensor.float], "cast"),
     **dict.fromkeys(
         [torch.matmul, torch.mm, Tensor.matmul, Tensor.mm, Tensor.__matmul__], "matmul"
     ),
@@ -58,6 +60,8 @@ class LinearCall(NamedTuple):
     source: "LinearCall | None" = None
     # Low-rank terms, as LoRA adds: each is a call on the result of a call on `x`.
     updates: tuple["LinearCall", ...] = ()
+    # The result then went through ``cap · tanh(result / cap)``, as Gemma 2's logits do.
+    cap: float | None = None
 
     def parameters(self) -> tuple[Tensor, Tensor]:
         """The whole weight and bias, in at least float32."""
@@ -81,9 +85,15 @@ class Vocabulary(NamedTuple):
     mask: Tensor | None = None
     words: list[int] | None = None
 
+    def has(self, weight: Tensor) -> bool:
+        """Whether a weight is the vocabulary's. One that is offloaded is known by its shape."""
+        return any(
+            each is weight or (each.is_meta and each.shape == weight.shape) for each in self.weights
+        )
+
 
 class LinearWatcher(TorchFunctionMode):
-    """Records linear calls, and follows their results through scales and sums."""
+    """Records linear calls, and follows their results through scales, sums and a soft cap."""
 
     def __init__(self, vocabulary: Vocabulary, *, is_dense: bool) -> None:
         super().__init__()
@@ -109,8 +119,12 @@ class LinearWatcher(TorchFunctionMode):
         name, kwargs = function_name(func), kwargs or {}
         if name in ("mul", "div", "add") and len(args) == 2 and not kwargs:
             call = self._follow(name, *args)
+        elif name in ("tanh", "cast") and args:
+            call = self.call_of(args[0])
+            if call is not None and name == "tanh":
+                call = None if call.cap else call._replace(cap=1.0)
         elif (call := read_call(name, args, kwargs)) is not None:
-            if any(call.weight is weight for weight in self.vocabulary.weights):
+            if self.vocabulary.has(call.weight):
                 call = narrow(call, self.vocabulary)
                 func, args, kwargs = nn.functional.linear, call[:3], {}
                 self.has_picked_words = self.vocabulary.words is not None
@@ -133,14 +147,17 @@ class LinearWatcher(TorchFunctionMode):
         call, other = self.call_of(left), self.call_of(right)
         if call is None and name != "div":
             call, other, right = other, None, left
-        if call is None:
+        if call is None or (other and other.cap):
+            return None
+        if call.cap and (name == "add" or not isinstance(right, int | float)):
             return None
         if other is not None:
             return _add_update(call, other) or _add_update(other, call) if name == "add" else None
         if isinstance(right, Tensor) and (
             right.numel() == 1 or right.shape == call.weight.shape[:1]
         ):
-            right = widen(right).reshape(-1)  # One number, or one for each class.
+            # One number, which torch lets stay on the CPU, or one for each class.
+            right = widen(right).reshape(-1).to(call.weight.device)
         elif not isinstance(right, (int, float)) or right == 0:
             return None
         if name == "add":
@@ -190,6 +207,11 @@ def widen(values: Tensor) -> Tensor:
     return values if values.dtype == torch.float64 else values.float()
 
 
+def cap_change(logits: Tensor, cap: float) -> Tensor:
+    """What a soft cap adds to the logits."""
+    return cap * (logits / cap).tanh() - logits
+
+
 def narrow(call: LinearCall, vocabulary: Vocabulary) -> LinearCall:
     """The call of a vocabulary's head, on only the position or the words that are wanted."""
     if vocabulary.words is not None:
@@ -212,12 +234,13 @@ def _scaled(call: LinearCall, factor: float | Tensor) -> LinearCall:
         scale=call.scale * factor,
         bias=None if call.bias is None else widen(call.bias) * factor,
         updates=tuple(_scaled(update, factor) for update in call.updates),
+        cap=call.cap and call.cap * float(factor),
     )
 
 
 def _add_update(base: LinearCall, update: LinearCall) -> LinearCall | None:
     down = update.source
-    if down is None or down.bias is not None or update.bias is not None:
+    if down is None or down.cap or down.bias is not None or update.bias is not None:
         return None
     is_low_rank = len(down.weight) == update.weight.shape[1] and len(update.weight) == len(
         base.weight

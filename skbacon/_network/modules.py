@@ -8,11 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
+from skbacon._arrays.limits import check_class_count
 from skbacon._arrays.operations import Array, is_instance, to_numpy
-from skbacon._network import heads, inner, positions
+from skbacon._network import heads, inner, tokens
 from skbacon._network.alignment import checked_pairs
 from skbacon._network.hooks import watch
-from skbacon._network.inputs import Batches, count_batch, input_batches, placement, prepare
+from skbacon._network.inputs import Batches, count_batch, input_batches, prepare
 from skbacon._network.linear_calls import (
     LinearCall,
     LinearWatcher,
@@ -25,7 +26,7 @@ from skbacon._network.options import NO_HEAD_ADVICE, Options
 from skbacon._network.pipelines import is_pipeline, pipeline_batches
 from skbacon._network.state import evaluating
 from skbacon._streams.layer import OutputLayer
-from skbacon._streams.outputs import DECISION, Outputs
+from skbacon._streams.outputs import DECISION, Outputs, concatenate
 
 
 def module_of(network: Any) -> nn.Module:
@@ -40,8 +41,9 @@ def module_of(network: Any) -> nn.Module:
 
 def open_input(network: Any, X: Any, batch_size: int, *, in_order: bool) -> Batches:
     """Cut `X` into batches as this kind of network takes them."""
-    if is_pipeline(network) and not isinstance(X, DataLoader | Mapping):
-        return Batches(pipeline_batches(network, X, batch_size), len(X))
+    is_encoded = isinstance(X, DataLoader) or (isinstance(X, Mapping) and "text" not in X)
+    if is_pipeline(network) and not is_encoded:
+        return Batches(pipeline_batches(network, X, batch_size), len(X), must_unpad=True)
     if _is_skorch(network) and not isinstance(X, DataLoader):
         # The net's own dataset and loader may transform or collate the rows.
         options = network.get_params_for("iterator_valid") | {"batch_size": batch_size}
@@ -65,7 +67,10 @@ class TorchReader:
         self.network, self.options, self.module = network, options, module_of(network)
         self.layer: OutputLayer | None = None
         self.readout: dict[str, Any] = dict(readout or {})
-        self._pad_id = positions.padding_id(self.module)
+        self._rules = tokens.token_rules(self.module, options.position)
+        self._has_rows_first = not any(map(inner.has_tokens_first, self.module.modules()))
+        # A fit of 0.2.0 knew no cap, and took a named head without the scale that came after it.
+        self._follows_head = not readout or "cap" in (readout.get("head") or {})
         self._parameters: tuple[Tensor, Tensor] | None = None
         self._named_head = None
         if options.layer is not None:
@@ -81,19 +86,32 @@ class TorchReader:
     def run(self, batches: Batches, y: Array | None) -> Iterator[Outputs]:
         """Yield each batch's outputs. Nothing stays on the network between batches."""
         for inputs, target in checked_pairs(batches, y):
-            with evaluating(self.module, placement(self.module)[0]):
-                outputs = self._read(prepare(inputs, self.module))
-            if outputs.values.is_cpu:  # NumPy shares the memory, and has the faster search.
-                outputs = outputs.map(to_numpy)._replace(shape=outputs.shape)
+            with evaluating(self.module):
+                outputs = self._read_batch(prepare(inputs, self.module), batches.must_unpad)
             yield outputs._replace(labels=to_numpy(target))
+
+    def _read_batch(self, inputs: Any, must_unpad: bool) -> Outputs:
+        # A classifier without a padding token takes one row at a time.
+        is_alone = self._rules.reads_pad_id and self._rules.pad_id is None
+        has_mask = tokens.token_mask(inputs, None) is not None and "input_ids" in inputs
+        if has_mask and (must_unpad or is_alone) and self.options.class_axis is None:
+            size = 1 if is_alone else self.options.batch_size
+            rows, parts = zip(*tokens.unpadded_parts(inputs, size), strict=True)
+            outputs = concatenate([self._read(part) for part in parts])
+            return outputs.take(to_numpy(torch.cat(rows).argsort()))
+        inputs, places = tokens.move_padding(inputs, self._rules)
+        outputs = tokens.restore_padding(self._read(inputs), places)
+        if outputs.values.is_cpu:  # NumPy shares the memory, and has the faster search.
+            return outputs.map(to_numpy)._replace(shape=outputs.shape)
+        return outputs
 
     def _read(self, inputs: Any) -> Outputs:
         options, n_rows = self.options, count_batch(inputs)
-        mask = positions.output_mask(inputs, self._pad_id)
+        mask = tokens.output_mask(inputs, self._rules.pad_id)
         watcher = LinearWatcher(
             vocabulary_of(self.module, options, mask), is_dense=options.class_axis is not None
         )
-        seen = watch(self._call, inputs, watcher, self._named_head, self._inner_taps(inputs))
+        seen = watch(self._call, inputs, watcher, self._named_head, self._inner_reader(inputs))
         scores, shape = heads.output_scores(seen.output), None
         if options.class_axis is not None:
             scores = heads.classes_last(scores, options.class_axis)
@@ -105,21 +123,25 @@ class TorchReader:
         if head is None:
             self.readout = {"head": None, "inner": {}}
             return Outputs(heads.plain_scores(scores, options, mask, n_rows), {}, shape=shape)
-        self._keep_head(head, options)
-        vectors = {DECISION: widen(head.vectors)} | self._inner_vectors(seen.pooled, head.vectors)
-        return Outputs(None, vectors, shape=shape)
+        weight, bias = self._keep_head(head, options)
+        decision = widen(head.vectors)
+        pooled = self._inner_vectors(seen.pooled, decision)
+        if head.call.cap:
+            decision = heads.with_cap_features(decision, weight, bias, head.call.cap)
+        return Outputs(None, {DECISION: decision} | pooled, shape=shape)
 
     def _call(self, inputs: Any) -> Any:
         if _is_skorch(self.network):  # A subclass may change its input or its output on the way.
             return self.network.evaluation_step((inputs, None), training=False)
-        return self.module(**inputs) if isinstance(inputs, dict) else self.module(inputs)
+        return call_module(self.module, inputs, self._rules)
 
-    def _inner_taps(self, inputs: Any) -> inner.Taps:
-        mask = positions.token_mask(inputs, self._pad_id)
-        may_be_padded = mask is None and positions.are_token_ids(inner.first_tensor(inputs))
+    def _inner_reader(self, inputs: Any) -> inner.InnerReader:
+        mask = tokens.token_mask(inputs, self._rules.pad_id)
+        may_be_padded = mask is None and tokens.are_token_ids(inner.first_tensor(inputs))
+        knows_layout = self._has_rows_first and not may_be_padded
         poolings = self.readout.get("inner", {})
-        return inner.Taps(
-            self.module, self._inner, poolings, count_batch(inputs), mask, may_be_padded
+        return inner.InnerReader(
+            self.module, self._inner, poolings, count_batch(inputs), mask, knows_layout
         )
 
     def _find_head(
@@ -130,9 +152,19 @@ class TorchReader:
         shape: tuple[int, ...],
         mask: Tensor | None,
     ) -> heads.Head | None:
-        options, is_dense = self.options, self.options.class_axis is not None
+        options = self.options
+
+        def reproducing(calls: list[LinearCall]) -> heads.Head | None:
+            calls = [call for call in calls if self._follows_head or not call.cap]
+            if options.class_axis is not None:
+                return heads.find_dense_head(calls, scores)
+            return heads.find_head(calls, scores, shape[0], options.position, mask)
+
         if self._named_head is not None:
-            head = heads.named_head(named_call, shape, options.position, mask)
+            head = None
+            if named_call is not None and self._follows_head:
+                head = reproducing([c for c in watcher.calls() if c.weight is named_call.weight])
+            head = head or heads.named_head(named_call, shape, options.position, mask)
             if head is None:
                 raise ValueError(
                     "The layer given as layer= is not a linear layer that ran on exactly one "
@@ -143,10 +175,7 @@ class TorchReader:
             return head
         if options.returns is not None or self.readout.get("head", True) is None:
             return None
-        if is_dense:
-            head = heads.find_dense_head(watcher.calls(), scores)
-        else:
-            head = heads.find_head(watcher.calls(), scores, shape[0], options.position, mask)
+        head = reproducing(watcher.calls())
         if head is None and (self.readout or not options.head_is_optional):
             raise ValueError(
                 "No linear layer takes one vector a row and reproduces the network's output. "
@@ -155,12 +184,15 @@ class TorchReader:
             )
         return head
 
-    def _keep_head(self, head: heads.Head, options: Options) -> None:
+    def _keep_head(self, head: heads.Head, options: Options) -> tuple[Tensor, Tensor]:
         weight, bias = head.call.parameters()
         if (columns := options.columns(len(weight))) is not None:
             weight, bias = weight[columns], bias[columns]
         if self._parameters is None:
-            self._parameters, self.layer = (weight, bias), OutputLayer(weight, bias)
+            check_class_count(max(len(weight), 2))
+            of_cap = [torch.eye(len(weight)).to(weight)] if head.call.cap else []
+            self._parameters = weight, bias
+            self.layer = OutputLayer(torch.cat([weight, *of_cap], 1), bias)
             shape, number = list(head.call.weight.shape), head.call.number
             # An export sees no batch, and can tell only by this that the weights have changed.
             norm = norm_of(head.call.weight) if isinstance(head.call.weight, nn.Parameter) else None
@@ -169,9 +201,10 @@ class TorchReader:
                 "number": number,
                 "position": head.position,
                 "norm": norm,
-            }
+            } | ({"cap": head.call.cap} if self._follows_head else {})
         elif not all(map(torch.equal, self._parameters, (weight, bias))):
             raise ValueError(f"The output layer's weights vary with the input. {NO_HEAD_ADVICE}")
+        return weight, bias
 
     def _inner_vectors(
         self, pooled: dict[str, inner.Pooled], decision: Tensor
@@ -188,7 +221,13 @@ class TorchReader:
             if not pooled[name].vectors.isfinite().all():
                 raise ValueError(f"The inner layer {name!r} gave NaN or infinity. Leave it out.")
         self.readout["inner"] = {name: pooled[name].pooling for name in self._inner}
-        return {name: pooled[name].vectors for name in self._inner}
+        return {name: pooled[name].vectors.to(decision.device) for name in self._inner}
+
+
+def call_module(module: nn.Module, inputs: Any, rules: tokens.TokenRules) -> Any:
+    """Run a module on a tensor, a list of them, or a dict of its arguments."""
+    off = dict.fromkeys(rules.arguments, False)
+    return module(**inputs | off) if isinstance(inputs, dict) else module(inputs, **off)
 
 
 def norm_of(weight: Tensor) -> float:

@@ -23,7 +23,7 @@ from skbacon._inputs.validation import wrong_sums
 from skbacon._inputs.warnings import warn_caller
 from skbacon._network.heads import output_scores
 from skbacon._network.inputs import split_pair, to_numbers
-from skbacon._network.pickling import repair_skorch_unpickling
+from skbacon._network.pickling import set_net_state
 from skbacon._network.vectors import decision_vectors
 from skbacon._streams.layer import OutputLayer
 
@@ -31,8 +31,6 @@ from skbacon._streams.layer import OutputLayer
 _LABELS_KEY = "skbacon_output_labels"
 # A module's output is its logits if, up to a constant, it is within this share of their range.
 _LOGIT_TOLERANCE = 0.1
-
-repair_skorch_unpickling()
 
 
 class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
@@ -244,6 +242,9 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
         state = dict(super().__getstate__())
         state.pop("_encoded_", None)  # Checkpoint can pickle the net while it trains.
         return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        set_net_state(NeuralNetClassifier.__setstate__, self, state)
 
     def _name_outputs(self, X: Any, y: Array | None, declared: Any) -> None:
         dataset = self.get_dataset(X)

@@ -1,12 +1,16 @@
 """Make pickles of torch networks load on other machines, and with other versions of torch."""
 
 import copy
+import threading
+import weakref
 from collections.abc import Callable
-from functools import cache, wraps
+from itertools import chain
 from typing import Any
 
 import torch
 from torch import nn
+
+_lock = threading.RLock()
 
 
 class CallOnLoad:
@@ -21,8 +25,9 @@ class CallOnLoad:
 
 def portable(module: nn.Module, parts: dict[str, Any]) -> dict[str, Any]:
     """The state that lets a module on a GPU load without one. `parts` refer to it by name then."""
-    device = next((each.device for each in module.parameters()), torch.device("cpu"))
-    if device.type == "cpu":
+    tensors = list(chain(module.parameters(), module.buffers()))
+    devices = {each.device for each in tensors}
+    if len(devices) != 1 or (device := devices.pop()).type in ("cpu", "meta"):
         return {}
     names = {id(part): name for name, part in module.named_modules()}
 
@@ -31,7 +36,9 @@ def portable(module: nn.Module, parts: dict[str, Any]) -> dict[str, Any]:
             return [by_name(each) for each in value]
         return names.get(id(value), value)
 
-    stand_in = CallOnLoad(move_if_present, copy.deepcopy(module).cpu(), str(device))
+    # deepcopy takes these for its copies, so that it makes none on the GPU.
+    copies = {id(each): _on_cpu(each) for each in tensors}
+    stand_in = CallOnLoad(move_if_present, copy.deepcopy(module, copies), str(device))
     return {"network": stand_in} | {key: by_name(value) for key, value in parts.items()}
 
 
@@ -43,22 +50,48 @@ def move_if_present(module: nn.Module, name: str) -> nn.Module:
     return module.to(device) if is_present else module
 
 
-@cache
-def repair_skorch_unpickling() -> None:
-    """Let skorch unpickle its nets on torch 2.16 and later.
+def set_net_state(set_state: Callable[..., None], net: Any, state: dict[str, Any]) -> None:
+    """Call skorch's ``__setstate__`` so that it works on torch 2.16 and later.
 
-    It reads their tensors with ``weights_only=True``, which torch now refuses for the format
-    that pickle uses. The flag protects nothing there, as the enclosing pickle is already trusted.
+    It reads the tensors with ``weights_only=True``, which torch now refuses for the format that
+    pickle uses. The flag protects nothing there, as the enclosing pickle is already trusted.
     A net's own ``torch_load_kwargs``, which also govern ``load_params``, stay as they are.
     """
-    from skorch import NeuralNet
+    own = state.get("torch_load_kwargs")
+    set_state(net, state | {"torch_load_kwargs": own or {"weights_only": False}})
+    vars(net)["torch_load_kwargs"] = own
 
-    original = NeuralNet.__setstate__
 
-    @wraps(original)
-    def set_state(net: Any, state: dict[str, Any]) -> None:
-        own = state.get("torch_load_kwargs")
-        original(net, state | {"torch_load_kwargs": own or {"weights_only": False}})
-        vars(net)["torch_load_kwargs"] = own
+class SkorchRepair:
+    """Routes a plain skorch net's unpickling through `set_net_state`, until `end` is called.
 
-    NeuralNet.__setstate__ = set_state
+    The estimator whose pickle began it ends it. After a failed load, so does losing the object.
+    """
+
+    _n_open, _original = 0, None
+
+    def __init__(self) -> None:
+        self._count(1)
+        self.end = weakref.finalize(self, self._count, -1)
+
+    @classmethod
+    def _count(cls, change: int) -> None:
+        from skorch import NeuralNet
+
+        with _lock:
+            original = cls._original = cls._original if cls._n_open else NeuralNet.__setstate__
+            cls._n_open += change
+            repaired = lambda net, state: set_net_state(original, net, state)  # noqa: E731
+            NeuralNet.__setstate__ = repaired if cls._n_open else original
+
+
+def repair_skorch_unpickling() -> SkorchRepair:
+    """Begin a `SkorchRepair`. Pickles name this function."""
+    return SkorchRepair()
+
+
+def _on_cpu(tensor: torch.Tensor) -> torch.Tensor:
+    values = tensor.detach().cpu()
+    if type(values) is torch.Tensor and isinstance(tensor, nn.Parameter):
+        return nn.Parameter(values, tensor.requires_grad)
+    return values

@@ -2,25 +2,27 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from os import PathLike
 from typing import Any
 
 import numpy as np
 
 from skbacon._arrays.operations import Array, is_instance
-from skbacon._arrays.rows import count_rows, row_chunks, take_rows
+from skbacon._arrays.rows import count_rows, take_rows
 
-_BASE = "transformers.pipelines.base"
+# Texts run with others of their length, which are looked for among this many batches.
+_SORTED_BATCHES = 8
 
 
 def is_pipeline(network: object) -> bool:
     """Whether `network` is a transformers pipeline."""
-    return is_instance(network, _BASE, "Pipeline")
+    return _is_kind(network, "base", "Pipeline")
 
 
 def configured_labels(network: Any) -> Array | None:
     """The labels in a model's ``id2label`` by index, unless they are placeholders or repeat."""
-    model = network.model if is_pipeline(network) else network
-    id2label = getattr(getattr(model, "config", None), "id2label", None)
+    id2label = getattr(_config(network), "id2label", None)
     if not isinstance(id2label, Mapping):
         return None
     # The keys may be text, in the order "0", "1", "10", "2".
@@ -29,47 +31,70 @@ def configured_labels(network: Any) -> Array | None:
     return None if are_placeholders or len(set(labels)) < len(labels) else labels
 
 
+def check_is_single_label(network: Any) -> None:
+    """Refuse a transformers model whose outputs are sigmoids that may hold at once."""
+    config = _config(network)
+    ending = getattr(network, "_postprocess_params", {}).get("function_to_apply")
+    is_multilabel = getattr(config, "problem_type", None) == "multi_label_classification"
+    if (ending.name == "SIGMOID" if ending else is_multilabel) and config.num_labels > 1:
+        raise ValueError(
+            "The model is multilabel, by its problem_type or function_to_apply, so a softmax of "
+            "its logits means nothing. Use MultilabelCalibrator."
+        )
+
+
 def pipeline_batches(pipeline: Any, X: Any, batch_size: int) -> Iterator[tuple[Any, None]]:
-    """Tokenise texts or preprocess images, a batch at a time."""
-    if isinstance(X, str):
-        raise TypeError("X must be a list of texts or images. For one, pass [X].")
+    """Have the pipeline preprocess its texts or images, with the options that it was given."""
+    if isinstance(X, str | Mapping):
+        raise TypeError("X must be a list of texts, images or dicts. For one, pass [X].")
     if _is_kind(pipeline, "text_classification", "TextClassificationPipeline"):
-        encode = _encode_texts
-        batch_size = 1 if pipeline.tokenizer.pad_token is None else batch_size
+        encode, step = _encode_texts, _SORTED_BATCHES * batch_size
     elif _is_kind(pipeline, "image_classification", "ImageClassificationPipeline"):
-        encode = _encode_images
+        encode, step = _encode_images, batch_size
     else:
         raise TypeError(
             f"A {type(pipeline).__name__} does not classify texts or images. Pass its model as "
             "the network, and the tokenizer's output as X."
         )
-    chunks = row_chunks(count_rows(X), 1, values=batch_size)
-    return ((encode(pipeline, list(take_rows(X, rows))), None) for rows in chunks)
+    # The first batch is short, since some mistakes show only after it.
+    bounds = sorted({0, *range(batch_size, count_rows(X), step), count_rows(X)})
+    return ((encode(pipeline, list(take_rows(X, slice(*each)))), None) for each in pairwise(bounds))
 
 
 def _is_kind(pipeline: Any, module: str, name: str) -> bool:
     return is_instance(pipeline, f"transformers.pipelines.{module}", name)
 
 
+def _config(network: Any) -> Any:
+    return getattr(network.model if is_pipeline(network) else network, "config", None)
+
+
 def _encode_texts(pipeline: Any, texts: list[Any], /) -> dict[str, Any]:
-    if all(isinstance(text, Mapping) for text in texts):
-        texts = [(text["text"], text["text_pair"]) for text in texts]
-    elif wrong := [text for text in texts if not isinstance(text, str)]:
-        raise TypeError(f"A text pipeline takes strings, but X has {wrong[0]!r:.60}.")
-    tokenizer = pipeline.tokenizer
-    n_positions = getattr(pipeline.model.config, "max_position_embeddings", np.inf)
-    limit = int(min(tokenizer.model_max_length, n_positions, 2**31 - 1))
-    options = {"padding": len(texts) > 1, "truncation": True, "max_length": limit}
-    return dict(tokenizer(texts, return_tensors="pt", **options))
+    from torch.nn.utils.rnn import pad_sequence
+
+    if wrong := [text for text in texts if not isinstance(text, str | dict)]:
+        raise TypeError(f"A text pipeline takes strings or dicts, but X has {wrong[0]!r:.60}.")
+    options, limit, rows = pipeline._preprocess_params, _max_tokens(pipeline.model), []
+    for text in texts:
+        row = pipeline.preprocess(text, **options)
+        if 0 < limit < row["input_ids"].shape[1]:  # The pipeline itself would fail.
+            row = pipeline.preprocess(text, **options | {"truncation": True, "max_length": limit})
+        rows.append({"attention_mask": row["input_ids"].new_ones(row["input_ids"].shape), **row})
+    return {key: pad_sequence([row[key][0] for row in rows], batch_first=True) for key in rows[0]}
+
+
+def _max_tokens(model: Any) -> int:
+    """The model's number of positions, which is below 1 if it has no limit."""
+    # RoBERTa and its kin number them from the one after the padding's.
+    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+    padding = getattr(table, "padding_idx", None)
+    n_positions = getattr(model.config.get_text_config(), "max_position_embeddings", 0) or 0
+    return n_positions if padding is None else int(n_positions - padding - 1)
 
 
 def _encode_images(pipeline: Any, images: list[Any], /) -> dict[str, Any]:
-    from transformers.image_utils import load_image
+    import torch
 
-    loaded = [image if hasattr(image, "shape") else load_image(_as_text(image)) for image in images]
-    return dict(pipeline.image_processor(images=loaded, return_tensors="pt"))
-
-
-def _as_text(image: Any) -> Any:
-    """A path as a string, and an image as it is."""
-    return image if hasattr(image, "mode") else str(image)
+    sources = (str(image) if isinstance(image, PathLike) else image for image in images)
+    rows = [pipeline.preprocess(image, **pipeline._preprocess_params) for image in sources]
+    return {key: torch.cat([row[key] for row in rows]) for key in rows[0]}

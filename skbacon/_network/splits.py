@@ -12,6 +12,7 @@ from skbacon._inputs.target import Classes, read_classes
 from skbacon._inputs.warnings import silenced
 from skbacon._network.extractor import Purpose, extract
 from skbacon._network.options import Options
+from skbacon._network.pipelines import check_is_single_label
 from skbacon._network.vectors import with_labels
 from skbacon._streams.layer import OutputLayer
 from skbacon._streams.outputs import DECISION, Outputs
@@ -37,6 +38,7 @@ def read_splits(
     classes: ArrayLike | None,
 ) -> Splits:
     """Start every pass before any is finished, so that a mistake is refused before the work."""
+    check_is_single_label(network)
     streams, readout, seen = {}, None, []
     for name, (X, y) in labelled.items():
         labels = Labels(None if y is None else as_labels(y, name=f"y_{name}"))

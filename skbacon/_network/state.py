@@ -24,7 +24,7 @@ if sys.platform != "win32":
 
 
 @contextmanager
-def evaluating(module: nn.Module, device: torch.device) -> Iterator[None]:
+def evaluating(module: nn.Module) -> Iterator[None]:
     """Run with no dropout, gradients, autocast or compiled code, and then restore the modes."""
     with _lock:
         held: list[object] = [
@@ -38,7 +38,10 @@ def evaluating(module: nn.Module, device: torch.device) -> Iterator[None]:
             held.append(_eager)
         _n_users.update(held)
     try:
-        with torch.no_grad(), torch.autocast(device.type, enabled=False):
+        other = torch.accelerator.current_accelerator() or torch.device("cpu")
+        with torch.no_grad(), torch.autocast("cpu", enabled=False), ExitStack() as stack:
+            if torch.is_autocast_enabled(other.type):
+                stack.enter_context(torch.autocast(other.type, enabled=False))
             yield
     finally:
         with _lock:

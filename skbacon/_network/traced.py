@@ -9,10 +9,11 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
+import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from skbacon._network import heads, inner, positions
+from skbacon._network import heads, inner, tokens
 from skbacon._network.linear_calls import (
     LinearCall,
     Vocabulary,
@@ -21,7 +22,7 @@ from skbacon._network.linear_calls import (
     read_call,
     widen,
 )
-from skbacon._network.modules import norm_of, vocabulary_of
+from skbacon._network.modules import call_module, norm_of, vocabulary_of
 from skbacon._network.options import Options
 from skbacon._streams.layer import OutputLayer
 from skbacon._streams.outputs import DECISION, Outputs
@@ -41,11 +42,18 @@ class TracedNetwork(nn.Module):
         layer: OutputLayer | None,
     ) -> None:
         super().__init__()
+        if any(each.is_meta for each in module.parameters()):
+            raise TypeError("An offloaded network cannot be exported. Load it onto one device.")
         self.module = copy.deepcopy(module).eval().requires_grad_(False)
         self.options = options._replace(layer=None, inner_layers=())
-        self.pad_id, self.poolings = positions.padding_id(module), readout["inner"]
+        self.rules, self.poolings = tokens.token_rules(module, options.position), readout["inner"]
         self.head = readout["head"] if "head" in readout else _only_head(module, layer)
         _check_is_unchanged(module, self.head or {})
+        if layer is not None and self.head.get("cap"):
+            # A single logit became two rows of half its size.
+            self.cap = self.head["cap"] / (2 if self.head["shape"][0] == 1 else 1)
+            self.register_buffer("weight", torch.tensor(layer.weight[:, : self.head["shape"][1]]))
+            self.register_buffer("bias", torch.tensor(layer.bias))
         for name, part in inner.resolve(self.module, self.poolings).items():
             part.register_forward_hook(_Recorder(name))
 
@@ -55,13 +63,17 @@ class TracedNetwork(nn.Module):
 
     def forward(self, inputs: Any) -> Outputs:
         """Run the network on a tensor, a list of them, or a dict of its arguments."""
+        inputs, places = tokens.move_padding(inputs, self.rules)
+        return tokens.restore_padding(self._read(inputs), places)
+
+    def _read(self, inputs: Any) -> Outputs:
         options, n_rows = self.options, inner.first_tensor(inputs).shape[0]
-        mask = positions.output_mask(inputs, self.pad_id)
+        mask = tokens.output_mask(inputs, self.rules.pad_id)
         tap = _HeadTap(self.head, vocabulary_of(self.module, options, mask))
         states: dict[str, Any] = {}
         _local.states = states
         with tap:
-            output = self.module(**inputs) if isinstance(inputs, dict) else self.module(inputs)
+            output = call_module(self.module, inputs, self.rules)
         _local.states = None
 
         scores, shape = heads.output_scores(output), None
@@ -78,7 +90,10 @@ class TracedNetwork(nn.Module):
         else:
             decision = call.x.flatten(0, -2)
         assert decision is not None
-        token_mask = positions.token_mask(inputs, self.pad_id)
+        if self.head.get("cap"):
+            weight, bias = (self.get_buffer(name) for name in ("weight", "bias"))
+            decision = heads.with_cap_features(widen(decision), weight, bias, self.cap)
+        token_mask = tokens.token_mask(inputs, self.rules.pad_id)
         pooled = {
             name: inner.pool(states[name], how, token_mask) for name, how in self.poolings.items()
         }
@@ -100,7 +115,7 @@ class _HeadTap(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         if (call := read_call(function_name(func), args, kwargs)) is not None:
-            if any(call.weight is weight for weight in self.vocabulary.weights):
+            if self.vocabulary.has(call.weight):
                 call = narrow(call, self.vocabulary)
                 func, args, kwargs = nn.functional.linear, (call.x, call.weight, call.bias), {}
                 self.has_picked_words = self.vocabulary.words is not None

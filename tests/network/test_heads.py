@@ -16,7 +16,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from skbacon import GeometricCalibrator, LogitCalibrator, LogitTransformer, decision_vectors
-from tests.networks import VOCABULARY, bert, draw_labels, gpt2, tokens
+from tests.networks import VOCABULARY, alone, bert, draw_labels, gpt2, tokens
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(torch.jit|quantiz)")
 
@@ -72,7 +72,7 @@ def test_the_head_is_found(name):
 def test_gpt2s_sequence_classifier(side):
     network, X = gpt2(transformers.GPT2ForSequenceClassification).eval(), tokens(30, side=side)
     vectors, layer = decision_vectors(network, X)
-    assert_allclose(vectors @ layer.weight.T, network(**X).logits.detach(), atol=1e-4)
+    assert_allclose(vectors @ layer.weight.T, torch.stack(alone(network, X)), atol=1e-4)
 
 
 class Shapes(TorchFunctionMode):
@@ -89,8 +89,7 @@ class Shapes(TorchFunctionMode):
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_a_language_models_answers_without_the_vocabulary_at_every_token(side):
     network, X = gpt2().eval(), tokens(60, side=side)
-    last = (X["attention_mask"] * torch.arange(9)).argmax(1)
-    logits = network(**X).logits[torch.arange(60), last][:, [7, 3]].detach()
+    logits = torch.stack([each[-1, [7, 3]] for each in alone(network, X)])
     options = {"outputs": {"yes": 7, "no": 3}, "position": "last"}
     with Shapes() as seen:
         found = LogitTransformer(network, **options).set_output(transform="pandas").fit_transform(X)

@@ -65,9 +65,9 @@ def test_maps_are_pooled_over_their_quarters(size, tmp_path):
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_tokens_are_pooled_without_the_padding(side, tmp_path):
     network, X = bert().eval(), tokens(6, side=side)
-    states = network(**X, output_hidden_states=True).hidden_states[1].detach()
-    pairs = zip(states, X["attention_mask"], strict=True)
-    expected = [row[mask == 1].mean(0) for row, mask in pairs]
+    rows = (ids[ids > 0][None] for ids in X["input_ids"])
+    states = (network(ids, output_hidden_states=True).hidden_states[1] for ids in rows)
+    expected = [each[0].mean(0).detach() for each in states]
     found = pooled(network, X, ["bert.encoder.layer.0"], tmp_path).inner["val"]
     assert_allclose(found, np.array(expected), atol=1e-5)
 

@@ -168,7 +168,9 @@ def test_a_subclass_that_changes_its_input_in_infer(kind):
 def test_whatever_holds_a_net_can_be_copied_and_sent(kind):
     net = kind(make_net().module, criterion=nn.CrossEntropyLoss, max_epochs=1, verbose=0)
     model = LogitTransformer(net.fit(X.astype("f4"), y)).fit(X)
-    twin = copy.deepcopy(model)
+    before, twin = NeuralNetClassifier.__setstate__, copy.deepcopy(model)
+    assert NeuralNetClassifier.__setstate__ is before
+    assert before.__module__ == "skorch.net" or torch.__version__ >= "2.16"
     assert_array_equal(twin.transform(X), model.transform(X))
     assert twin.network.torch_load_kwargs is None
     if kind is NeuralNetClassifier:  # In a process that has not imported skbacon's own net.

@@ -1,0 +1,155 @@
+"""Token inputs: which are padding, and how a padded row comes to give what it gives alone."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from skbacon._arrays.operations import is_instance
+from skbacon._streams.outputs import Outputs
+
+
+class TokenRules(NamedTuple):
+    """What a network needs of its token inputs."""
+
+    pad_id: int | None
+    # The side on which padding changes nothing. None leaves the input as it came.
+    side: str | None = None
+    # A sequence classifier may look for its last token by the padding's id, and not by the mask.
+    reads_pad_id: bool = False
+    # Arguments that turn off the cache of keys and values.
+    arguments: tuple[str, ...] = ()
+    # Leading padding cannot be told from the start of a text without a mask.
+    needs_mask: bool = False
+
+
+def token_rules(module: nn.Module, position: str | None) -> TokenRules:
+    """Read the rules from the transformers model that `module` is, or holds."""
+    parts = list(module.modules())
+    models: Iterator[Any] = (
+        part
+        for part in parts
+        if is_instance(part, "transformers.modeling_utils", "PreTrainedModel")
+    )
+    declared = (
+        getattr(getattr(part, "config", part), "pad_token_id", getattr(part, "padding_idx", None))
+        for part in parts
+    )
+    pad_id = next((each for each in declared if isinstance(each, int)), None)
+    if (model := next(models, None)) is None:
+        return TokenRules(pad_id)
+    # A user's own wrapper may count on the padding's side, unless the token is ours to pick.
+    if getattr(module, "config", None) is not model.config:
+        return TokenRules(pad_id, position and "right")
+    config, taken = model.config.get_text_config(), inspect.signature(model.forward).parameters
+    is_classifier = any("SequenceClassification" in kind.__name__ for kind in type(model).__mro__)
+    if is_classifier:
+        own = getattr(config, "pad_token_id", None)
+        pad_id = own if own in range(getattr(config, "vocab_size", 0)) else None
+    return TokenRules(
+        pad_id,
+        "left" if getattr(config, "summary_type", None) == "last" else "right",
+        is_classifier,
+        tuple(name for name in ("use_cache", "use_mems") if name in taken),
+        pad_id == getattr(config, "bos_token_id", None),
+    )
+
+
+def move_padding(inputs: Any, rules: TokenRules) -> tuple[Any, Tensor | None]:
+    """The inputs as the model expects them padded, and the place that each token came from.
+
+    Most models number the positions from the first column, and an encoder's head reads that one.
+    """
+    named = inputs if isinstance(inputs, dict) else {"input_ids": inputs}
+    mask = token_mask(named, None if rules.needs_mask else rules.pad_id)
+    if rules.side is None or mask is None or not named.keys() & {"input_ids", "inputs_embeds"}:
+        return inputs, None
+    # A prompt's image is not laid out by token, nor is a decoder's input.
+    keys = [key for key, each in named.items() if each.ndim < 4 and each.shape[:2] == mask.shape]
+    shifts = mask.int().argmax(1) if rules.side == "right" else -mask.int().flip(1).argmax(1)
+    sources = _rotation(mask, shifts)
+    if rules.reads_pad_id and rules.pad_id is not None and "input_ids" in named:
+        named = named | {"input_ids": named["input_ids"].masked_fill(~mask, rules.pad_id)}
+    named = named | {
+        key: _gather(named[key], sources)
+        for key in keys
+        if not key.startswith(("decoder", "pixel"))
+    }
+    places = None if "decoder_input_ids" in named else _rotation(mask, -shifts)
+    return named if isinstance(inputs, dict) else named["input_ids"], places
+
+
+def restore_padding(outputs: Outputs, places: Tensor | None) -> Outputs:
+    """Put the outputs for every token back where those tokens were."""
+    if places is None or outputs.shape != tuple(places.shape):
+        return outputs
+    restored = outputs.map(lambda rows: _gather(rows.unflatten(0, places.shape), places))
+    return restored.map(lambda rows: rows.flatten(0, 1))._replace(shape=outputs.shape)
+
+
+def unpadded_parts(inputs: dict[str, Tensor], size: int) -> Iterator[tuple[Tensor, Any]]:
+    """Yield the numbers and the inputs of up to `size` rows of one length, with no padding."""
+    mask = inputs["attention_mask"] != 0
+    lengths, counts = mask.sum(1).unique(return_counts=True)
+    for length in lengths[counts.argsort(descending=True, stable=True)]:
+        for rows in (mask.sum(1) == length).nonzero()[:, 0].split(size):
+            part = {key: each[rows] for key, each in inputs.items()}
+            keys = (key for key, each in inputs.items() if each.shape[:2] == mask.shape)
+            yield rows, part | {k: part[k][mask[rows]].unflatten(0, (len(rows), -1)) for k in keys}
+
+
+def token_mask(inputs: Any, pad_id: int | None, prefix: str = "") -> Tensor | None:
+    """True where a token is not padding, or None if the input does not show it."""
+    named = inputs if isinstance(inputs, Mapping) else {"input_ids": inputs}
+    mask, ids = named.get(f"{prefix}attention_mask"), named.get(f"{prefix}input_ids")
+    if isinstance(mask, Tensor) and mask.ndim == 2:
+        return mask != 0
+    if pad_id is not None and not prefix and are_token_ids(ids):
+        return torch.as_tensor(ids != pad_id)
+    return None
+
+
+def output_mask(inputs: Any, pad_id: int | None) -> Tensor | None:
+    """The mask of the tokens that the head runs on: a decoder's, if there is one."""
+    has_decoder = isinstance(inputs, Mapping) and "decoder_input_ids" in inputs
+    return token_mask(inputs, pad_id, "decoder_" if has_decoder else "")
+
+
+def are_token_ids(value: Any) -> bool:
+    """Whether `value` is a matrix of integers of the kinds that an embedding takes."""
+    return (
+        isinstance(value, Tensor) and value.ndim == 2 and value.dtype in (torch.int32, torch.int64)
+    )
+
+
+def at_position(states: Tensor, position: str, mask: Tensor | None) -> Tensor:
+    """From states of shape (rows, tokens, width), each row's first or last unpadded token's."""
+    if mask is None or states.shape[1] == 1:
+        return states[:, -1 if position == "last" else 0]
+    if mask.shape[1] != states.shape[1]:
+        raise ValueError(
+            f"The head ran on {states.shape[1]} tokens, but the input has {mask.shape[1]}, so "
+            "position= cannot skip the padding. Pass an attention_mask of the head's tokens."
+        )
+    steps = torch.arange(1, mask.shape[1] + 1, device=mask.device)
+    return at_tokens(states, (mask * (steps if position == "last" else steps.flip(0))).argmax(1))
+
+
+def at_tokens(states: Tensor, tokens: Tensor) -> Tensor:
+    """Each row's state at its own token."""
+    return _gather(states, tokens[:, None])[:, 0]
+
+
+def _rotation(mask: Tensor, shifts: Tensor) -> Tensor:
+    width = mask.shape[1]
+    places = torch.arange(width, device=mask.device) + shifts[:, None]
+    return places + width * ((places < 0).long() - (places >= width).long())
+
+
+def _gather(values: Tensor, tokens: Tensor) -> Tensor:
+    tokens = tokens.to(values.device)  # A device_map may have put the layer elsewhere.
+    if values.ndim == 3:
+        tokens = tokens[..., None].expand(-1, -1, values.shape[2])
+    return values.gather(1, tokens)
