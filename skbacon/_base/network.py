@@ -8,7 +8,7 @@ from sklearn.utils.validation import validate_data
 
 from skbacon._base.description import Source
 from skbacon._inputs.wrappers import innermost
-from skbacon._network.extractor import Purpose, extract, is_torch_network
+from skbacon._network.extractor import RunRequest, extract, is_torch_network
 from skbacon._network.options import Options
 from skbacon._streams.layer import OutputLayer
 from skbacon._streams.stream import Labels, Stream
@@ -16,7 +16,7 @@ from skbacon._streams.stream import Labels, Stream
 # Weights that are computed, as a cosine head's are, differ this much between devices.
 _ROUNDING = 1e-5
 
-Extractor = Callable[[Any, Any, Options, Purpose], Stream]
+Extractor = Callable[[Any, Any, Options, RunRequest], Stream]
 
 
 def run_to_fit(
@@ -31,8 +31,8 @@ def run_to_fit(
     """Start a pass, and set the estimator's `output_layer_` and where that was found."""
     for name in "n_features_in_", "feature_names_in_":
         vars(estimator).pop(name, None)
-    purpose = Purpose(labels, in_order or any(each is not None for each in labels))
-    stream = _run(estimator, X, options, purpose, run)
+    request = RunRequest(labels, in_order or any(each is not None for each in labels))
+    stream = _run(estimator, X, options, request, run)
     estimator.output_layer_, estimator._readout = stream.layer, stream.readout
     return stream
 
@@ -41,7 +41,7 @@ def run_fitted(
     estimator: Any, X: Any, options: Options, run: Extractor = extract, *, in_order: bool = True
 ) -> Stream:
     """Start a pass, unless the network's output layer is not the fitted one."""
-    stream = _run(estimator, X, options, Purpose(None, in_order, estimator._readout), run)
+    stream = _run(estimator, X, options, RunRequest(None, in_order, estimator._readout), run)
     if not _are_alike(stream.layer, estimator.output_layer_):
         raise ValueError(
             "The network's output layer has changed since fit: it was trained "
@@ -55,9 +55,9 @@ def network_source(estimator: Any, options: Options) -> Source:
     return Source(options, estimator.network, estimator._readout, estimator.output_layer_)
 
 
-def _run(estimator: Any, X: Any, options: Options, purpose: Purpose, run: Extractor) -> Stream:
+def _run(estimator: Any, X: Any, options: Options, request: RunRequest, run: Extractor) -> Stream:
     if run is not extract:  # The estimator reads its own kind of array.
-        return run(estimator.network, X, options, purpose)
+        return run(estimator.network, X, options, request)
     if (network := estimator.network) is None:
         raise ValueError(
             f"{type(estimator).__name__} has no network. Pass a trained one, or an "
@@ -66,8 +66,8 @@ def _run(estimator: Any, X: Any, options: Options, purpose: Purpose, run: Extrac
     # A torch network's input may be token ids, whose width differs between calls.
     has_width = not is_torch_network(innermost(network)[0]) and options.returns is None
     if hasattr(X, "columns") or (has_width and len(getattr(X, "shape", ())) == 2):
-        validate_data(estimator, X, reset=purpose.labels is not None, skip_check_array=True)
-    return extract(network, X, options, purpose)
+        validate_data(estimator, X, reset=request.labels is not None, skip_check_array=True)
+    return extract(network, X, options, request)
 
 
 def _are_alike(found: OutputLayer | None, fitted: OutputLayer | None) -> bool:

@@ -30,7 +30,7 @@ from skbacon._maps.geometric.evidence import BENDING, GEOMETRIC
 from skbacon._maps.geometric.fit import Settings
 from skbacon._maps.scores import score_settings
 from skbacon._network.dense import extract_dense, is_loader
-from skbacon._network.extractor import Purpose
+from skbacon._network.extractor import RunRequest
 from skbacon._network.options import Options
 from skbacon._network.vectors import with_classes
 from skbacon._streams import dense
@@ -286,8 +286,8 @@ class DenseCalibrator(Calibrator):
             else dense.join_samples(list(parts))
         )
 
-    def _extract(self, network: Any, X: Any, options: Options, purpose: Purpose) -> Stream:
-        return extract_dense(network, X, options, purpose, has_axis=self._has_class_axis)
+    def _extract(self, network: Any, X: Any, options: Options, request: RunRequest) -> Stream:
+        return extract_dense(network, X, options, request, has_axis=self._has_class_axis)
 
     def _options(self, X: Any = None) -> Options:
         shape = getattr(next(iter(X.values())) if isinstance(X, Mapping) else X, "shape", None)

@@ -26,7 +26,7 @@ from skbacon._maps.linear import logit_step
 from skbacon._maps.multilabel.fit import fit_multilabel
 from skbacon._maps.multilabel.predict import SOURCES, apply_multilabel
 from skbacon._network.dense import extract_dense, is_loader
-from skbacon._network.extractor import Purpose, extract
+from skbacon._network.extractor import RunRequest, extract
 from skbacon._network.options import Options
 from skbacon._streams.outputs import DECISION, Outputs, Step, apply_steps
 from skbacon._streams.reservoir import sample_uniformly
@@ -217,13 +217,13 @@ class MultilabelCalibrator(Calibrator):
     def _extractor(self) -> Extractor:
         return self._extract_scores if self.network is None else extract
 
-    def _extract_scores(self, _: None, X: Any, options: Options, purpose: Purpose) -> Stream:
+    def _extract_scores(self, _: None, X: Any, options: Options, request: RunRequest) -> Stream:
         X = in_order_of(X, self._label_names)
         if not is_loader(X) and (X := as_floats(X, "X")).ndim != 2:
             raise ValueError(
                 f"X has shape {X.shape}. Reshape your data to one column for each label."
             )
-        stream = extract_dense(None, X, options._replace(class_axis=-1), purpose, has_axis=True)
+        stream = extract_dense(None, X, options._replace(class_axis=-1), request, has_axis=True)
         return stream.map(lambda outputs: outputs._replace(shape=None))
 
     def _options(self) -> Options:

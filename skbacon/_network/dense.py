@@ -10,7 +10,7 @@ import numpy as np
 from skbacon._arrays.operations import Array, is_instance, to_numpy
 from skbacon._arrays.rows import LARGE_CHUNK, count_rows, row_chunks, take_rows
 from skbacon._inputs.validation import as_floats
-from skbacon._network.extractor import Purpose, column_names, extract, is_torch_network
+from skbacon._network.extractor import RunRequest, column_names, extract, is_torch_network
 from skbacon._network.options import Options
 from skbacon._streams.layer import OutputLayer
 from skbacon._streams.outputs import DECISION, Outputs
@@ -18,13 +18,13 @@ from skbacon._streams.stream import Labels, Stream
 
 
 def extract_dense(
-    network: Any, X: Any, options: Options, purpose: Purpose, *, has_axis: bool
+    network: Any, X: Any, options: Options, request: RunRequest, *, has_axis: bool
 ) -> Stream:
     """Start a pass. Without `has_axis`, an array of scores has one binary score a position."""
     if network is None and is_loader(X):
         network = sys.modules["torch.nn"].Identity()
     if is_torch_network(network):
-        return extract(network, X, options, purpose)
+        return extract(network, X, options, request)
     if not (network is None or isinstance(network, OutputLayer)):
         raise TypeError(
             f"network must be a torch network, an OutputLayer or None, got {network!r:.80}. For "
@@ -32,7 +32,7 @@ def extract_dense(
         )
     if not (n_samples := count_rows(X)):
         raise ValueError("X is empty: it has 0 samples, and at least 1 is needed.")
-    (purpose.labels or Labels()).check_length(n_samples)
+    (request.labels or Labels()).check_length(n_samples)
     parts = _array_batches(X, options.class_axis if has_axis else None)
     first = next(parts)
     parts, width = chain([first], parts), first[0].shape[1]

@@ -28,8 +28,8 @@ _METHODS = {
 }
 
 
-class Purpose(NamedTuple):
-    """Why a network is run."""
+class RunRequest(NamedTuple):
+    """What a fit or a prediction asks of one run of the network."""
 
     # What a fit was given apart from X. None when predicting.
     labels: Labels | None = None
@@ -39,22 +39,22 @@ class Purpose(NamedTuple):
     readout: Mapping[str, Any] | None = None
 
 
-def extract(network: Any, X: Any, options: Options, purpose: Purpose) -> Stream:
+def extract(network: Any, X: Any, options: Options, request: RunRequest) -> Stream:
     """Start a pass of `network` over `X`. Only its first batch is run before this returns."""
     options.check()
     network, X = innermost(network, X)
-    labels = purpose.labels or Labels()
+    labels = request.labels or Labels()
     reader = None
     if is_torch_network(network):
         from skbacon._network.modules import TorchReader, open_input
 
-        reader = TorchReader(network, options, purpose.readout)
-        inputs = open_input(network, X, options.batch_size, in_order=purpose.needs_order)
+        reader = TorchReader(network, options, request.readout)
+        inputs = open_input(network, X, options.batch_size, in_order=request.needs_order)
         batches, n_rows, layer = reader.run(inputs, labels.y), inputs.n_rows, None
     else:
         if options.layer is not None or options.position is not None:
             raise ValueError("layer= and position= are for torch networks. Leave them None here.")
-        batches, n_rows, layer = _without_torch(network, X, options, purpose)
+        batches, n_rows, layer = _without_torch(network, X, options, request)
     labels.check_length(n_rows)
 
     if (first := next(batches, None)) is None:
@@ -120,7 +120,7 @@ def inner_widths(inner_layers: Any) -> dict[str, int]:
 
 
 def _without_torch(
-    network: Any, X: Any, options: Options, purpose: Purpose
+    network: Any, X: Any, options: Options, request: RunRequest
 ) -> tuple[Iterator[Outputs], int, OutputLayer | None]:
     has_layer = isinstance(network, arrays.ArrayNetwork)
     if options.returns is not None and not isinstance(network, OutputLayer):
@@ -136,7 +136,7 @@ def _without_torch(
     if widths and not isinstance(network, OutputLayer):
         raise ValueError("A dict of inner_layers needs an OutputLayer as the network.")
     matrix = arrays.read_matrix(network, X, sum(widths.values()))
-    if purpose.labels is not None and not options.is_multilabel:
+    if request.labels is not None and not options.is_multilabel:
         arrays.check_is_softmax(network, X if hasattr(X, "iloc") else matrix)
     if (columns := options.columns(len(layer.bias))) is not None:
         layer = OutputLayer(layer.weight[columns], layer.bias[columns])

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from torch import nn
 from torch.nn.modules.module import register_module_forward_hook
 
-from skbacon._network.inner import InnerReader, Pooled, first_tensor
+from skbacon._network.inner import InnerReader, PooledLayer, first_tensor
 from skbacon._network.linear_calls import LinearCall, LinearWatcher
 
 
@@ -20,7 +20,7 @@ class ForwardPass(NamedTuple):
     # The linear map that the user's choice of head applied, if it did.
     named_call: LinearCall | None
     # In running order. Of a layer that ran twice, the second result.
-    pooled: dict[str, Pooled]
+    pooled: dict[str, PooledLayer]
 
 
 def watch(
@@ -35,7 +35,7 @@ def watch(
     for name, part in reader.parts.items():
         names[id(part)].append(name)
     named_calls: list[LinearCall | None] = [None]
-    pooled: dict[str, Pooled] = {}
+    pooled: dict[str, PooledLayer] = {}
 
     def record(part: nn.Module, args: Any, output: Any) -> None:
         if threading.get_ident() != thread:

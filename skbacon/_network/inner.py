@@ -29,7 +29,7 @@ class Pooling(TypedDict):
     by_quarter: bool
 
 
-class Pooled(NamedTuple):
+class PooledLayer(NamedTuple):
     """A layer's vectors on one batch."""
 
     vectors: Tensor
@@ -52,7 +52,7 @@ class InnerReader(NamedTuple):
     # Whether it is certain which tokens are padding, and that the rows are the first axis.
     knows_layout: bool
 
-    def read(self, name: str, args: Any, output: Any) -> Pooled | None:
+    def read(self, name: str, args: Any, output: Any) -> PooledLayer | None:
         """Pool a layer's input or output, unless it has no vector for each row."""
         states = first_tensor(args if name.endswith(INPUT) else output)
         if not isinstance(states, Tensor) or states.is_nested or not states.is_floating_point():
@@ -61,7 +61,7 @@ class InnerReader(NamedTuple):
             return None
         pooling = self.poolings.get(name) or plan_pooling(states, self.mask, self.network)
         is_exact = states.ndim == 2 or self.knows_layout
-        return Pooled(pool(states, pooling, self.mask), pooling, states.shape, is_exact)
+        return PooledLayer(pool(states, pooling, self.mask), pooling, states.shape, is_exact)
 
 
 def resolve(module: nn.Module, wanted: Any) -> dict[str, nn.Module]:
@@ -94,7 +94,7 @@ def has_tokens_first(part: nn.Module) -> bool:
 
 
 def choose(
-    seen: Mapping[str, Pooled], parts: Mapping[str, nn.Module], decision: Tensor
+    seen: Mapping[str, PooledLayer], parts: Mapping[str, nn.Module], decision: Tensor
 ) -> list[str]:
     """Pick a few layers that are spread over the network's depth. `seen` is in running order."""
     usable = {

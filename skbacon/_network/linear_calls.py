@@ -76,7 +76,7 @@ class LinearCall(NamedTuple):
         return weight, weight.new_zeros(len(weight)) if self.bias is None else widen(self.bias)
 
 
-class Vocabulary(NamedTuple):
+class VocabularyCut(NamedTuple):
     """How to spare a language model's head from scoring every word at every token."""
 
     weights: Sequence[Tensor] = ()
@@ -95,7 +95,7 @@ class Vocabulary(NamedTuple):
 class LinearWatcher(TorchFunctionMode):
     """Records linear calls, and follows their results through scales, sums and a soft cap."""
 
-    def __init__(self, vocabulary: Vocabulary, *, is_dense: bool) -> None:
+    def __init__(self, vocabulary: VocabularyCut, *, is_dense: bool) -> None:
         super().__init__()
         self.vocabulary, self.is_dense = vocabulary, is_dense
         self.counts: Counter[tuple[int, ...]] = Counter()
@@ -212,7 +212,7 @@ def cap_change(logits: Tensor, cap: float) -> Tensor:
     return cap * (logits / cap).tanh() - logits
 
 
-def narrow(call: LinearCall, vocabulary: Vocabulary) -> LinearCall:
+def narrow(call: LinearCall, vocabulary: VocabularyCut) -> LinearCall:
     """The call of a vocabulary's head, on only the position or the words that are wanted."""
     if vocabulary.words is not None:
         bias = None if call.bias is None else call.bias[vocabulary.words]

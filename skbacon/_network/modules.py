@@ -17,7 +17,7 @@ from skbacon._network.inputs import Batches, count_batch, input_batches, prepare
 from skbacon._network.linear_calls import (
     LinearCall,
     LinearWatcher,
-    Vocabulary,
+    VocabularyCut,
     vocabulary_weights,
     widen,
 )
@@ -207,7 +207,7 @@ class TorchReader:
         return weight, bias
 
     def _inner_vectors(
-        self, pooled: dict[str, inner.Pooled], decision: Tensor
+        self, pooled: dict[str, inner.PooledLayer], decision: Tensor
     ) -> dict[str, Tensor]:
         if self._is_choosing:
             chosen = inner.choose(pooled, self._inner, decision)
@@ -250,12 +250,12 @@ def check_is_traceable(network: Any) -> None:
         )
 
 
-def vocabulary_of(module: nn.Module, options: Options, mask: Tensor | None) -> Vocabulary:
+def vocabulary_of(module: nn.Module, options: Options, mask: Tensor | None) -> VocabularyCut:
     """How these options spare a language model from scoring every word at every token."""
     if options.class_axis is None:
-        return Vocabulary(vocabulary_weights(module), options.position, mask)
+        return VocabularyCut(vocabulary_weights(module), options.position, mask)
     words = options.columns()
-    return Vocabulary(vocabulary_weights(module) if words else (), words=words)
+    return VocabularyCut(vocabulary_weights(module) if words else (), words=words)
 
 
 def _is_skorch(network: object) -> bool:

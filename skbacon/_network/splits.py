@@ -10,7 +10,7 @@ from skbacon._arrays.limits import check_size
 from skbacon._inputs.labels import as_labels
 from skbacon._inputs.target import Classes, read_classes
 from skbacon._inputs.warnings import silenced
-from skbacon._network.extractor import Purpose, extract
+from skbacon._network.extractor import RunRequest, extract
 from skbacon._network.options import Options
 from skbacon._network.pipelines import check_is_single_label
 from skbacon._network.vectors import with_labels
@@ -42,12 +42,12 @@ def read_splits(
     streams, readout, seen = {}, None, []
     for name, (X, y) in labelled.items():
         labels = Labels(None if y is None else as_labels(y, name=f"y_{name}"))
-        stream = extract(network, X, options, Purpose(labels, y is not None, readout))
+        stream = extract(network, X, options, RunRequest(labels, y is not None, readout))
         streams[name], readout = with_labels(stream, labels, classes), stream.readout
         seen += [] if labels.y is None else [labels.y]
     for name, X in unlabelled.items():
         if X is not None:
-            streams[name] = extract(network, X, options, Purpose(None, False, readout))
+            streams[name] = extract(network, X, options, RunRequest(None, False, readout))
     first = next(iter(streams.values()))
     width = first.n_columns if first.layer is None else max(first.layer.weight.shape)
     check_size((max(each.n_rows or 0 for each in streams.values()), width), "The result")

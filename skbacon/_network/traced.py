@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 from skbacon._network import heads, inner, tokens
 from skbacon._network.linear_calls import (
     LinearCall,
-    Vocabulary,
+    VocabularyCut,
     function_name,
     narrow,
     read_call,
@@ -103,7 +103,7 @@ class TracedNetwork(nn.Module):
 class _HeadTap(TorchFunctionMode):
     """Keeps the linear calls whose weight has the shape of the head's."""
 
-    def __init__(self, head: Mapping[str, Any] | None, vocabulary: Vocabulary) -> None:
+    def __init__(self, head: Mapping[str, Any] | None, vocabulary: VocabularyCut) -> None:
         super().__init__()
         self.shape = None if head is None else tuple(head["shape"])
         self.vocabulary = vocabulary

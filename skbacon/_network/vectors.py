@@ -9,7 +9,7 @@ from skbacon._arrays.operations import Array, to_numpy
 from skbacon._arrays.rows import stack_rows
 from skbacon._inputs.labels import as_labels, find_columns
 from skbacon._inputs.target import ColumnNames
-from skbacon._network.extractor import Purpose, extract
+from skbacon._network.extractor import RunRequest, extract
 from skbacon._network.options import Options
 from skbacon._streams.layer import OutputLayer
 from skbacon._streams.outputs import Outputs
@@ -69,7 +69,9 @@ def decision_vectors(
     >>> vectors.shape, output_layer
     ((5, 16), OutputLayer(<3 classes, 16 features>))
     """
-    stream = extract(network, X, Options(layer, batch_size, outputs, position), Purpose(Labels()))
+    stream = extract(
+        network, X, Options(layer, batch_size, outputs, position), RunRequest(Labels())
+    )
     assert stream.layer is not None
     return stack_rows(
         (to_numpy(batch.values) for batch in stream.batches), stream.n_rows

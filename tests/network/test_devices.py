@@ -11,14 +11,14 @@ from torch._subclasses import FakeTensorMode
 
 from skbacon import GeometricCalibrator, to_torch
 from skbacon._network.inner import Pooling, pool
-from skbacon._network.linear_calls import LinearWatcher, Vocabulary
+from skbacon._network.linear_calls import LinearWatcher, VocabularyCut
 from skbacon._network.pickling import portable
 from skbacon._network.tokens import at_position
 from tests.networks import gpt2, tokens
 
 
 def test_a_scalar_may_stay_on_the_cpu():
-    with FakeTensorMode(), LinearWatcher(Vocabulary(), is_dense=False) as watcher:
+    with FakeTensorMode(), LinearWatcher(VocabularyCut(), is_dense=False) as watcher:
         x, weight = torch.ones(2, 4, device="meta"), torch.ones(3, 4, device="meta")
         nn.functional.linear(x, weight, weight[:, 0]) / torch.tensor(2.0) + torch.tensor(1.0)
         assert [each.device.type for each in watcher.calls()[0].parameters()] == ["meta"] * 2
