@@ -11,14 +11,13 @@ from tqdm.auto import tqdm
 
 from skbacon._arrays.operations import Array
 from skbacon._arrays.rows import take_rows
+from skbacon._base.description import Source, describe
 from skbacon._estimators.drift_adapter import DriftAdapter
-from skbacon._inputs.wrappers import innermost, unwrap
 from skbacon._io.npz import load_decision_vectors
 from skbacon._io.results import write_results
 from skbacon._io.scores import read_scores
 from skbacon._io.tables import Table, read_chunks
 from skbacon._report import findings, words
-from skbacon._report.candidates import can_adapt
 from skbacon._report.findings import Findings
 
 # DriftAdapter keeps fewer rows than this.
@@ -36,73 +35,78 @@ class NewRows(NamedTuple):
 
 def read_new_rows(model: Any, path: Path, encoding: str | None) -> Iterator[NewRows]:
     """Read the columns that the model was fitted on, or a decision-vector file's test rows."""
-    transformers, calibrator = unwrap(model)
-    while hasattr(calibrator, "estimator"):  # An adapter.
-        more, calibrator = unwrap(calibrator.estimator)
-        transformers += more
-    takes_vectors = bool(transformers) or hasattr(calibrator, "network")
-    if takes_vectors != is_vector_file(path) or not (takes_vectors or hasattr(calibrator, "input")):
-        kind = "decision vectors, in an .npz file" if takes_vectors else "a table of scores"
-        raise ValueError(
-            f"The {type(innermost(model)[0]).__name__} takes {kind}, so it cannot be applied to "
-            f"{path}."
-        )
-    if takes_vectors:
+    source = _check_takes(model, path)
+    if source.input is None:
         data, names = load_decision_vectors(path), [str(label) for label in model.classes_]
-        X = data.inputs("test") if getattr(calibrator, "inner_layers", None) else data.test_features
+        inner = source.options and source.options.inner_layers
+        X = data.inputs("test") if inner and isinstance(inner, Mapping) else data.test_features
         cells = pd.DataFrame(index=range(len(X)), columns=names)
         yield NewRows(X, Table(path, cells, None), dict(zip(names, model.classes_, strict=True)))
         return
-    labels = calibrator._classes.column_labels[-calibrator.n_features_in_ :]
-    is_named = hasattr(calibrator, "feature_names_in_")
-    columns = [str(name) for name in (calibrator.feature_names_in_ if is_named else labels)]
+    assert source.column_labels is not None
+    labels, names = source.column_labels, source.column_names
+    columns = [str(name) for name in (labels if names is None else names)]
     chunks = read_chunks(path, columns, encoding)
     for table in tqdm(chunks, desc=path.name, unit="chunk", delay=2, leave=False, disable=None):
-        scores = read_scores(table, columns, calibrator.input)
-        X = scores if is_named else scores.to_numpy()
+        scores = read_scores(table, columns, source.input)
+        X = scores.to_numpy() if names is None else scores
         yield NewRows(X, table, dict(zip(map(table.find, columns), labels, strict=True)))
 
 
 def apply(args: Namespace, model: Any, drafts: dict[str, Path]) -> Findings:
     """Adapt to the rows of --apply, write them calibrated, or both."""
-    model, found = adapt(model, args) if args.adapt else (model, {})
+    model, found = _adapt(model, args) if args.adapt else (model, {})
     if args.write:
+        has_rule = not describe(model).predicts_most_probable
         with drafts["write"].open("wb") as file:
             for rows in read_new_rows(model, args.apply, args.encoding):
-                write_rows(file, rows, model.predict_proba(rows.X), model.classes_)
+                predictions = model.predict(rows.X) if has_rule else None
+                write_rows(file, rows, model.predict_proba(rows.X), model.classes_, predictions)
     return found
 
 
-def adapt(model: Any, args: Namespace) -> tuple[DriftAdapter, Findings]:
-    """Adapt to the rows of --apply, and say what has changed in them."""
-    if not can_adapt(model):
+def check_can_adapt(model: Any) -> None:
+    """Refuse --adapt for a model that cannot."""
+    if not describe(model).can_adapt:
         raise ValueError(
-            f"A {type(innermost(model)[0]).__name__} keeps nothing to compare new rows with. To "
-            "save a model that can adapt, pass --adapt together with --save."
+            f"A {type(model).__name__} keeps nothing to compare new rows with. To save a model "
+            "that can adapt, pass --adapt together with --save."
         )
+
+
+def write_rows(
+    file: BinaryIO, rows: NewRows, proba: Array, classes: Array, predictions: Array | None = None
+) -> None:
+    """Append the rows with their probabilities, whose columns follow `classes`."""
+    places = {label: place for place, label in enumerate(classes)}
+    by_column = {name: proba[:, places[label]] for name, label in rows.classes.items()}
+    if predictions is None:
+        predictions = classes[proba.argmax(1)]
+    write_results(file, rows.table.cells, by_column, predictions)
+
+
+def _check_takes(model: Any, path: Path) -> Source:
+    """The model's source, if this kind of file has its input."""
+    description, name = describe(model), type(model).__name__
+    source = description.source
+    if description.is_multilabel or (source.input is None and source.layer is None):
+        raise ValueError(
+            f"The command applies calibrators of a row's scores or decision vector, which this "
+            f"{name} is not. Use load_calibrator in Python."
+        )
+    if (source.input is None) != (path.suffix.lower() == ".npz"):
+        kind = "a table of scores" if source.input else "decision vectors, in an .npz file"
+        raise ValueError(f"The {name} takes {kind}, so it cannot be applied to {path}.")
+    return source
+
+
+def _adapt(model: Any, args: Namespace) -> tuple[DriftAdapter, Findings]:
+    """Adapt to the rows of --apply, and say what has changed in them."""
+    check_can_adapt(model)
     adapter = DriftAdapter(model).fit(_sample(read_new_rows(model, args.apply, args.encoding)))
     found = findings.describe_adapter(adapter)
     print(words.describe_adaptation(found), flush=True)
     return adapter, {"adaptation": found}
-
-
-def write_rows(
-    file: BinaryIO,
-    rows: NewRows,
-    proba: Array,
-    classes: Array,
-    more: Mapping[str, Array] | None = None,
-) -> None:
-    """Append the rows with their probabilities, whose columns follow `classes`.
-
-    The columns in `more` replace those of the same name, or are added. NaN is an empty cell.
-    """
-    by_column = {
-        name: proba[:, np.flatnonzero(classes == label)[0]] for name, label in rows.classes.items()
-    }
-    write_results(
-        file, rows.table.cells.assign(**(more or {})), by_column, classes[proba.argmax(1)]
-    )
 
 
 def _sample(chunks: Iterator[NewRows]) -> Any:
@@ -115,8 +119,3 @@ def _sample(chunks: Iterator[NewRows]) -> Any:
         kept = np.sort(keys.argsort()[:_MAX_ROWS_TO_ADAPT])
         X, keys = take_rows(X, kept), keys[kept]
     return X
-
-
-def is_vector_file(path: Path) -> bool:
-    """Whether a file is named as one of decision vectors."""
-    return path.suffix.lower() == ".npz"

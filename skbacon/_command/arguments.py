@@ -95,7 +95,8 @@ def parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> argpar
     args.is_table = is_named_as_table or bool(
         args.file and args.label and args.file.suffix.lower() != ".npz"
     )
-    args.is_log = bool(args.load and given("label", "period", "choose", "out"))
+    only_figures = given("json", "write", "adapt") == ["--json"]
+    args.is_log = bool(args.load and (given("label", "period", "choose", "out") or only_figures))
     if args.choose is not None and not (args.choose > 0 and args.write):
         parser.error("--choose needs a number of rows above 0, and --write OUT.csv to mark them in")
     if args.load:
@@ -108,7 +109,9 @@ def parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> argpar
         parser.error(f"{wrong[0]} is for a log: pass --load MODEL.skops and --apply LOG.csv")
     args.out = args.out or Path("report.html")
     if args.is_table and not (args.label and args.input):
-        parser.error("a table needs --label COLUMN, and --input logits or --input proba")
+        parser.error(
+            "a table needs --label COLUMN, and --input logits or --input proba (or log_proba)"
+        )
     for_tables = given("label", "input", "columns", "test", "positive", "by", "adjust_for")
     if not args.is_table and (wrong := for_tables):
         parser.error(f"{wrong[0]} is for a table of scores, given as FILE")
