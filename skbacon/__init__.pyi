@@ -11,6 +11,7 @@ from ._estimators.logit import LogitCalibrator as LogitCalibrator
 from ._estimators.minimum_cost import MinimumCostClassifier as MinimumCostClassifier
 from ._estimators.multilabel import MultilabelCalibrator as MultilabelCalibrator
 from ._estimators.prior_adapter import PriorAdapter as PriorAdapter
+from ._estimators.subgroup import SubgroupCalibrator as SubgroupCalibrator
 from ._estimators.temperature import TemperatureScaler as TemperatureScaler
 from ._estimators.transformers import AngleTransformer as AngleTransformer
 from ._estimators.transformers import LogitTransformer as LogitTransformer

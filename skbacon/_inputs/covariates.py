@@ -50,7 +50,21 @@ def as_frame(table: Any, name: str) -> nw.DataFrame[Any]:
     return nw.from_native(pd.DataFrame(table).add_prefix("x"))
 
 
-def find_covariates(frame: nw.DataFrame[Any], names: Sequence[Any], min_rows: int) -> list[Column]:
+def find_names(frame: nw.DataFrame[Any], wanted: Any, owner: str) -> list[Any]:
+    """One name or several, as a list of the frame's own."""
+    names, own = np.atleast_1d(np.asarray(wanted, object)).tolist(), frame.columns
+    if absent := [name for name in names if name not in own]:
+        raise ValueError(
+            f"{owner} needs the column {absent[0]!r}, which X lacks. X has {own[:20]}."
+        )
+    if len(set(names)) < len(names):
+        raise ValueError(f"{owner} repeats a column. Name each once.")
+    return names
+
+
+def find_covariates(
+    frame: nw.DataFrame[Any], names: Sequence[Any], min_rows: float
+) -> list[Column]:
     """The encoding of these columns. A category needs `min_rows` rows to be known."""
     columns = []
     for name in names:
@@ -75,6 +89,11 @@ def encode_covariates(frame: nw.DataFrame[Any], columns: Sequence[Column]) -> Ar
         if len(values):
             matrix[values.index, place] = _encode(values, column)
     return matrix
+
+
+def hash_rows(*matrices: Array) -> Array:
+    """A number for each row of the matrices side by side, which only equal rows share."""
+    return pd.util.hash_pandas_object(pd.DataFrame(np.hstack(matrices)), index=False).to_numpy()
 
 
 def _encode(values: "pd.Series[Any]", column: Column) -> Any:
@@ -109,7 +128,7 @@ def _kind(values: "pd.Series[Any]") -> str:
     return _KINDS.get(pd.api.types.infer_dtype(values.dropna()), "category")
 
 
-def _factorize(values: "pd.Series[Any]", name: Any, min_rows: int = 1) -> tuple[Array, list[str]]:
+def _factorize(values: "pd.Series[Any]", name: Any, min_rows: float = 1) -> tuple[Array, list[str]]:
     """The text of the values that have `min_rows` rows, and each row's place among them or −1."""
     try:
         codes, distinct = pd.factorize(values)

@@ -1,0 +1,260 @@
+"""The calibrator that also looks at a row's other columns."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar, Self
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
+
+from skbacon._arrays.fingerprints import are_known, fingerprint, remember
+from skbacon._arrays.operations import Array
+from skbacon._arrays.rows import row_chunks
+from skbacon._base.calibrator import Calibrator
+from skbacon._base.description import Description, Source, describe, proba_batches
+from skbacon._base.estimator import all_or_nothing
+from skbacon._base.own_rows import watch_own_rows
+from skbacon._base.pooled import MAX_ROWS
+from skbacon._base.wrapper import Wrapper
+from skbacon._estimators.logit import LogitCalibrator
+from skbacon._inputs.covariates import (
+    as_frame,
+    encode_covariates,
+    find_covariates,
+    find_names,
+    hash_rows,
+)
+from skbacon._inputs.labels import as_labels, find_columns
+from skbacon._inputs.target import ColumnNames, Target
+from skbacon._inputs.validation import as_floats
+from skbacon._maps.subgroups.axes import MIN_ROWS
+from skbacon._maps.subgroups.effects import list_effects
+from skbacon._maps.subgroups.fit import fit_subgroups
+from skbacon._maps.subgroups.tables import correct_subgroups
+from skbacon._streams.outputs import Outputs, Step
+from skbacon._streams.stream import Labels, Stream
+
+# Each column costs some time whatever its length, so many rows are encoded at once.
+_ENCODED_ROWS = 2**16
+
+
+class SubgroupCalibrator(Calibrator, Wrapper):
+    """Calibrate a model's scores, and correct them in the subgroups where they are off.
+
+    A :class:`LogitCalibrator` comes first. Small tables then add to its log odds: one for a
+    column, for a pair of columns, or for how far the score can be trusted along a column. Each is
+    shrunk by the evidence for it, so useless columns vanish. A category that was rare or absent in
+    `fit` gets no correction, and a column of ids gets none at all.
+
+    Fit it on rows that the model was not trained on. It **changes scores by the columns that you
+    give it**, which can be unlawful for a protected attribute. :func:`audit_subgroups` only looks.
+
+    Parameters
+    ----------
+    estimator : estimator, default=None
+        A fitted classifier that gives the scores. It gets the columns that it was fitted on, or
+        all of ``X`` if it knows no names. It is never refitted, and clones share it.
+    scores : str or list of str, default=None
+        In place of `estimator`, the columns of ``X`` that hold the scores: one for each class, or
+        one for the second of two.
+    input : {"logits", "proba", "log_proba"}, default="logits"
+        What the columns in `scores` hold, as in :class:`LogitCalibrator`.
+    features : list of str, default=None
+        The columns that may correct the scores: numbers, categories, booleans, dates and
+        durations, with or without missing values. By default, all but `scores`.
+    classes : array-like of shape (n_classes,), default=None
+        The label of each column in `scores`. By default their names, if those are labels, or else
+        the sorted labels of ``y``.
+
+    Attributes
+    ----------
+    effects_ : DataFrame
+        A row for each cell of each table, with the most useful table first: its ``feature``,
+        ``subgroup`` and ``n_rows``, and with more than two classes, the ``label``. The odds of a
+        row in that subgroup are multiplied by ``odds_ratio``, and ``slope`` times its log odds'
+        distance from `pivot_` is added to them. It is empty if no column helps.
+    pivot_ : float
+        The log odds that no slope changes. With more than two classes it is 0, and log odds are
+        taken against the most probable class.
+    feature_types_ : dict of str to str
+        How each feature is read: as a ``"number"``, ``"category"``, ``"boolean"``, ``"date"`` or
+        ``"duration"``.
+    score_calibrator_ : LogitCalibrator
+        The calibrator of the scores alone.
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+
+    Examples
+    --------
+    At one site, the odds are three times what the score says:
+
+    >>> import numpy as np, pandas as pd
+    >>> from skbacon import SubgroupCalibrator
+    >>> random = np.random.default_rng(0)
+    >>> X = pd.DataFrame({"score": random.normal(-2, 1, 9000), "noise": random.random(9000)})
+    >>> X["site"] = ["east", "north", "west"] * 3000
+    >>> y = X.score + np.log(3) * (X.site == "west") > random.logistic(size=9000)
+    >>> model = SubgroupCalibrator(scores="score").fit(X, y)
+    >>> model.effects_.query("feature == 'site'")[["subgroup", "odds_ratio"]].round(1)
+           subgroup  odds_ratio
+    0   site = east         0.6
+    1  site = north         0.6
+    2   site = west         1.8
+    """
+
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        scores: Any = None,
+        input: str = "logits",
+        features: Any = None,
+        classes: ArrayLike | None = None,
+    ) -> None:
+        self.estimator = estimator
+        self.scores = scores
+        self.input = input
+        self.features = features
+        self.classes = classes
+
+    @all_or_nothing
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Calibrate the scores, and fit the tables.
+
+        Parameters
+        ----------
+        X : DataFrame
+            From pandas or polars. Columns are found by name, here and in later calls.
+        y : array-like of shape (n_samples,)
+            The labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row counts.
+        groups : array-like of shape (n_samples,), default=None
+            Related rows, such as a patient's visits, share a group and count as less evidence.
+
+        Returns
+        -------
+        self
+            The fitted calibrator.
+        """
+        self._fit(self._read_labelled(X, Labels.read(y, sample_weight, groups)))
+        return self
+
+    @property
+    def effects_(self) -> pd.DataFrame:
+        check_is_fitted(self, "classes_")
+        return list_effects(self._map, self._columns, self.classes_)
+
+    def _read_labelled(self, X: Any, labels: Labels) -> Stream:
+        if (self.estimator is None) == (self.scores is None):
+            raise ValueError(
+                "Say where the scores come from: pass either a fitted estimator, or scores= with "
+                "the names of their columns."
+            )
+        frame = as_frame(X, "X")
+        as_labels(labels.y)
+        labels.check_length(len(frame))
+        if self.estimator is None:
+            self._score_names, self._input = find_names(frame, self.scores, "scores"), self.input
+            names = ColumnNames(self.classes)
+        else:
+            self._score_names, self._input = [], "proba"
+            self._wrap()
+            names = ColumnNames(self.estimator.classes_)
+        others = [name for name in frame.columns if name not in self._score_names]
+        features = others if self.features is None else find_names(frame, self.features, "features")
+        least = MIN_ROWS / (1 if labels.weights is None else labels.weights.max())
+        self._columns = find_covariates(frame, features, least)
+        self.feature_types_ = {column["name"]: column["kind"] for column in self._columns}
+        self.n_features_in_, self.feature_names_in_ = (
+            frame.shape[1],
+            np.array(frame.columns, object),
+        )
+        scores = self._read_scores(X, frame)
+        outputs = Outputs(scores, {}, covariates=encode_covariates(frame, self._columns))
+        return Stream(labels.attach([outputs]), len(frame), max(scores.shape[1], 2), names)
+
+    def _fit(self, stream: Stream) -> None:
+        rows = stream.collect()
+        first = LogitCalibrator(input=self._input, classes=stream.column_names.declared)
+        arguments = self._named(rows.scores), rows.labels, rows.weights, rows.groups
+        if stream.n_columns == 2:
+            proba = first.fit(*arguments).predict_proba(arguments[0])
+        else:  # It consults its own rows, so only its cross-fitted errors are like those to come.
+            proba = first.fit_predict_proba(*arguments)
+        self.score_calibrator_ = first
+        self._set_classes(describe(first).classes)
+        self._known_rows = remember(fingerprint(_keys(rows)), None, MAX_ROWS)
+
+        is_counted = np.asarray(rows.weights) > 0
+        rows = rows.take(is_counted)
+        y = find_columns(np.asarray(rows.labels), self.classes_)
+        target = Target(y, np.asarray(rows.weights), len(self.classes_))
+        self._map = fit_subgroups(
+            proba[is_counted], target, rows.covariates, self._columns, rows.groups
+        )
+        self.pivot_ = self._map["pivot"]
+
+    def __skbacon_description__(self) -> Description:
+        if not self._score_names:
+            self._wrapped()
+        first = describe(self.score_calibrator_)
+        return Description(
+            first.classes,
+            self._read,
+            [*first.steps, Step(correct_subgroups, self._map)],
+            first.source if self._score_names else Source(),
+            priors=first.priors,
+            implied_priors=first.implied_priors,
+        ).refusing_export(self, "It reads a data frame. Store it with save_calibrator.")
+
+    def _read(self, X: Any, *, in_order: bool = True) -> Stream:
+        frame, known = as_frame(X, "X"), self._known_rows
+        scores, first = self._read_scores(X, frame), describe(self.score_calibrator_)
+
+        def batches() -> Iterator[Outputs]:
+            for rows in row_chunks(len(frame), 1, values=_ENCODED_ROWS):
+                outputs = first.read(self._named(scores[rows])).collect()
+                yield outputs._replace(covariates=encode_covariates(frame[rows], self._columns))
+
+        stream = Stream(batches(), len(frame), len(self.classes_))
+        return watch_own_rows(
+            stream, lambda rows: are_known(known, _keys(rows)), known["chance"], warns=False
+        )
+
+    def _read_scores(self, X: Any, frame: nw.DataFrame[Any]) -> Array:
+        if not len(frame):
+            raise ValueError("X has no rows.")
+        if self._score_names:
+            names = find_names(frame, self._score_names, "scores")
+            return np.column_stack(
+                [as_floats(frame.get_column(name).to_numpy(), f"X[{name!r}]") for name in names]
+            )
+        if hasattr(self.estimator, "feature_names_in_"):
+            names = find_names(frame, self.estimator.feature_names_in_, "The estimator")
+            X = frame.select(names).to_native()
+        return np.concatenate(list(proba_batches(self.estimator, X)))
+
+    def _named(self, scores: Array) -> Any:
+        """With their columns' names, which may say whose scores they are."""
+        return pd.DataFrame(scores, columns=self._score_names) if self._score_names else scores
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Without an estimator, there is nothing for Wrapper to watch.
+        super(Wrapper if state["estimator"] is None else Calibrator, self).__setstate__(state)
+
+
+def _keys(rows: Outputs) -> Array:
+    """Vectors that tell rows apart even where their scores tie."""
+    hashes = hash_rows(rows.scores.astype(np.float32), rows.covariates)
+    return hashes.view(np.uint16).reshape(len(hashes), -1) + 1.0

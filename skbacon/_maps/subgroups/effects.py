@@ -1,0 +1,43 @@
+"""Write the fitted tables out for a reader."""
+
+from collections.abc import Sequence
+from itertools import product
+
+import numpy as np
+import pandas as pd
+
+from skbacon._arrays.operations import Array
+from skbacon._inputs.covariates import Column
+from skbacon._inputs.cuts import show
+from skbacon._maps.subgroups.tables import Axis, SubgroupMap
+
+_TYPES = {"n_rows": float, "odds_ratio": float, "slope": float}
+# The tables without an axis act on the rows that any other table corrects.
+_SHARED = "any of the above"
+
+
+def list_effects(state: SubgroupMap, columns: Sequence[Column], labels: Array) -> pd.DataFrame:
+    """A line for each cell that changes anything, and each class that has a value there."""
+    lines = []
+    for table in state["tables"]:
+        axes, values = table["axes"], table["values"]
+        feature = " and ".join(str(columns[axis["column"]]["name"]) for axis in axes)
+        cells = list(product(*(_name_bins(axis, columns[axis["column"]]) for axis in axes)))
+        for cell, place in np.argwhere(values):
+            value, subgroup = values[cell, place], " and ".join(cells[cell]) or _SHARED
+            effect = (None, 1, value) if table["is_slope"] else (labels[place], np.exp(value), 0)
+            lines.append([feature, subgroup, table["counts"][cell], *effect])
+    names = ["feature", "subgroup", "n_rows", "label", "odds_ratio", "slope"]
+    effects = pd.DataFrame(lines, columns=names, dtype=object).astype(_TYPES)
+    return effects if len(labels) > 2 else effects.drop(columns="label")
+
+
+def _name_bins(axis: Axis, column: Column) -> list[str]:
+    name, points = column["name"], [show(column, point) for point in axis["points"]]
+    if axis["is_exact"]:
+        texts = [*(f"{name} = {point}" for point in points), f"{name} is any other"]
+    else:
+        tops = [f"{name} <= {point}" for point in points]
+        ranges = [f"{low} < {top}" for low, top in zip(points, tops[1:], strict=False)]
+        texts = [tops[0], *ranges, f"{name} > {points[-1]}"]
+    return [*texts, f"{name} is missing"]
