@@ -39,8 +39,8 @@ def smooth_curve(events: Events, confidence_level: float) -> pd.DataFrame:
 
 
 def risk_histogram(events: Events, least_end: float) -> tuple[Array, Array]:
-    """Counts and edges. The highest 0.5% of the risks may be left out, as they stretch the axis."""
-    low, high = events.risk.min(), max(risk_quantile(events, 0.995), least_end)
+    """The counts and the edges of all but the highest risks."""
+    low, high = events.risk.min(), max(_high_risk(events), least_end)
     if high - low < 1e-9:
         low, high = 0.9 * low, min(1.1 * high, 1) or 1
     return np.histogram(events.risk, _N_BARS, (low, high), weights=events.weights)
@@ -63,6 +63,12 @@ def threshold_table(events: Events, thresholds: Array) -> pd.DataFrame:
     )
 
 
-def risk_quantile(events: Events, level: float) -> float:
-    """The least risk that this share of the rows do not exceed."""
-    return float(np.quantile(events.risk, level, weights=events.weights, method="inverted_cdf"))
+def usual_thresholds(events: Events) -> Array:
+    """From 0 to the high risks, and to well past where flagging every row stops paying."""
+    rate = np.average(events.happened, weights=events.weights)
+    return np.linspace(0, min(max(_high_risk(events), 2 * rate), 0.99), _N_POINTS)
+
+
+def _high_risk(events: Events) -> float:
+    """The highest 0.5% of the risks would stretch an axis far beyond the others."""
+    return float(np.quantile(events.risk, 0.995, weights=events.weights, method="inverted_cdf"))

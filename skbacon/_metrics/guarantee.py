@@ -45,7 +45,9 @@ def guaranteed_threshold(
     else:
         planning, tested = np.split(random.permutation(n_rows), [n_planning])
         own = confidence[planning]
-        thresholds, errors = _of_one_class(own, is_wrong[planning]) if of_one_class else _of_top(own)
+        thresholds, errors = (
+            _of_one_class(own, is_wrong[planning]) if of_one_class else _of_top(own)
+        )
         promised = risk_curve(own, errors, np.ones(n_planning))
         shares = _share_out(thresholds, promised, len(tested), max_error, fewest)
 

@@ -41,7 +41,9 @@ def resample_all(
     """Give every forecast the same resamples: of the groups, or else of the rows."""
     return {
         name: _resample(forecast, groups, n_bins, n_bootstrap, np.random.default_rng(seed))
-        for name, forecast in tqdm(forecasts.items(), desc="Bootstrap", delay=2, leave=False, disable=None)
+        for name, forecast in tqdm(
+            forecasts.items(), desc="Bootstrap", delay=2, leave=False, disable=None
+        )
     }
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from skbacon._inputs.validation import as_floats
-from skbacon._metrics.curves import risk_quantile, threshold_table
+from skbacon._metrics.curves import threshold_table, usual_thresholds
 from skbacon._metrics.events import read_events
 from skbacon._metrics.response import respond
 from skbacon._plots.drawing import finish, plain, resolve_axes, show_percent
@@ -15,7 +15,6 @@ from skbacon._plots.drawing import finish, plain, resolve_axes, show_percent
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_N_THRESHOLDS = 200
 _ALL, _NONE = "Flag all", "Flag none"
 
 
@@ -126,9 +125,7 @@ class DecisionCurveDisplay:
         """
         events = read_events(y_true, y_proba, **metric_options)
         if thresholds is None:
-            rate = np.average(events.happened, weights=events.weights)
-            end = min(max(risk_quantile(events, 0.995), 2 * rate), 0.99)
-            thresholds = np.linspace(0, end, _N_THRESHOLDS)
+            thresholds = usual_thresholds(events)
         thresholds = np.unique(as_floats(thresholds, "thresholds"))
         if not (len(thresholds) and thresholds[0] >= 0 and thresholds[-1] < 1):
             raise ValueError("thresholds must be risks of at least 0 and under 1, such as 0.05.")

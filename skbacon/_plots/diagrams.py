@@ -57,7 +57,7 @@ def draw_smooth(
 ) -> "Axes":
     """A curve with its band, over any that are there already. Returns the axes of the counts."""
     if not ax.child_axes:
-        _draw_diagonal(ax)
+        _draw_diagonal(ax, "Ideal")
         _count_axes(ax, "Predicted risk")
     counts: Axes = ax.child_axes[0]  # type: ignore[assignment]
     colour = f"C{len(counts.patches)}"
@@ -79,11 +79,11 @@ def draw_smooth(
     return counts
 
 
-def _draw_diagonal(ax: "Axes") -> None:
+def _draw_diagonal(ax: "Axes", label: str = "Calibrated") -> None:
     from matplotlib.lines import AxLine
 
     # Unlike `ax.axline`, this leaves the limits to the data.
-    line = AxLine((0, 0), (1, 1), None, color="C3", linewidth=1, linestyle="--", label="Calibrated")
+    line = AxLine((0, 0), (1, 1), None, color="C3", linewidth=1, linestyle="--", label=label)
     ax.add_artist(line)
 
 

@@ -28,15 +28,15 @@ from skbacon._metrics.intervals import (
     resample_all,
 )
 from skbacon._metrics.risk import risk_curve_of
-from skbacon._metrics.significance import run_test
+from skbacon._metrics.significance import CalibrationTestResult, run_test
 from skbacon._report.candidates import GEOMETRIC, TEMPERATURE, Source
+from skbacon._report.risk_findings import LEVEL, find_positive, find_risk, find_subgroups
+from skbacon._report.risk_findings import Findings as Findings
 
 RAW = "Raw model"
-N_BINS, LEVEL, MAX_ERRORS = 15, 0.05, (0.01, 0.02, 0.05)
+N_BINS, MAX_ERRORS = 15, (0.01, 0.02, 0.05)
 _N_BOOTSTRAP, _N_WORST_CLASSES, _ROWS_TO_TIME = 200, 5, 2000
 _LOG_LOSS = list(METRICS).index("log_loss")
-
-Findings = dict[str, Any]
 
 
 class Comparison(NamedTuple):
@@ -55,28 +55,39 @@ class Comparison(NamedTuple):
     features: Any = None
 
 
+class _Checked(NamedTuple):
+    """A candidate, with its calibration test and its audit."""
+
+    name: str
+    test: CalibrationTestResult
+    subgroups: list[Findings] | None
+
+    @property
+    def faults(self) -> tuple[bool, bool]:
+        return self.test.pvalue <= LEVEL, any(each["fails"] for each in self.subgroups or ())
+
+
 def find(comparison: Comparison, among: list[str] | None = None) -> Findings:
     """Recommend a calibrator, from `among` if that is given, and describe what it gives."""
     forecasts = comparison.forecasts
     scores = resample_all(forecasts, None, N_BINS, _N_BOOTSTRAP, seed=0)
     table = metric_table(scores)
     raw = forecasts[RAW]
-    if len(raw.labels) == 2:
+    positive = find_positive(raw, comparison.positive)
+    if positive is not None:
         table["ece_positive"] = [_class_errors(each)[1] for each in forecasts.values()]
     costs = {name: _cost(model, comparison) for name, model in comparison.models.items()}
     lowest = min(among or scores, key=lambda name: scores[name].estimate[_LOG_LOSS])
-    name = next(
-        each for each in among or scores if not _gain(scores[lowest], scores[each])["beyond_noise"]
-    )
-    test = run_test(forecasts[name], None, np.random.default_rng(0))
-    return {
+    close = [k for k in among or scores if not _gain(scores[lowest], scores[k])["beyond_noise"]]
+    name, test, subgroups = checked = _simplest_sound(close, comparison, positive)
+    found = {
         "recommended": name,
         "lowest_log_loss": lowest,
         "gain_over_raw": _gain(scores[name], scores[RAW]),
         "gain_over_temperature": _gain(scores[name], scores[TEMPERATURE]),
         "gain_of_lowest": _gain(scores[lowest], scores[name]),
         "test": {
-            "passes": test.pvalue > LEVEL,
+            "passes": not any(checked.faults),
             "pvalue": test.pvalue,
             "kind": test.kind,
             "label": test.label,
@@ -92,6 +103,9 @@ def find(comparison: Comparison, among: list[str] | None = None) -> Findings:
         "worst_classes": _worst_classes(forecasts[name]),
         "changed_predictions": _changes(forecasts[name], raw),
     }
+    if positive is not None:
+        found["risk"] = find_risk({RAW: raw, name: forecasts[name]}, name, positive)
+    return found if subgroups is None else found | {"subgroups": subgroups}
 
 
 def find_in_file(comparison: Comparison, data: DecisionVectors) -> Findings:
@@ -130,6 +144,20 @@ def describe_adapter(adapter: DriftAdapter) -> Findings:
         "pvalue": adapter.p_value_,
         "expected_accuracy": {"value": adapter.expected_accuracy_, "low": low, "high": high},
     }
+
+
+def _simplest_sound(names: list[str], comparison: Comparison, positive: Any) -> _Checked:
+    """The first that passes the test and the audit, or else the first that comes closest."""
+    checked = []
+    for name in names:
+        forecast = comparison.forecasts[name]
+        test = run_test(forecast, None, np.random.default_rng(0))
+        checked.append(
+            _Checked(name, test, find_subgroups(forecast, comparison.features, positive))
+        )
+        if not any(checked[-1].faults):
+            break
+    return min(checked, key=lambda each: each.faults)
 
 
 def _gain(ours: Resampled, theirs: Resampled) -> Findings:

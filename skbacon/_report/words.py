@@ -1,24 +1,18 @@
 """The findings in plain words, for the page and for the terminal."""
 
-import numpy as np
-import pandas as pd
-
+from skbacon._metrics.audit.findings import PREDICTED
+from skbacon._report import tables
 from skbacon._report.candidates import GEOMETRIC, LOGIT, TEMPERATURE
-from skbacon._report.findings import RAW, Findings
+from skbacon._report.findings import RAW
+from skbacon._report.risk_findings import LEVEL, Findings
+from skbacon._report.tables import printable
 
-HEADINGS = {
-    "accuracy": "Accuracy",
-    "log_loss": "Log loss",
-    "brier": "Brier",
-    "ece": "ECE",
-    "ace": "ACE",
-    "mce": "MCE",
-}
 _NAMES = {
     RAW: "the raw model",
     TEMPERATURE: "temperature scaling",
     LOGIT: "LogitCalibrator",
     GEOMETRIC: "GeometricCalibrator",
+    "Subgroup": "SubgroupCalibrator",
 }
 _FAULTS = {
     "overconfident": "they are too sure",
@@ -26,41 +20,61 @@ _FAULTS = {
     "class bias": "they favour some classes, most clearly “{label}”",
     "bent": "they are too high in some ranges and too low in others",
 }
+_FAULTS_OF_RISKS = _FAULTS | {
+    "overconfident": "they lie too near 0 or 1",
+    "underconfident": "they lie too near a half",
+    "class bias": "they are too {direction} on average",
+}
+_ADJUST = " Where it is lawful to use those columns, --adjust-for corrects for them."
 CHANGES = {"none": "nothing", "priors": "the class shares", "inputs": "the inputs"}
+
+
+def describe_events(found: Findings) -> str:
+    """Of two classes, how often the positive one occurred and how often that was expected."""
+    risk, n_rows = found["risk"], found["n_scored_rows"]
+    return (
+        f"“{printable(risk['label'])}” occurred in {risk['observed']:,} of {n_rows:,} rows "
+        f"({risk['observed'] / n_rows:.2%}). The raw model expected {risk['expected'][RAW]:,.0f}."
+    )
 
 
 def headline(found: Findings) -> str:
     """What to deploy."""
-    name = found["recommended"]
-    return "Deploy the model as it is." if name == RAW else f"Deploy {_NAMES.get(name, name)}."
+    name, n_failing = found["recommended"], len(_failing(found))
+    advice = "Deploy the model as it is" if name == RAW else f"Deploy {_NAMES.get(name, name)}"
+    if not n_failing:
+        return f"{advice}."
+    return f"{advice}, but it is off in {n_failing} subgroup{'s' * (n_failing > 1)}."
 
 
 def reasons(found: Findings) -> list[str]:
-    """Why, and whether the result passes the test."""
-    name, lowest, test = found["recommended"], found["lowest_log_loss"], found["test"]
+    """Why, and whether the result passes the test. A subgroup that fails comes first."""
+    name, lowest = found["recommended"], found["lowest_log_loss"]
     lines = [
         f"Against {_NAMES[other]}, its log loss is {_gain(found[key])}."
         for other, key in ((RAW, "gain_over_raw"), (TEMPERATURE, "gain_over_temperature"))
         if other != name
     ]
     if lowest != name:
+        order = list(found["calibrators"])
         lines.append(
-            f"With {_NAMES.get(lowest, lowest)} the log loss is {_gain(found['gain_of_lowest'])}. "
-            "So the simpler method is recommended."
+            f"With {_NAMES.get(lowest, lowest)} the log loss is {_gain(found['gain_of_lowest'])}."
+            + " So the simpler method is recommended." * (order.index(name) < order.index(lowest))
         )
-    if test["passes"]:
-        return [
-            *lines,
-            "It passes the calibration test: its probabilities match the labels as well as chance "
-            f"allows (p = {test['pvalue']:.2g}).",
-        ]
-    own = found["calibrators"][name]
-    return [
-        *lines,
-        f"Its probabilities fail the calibration test (p = {test['pvalue']:.2g}): "
-        f"{_FAULTS[test['kind']].format(**test)}. Its confidence is off by {own['ece']:.1%} on "
-        f"average, where chance alone would give {own['ece_null']:.1%}.",
-    ]
+    if failing := _failing(found):
+        return [_describe_subgroup(found, failing[0]), *lines, _describe_test(found)]
+    return [*lines, _describe_test(found)]
+
+
+def describe_audit(found: Findings) -> str:
+    """What the search for subgroups found, in a sentence."""
+    if "subgroups" not in found:
+        return "No subgroup was audited. Name a table's other columns with --by."
+    if not found["subgroups"]:
+        return "There are too few rows to audit a subgroup."
+    if not _failing(found):
+        return "No subgroup is off beyond chance. These come closest."
+    return "These subgroups are off beyond chance, allowing for the whole search."
 
 
 def describe_rows(found: Findings) -> str:
@@ -84,17 +98,62 @@ def describe_adaptation(found: Findings) -> str:
 
 
 def as_text(found: Findings) -> str:
-    """The table, with each estimate above its interval to fit a terminal, and then the verdict."""
-    table = pd.DataFrame(found["calibrators"]).T
-    short, estimates = table.map("{:.3f}".format), table[list(HEADINGS)].map("{:.4f}".format)
-    intervals = pd.DataFrame(
-        {key: short[f"{key}_low"] + "-" + short[f"{key}_high"] for key in HEADINGS}
+    """The tables, and then the verdict, where a terminal leaves it in view."""
+    parts, risk = [describe_rows(found)], found.get("risk")
+    if risk:
+        parts = [f"{describe_events(found)}\n{parts[0]}"]
+    parts.append("Under each estimate is its 95% interval.")
+    if risk and risk["summary"]:
+        parts.append(tables.figures(risk).as_text())
+    if risk or "subgroups" in found:
+        parts.append(describe_audit(found))
+    if found.get("subgroups"):
+        parts.append(tables.subgroups(found["subgroups"]).as_text())
+    if risk and risk["thresholds"]:
+        parts.append(f"What a threshold on the risk catches and costs ({found['recommended']}):")
+        parts.append(tables.thresholds(risk, found["n_scored_rows"]).as_text())
+    parts.append(tables.methods(found).as_text())
+    return "\n\n".join([*parts, "\n".join([headline(found), *reasons(found)])])
+
+
+def _failing(found: Findings) -> list[Findings]:
+    return [each for each in found.get("subgroups", ()) if each["fails"]]
+
+
+def _describe_subgroup(found: Findings, row: Findings) -> str:
+    label = found["risk"]["label"] if "risk" in found else row["label"]
+    event = "the prediction was right" if label == PREDICTED else f"“{printable(label)}” occurred"
+    cure = "" if "Subgroup" in found["calibrators"] else _ADJUST
+    return (
+        f"The worst is “{printable(row['subgroup'])}”: {event} in {row['observed']:,} of its "
+        f"{row['n_rows']:,} rows, where {row['expected']:,.0f} were expected.{cure}"
     )
-    lines = pd.concat([estimates, intervals.set_axis([""] * len(table))]).rename(columns=HEADINGS)
-    interleaved = lines.iloc[np.arange(len(lines)).reshape(2, -1).T.ravel()].to_string()
-    footnote = "Under each figure is its 95% interval."
-    return "\n".join(
-        [describe_rows(found), "", interleaved, "", footnote, "", headline(found), *reasons(found)]
+
+
+def _describe_test(found: Findings) -> str:
+    test, name, risk = found["test"], found["recommended"], found.get("risk")
+    p, own = f"(p = {test['pvalue']:.2g})", found["calibrators"][name]
+    if test["passes"]:
+        scope = (
+            "and no audited subgroup fails" if found.get("subgroups") else "over all rows together"
+        )
+        return (
+            "It passes the calibration test: its probabilities match the labels as well as chance "
+            f"allows {p}, {scope}."
+        )
+    if test["pvalue"] > LEVEL:
+        return f"A test of all rows together does not show these errors {p}."
+    if risk:
+        direction = "high" if risk["expected"][name] > risk["observed"] else "low"
+        fault = _FAULTS_OF_RISKS[test["kind"]].format(direction=direction)
+        return (
+            f"Its risks fail the calibration test {p}: {fault}. They are off by "
+            f"{100 * own['ece_positive']:.2g} percentage points on average."
+        )
+    return (
+        f"Its probabilities fail the calibration test {p}: "
+        f"{_FAULTS[test['kind']].format(label=printable(test['label']))}. Its confidence is off by "
+        f"{own['ece']:.1%} on average, where chance alone would give {own['ece_null']:.1%}."
     )
 
 

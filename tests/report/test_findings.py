@@ -1,0 +1,86 @@
+"""What the report says, in figures and in words."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit, softmax
+
+from skbacon._report import findings, page, words
+from skbacon._report.candidates import Source, score_calibrators
+from skbacon._report.findings import RAW, Comparison
+
+WARD = "<script>$\\broken{$\x1b"
+
+
+def compare(X, y, labels, n_fitted=None, **fields):
+    """Calibrators that are fitted on the first rows, and scored on the others."""
+    source, half = Source(np.array(labels), input="proba"), n_fitted or len(y) // 2
+    models = {
+        name: source.prepare(each).fit(X[:half], y[:half])
+        for name, each in score_calibrators("proba").items()
+    }
+    forecasts = {RAW: source.raw_forecast(X[half:], y[half:])}
+    forecasts |= {name: source.forecast(each, X[half:], y[half:]) for name, each in models.items()}
+    return Comparison(source, models, forecasts, X[half:], half, False, **fields)
+
+
+def report(comparison):
+    found = findings.find(comparison) | {"code": "", "notes": []}
+    json.dumps(found, allow_nan=False)
+    return found, words.as_text(found), page.as_html("scores.csv", found, comparison)
+
+
+def test_a_rare_event_is_the_subject_and_a_failing_subgroup_forbids_a_pass():
+    random = np.random.default_rng(0)
+    log_odds, in_ward = random.normal(-4.3, 1.2, 12_000), random.random(12_000) < 0.1
+    died = random.random(12_000) < expit(log_odds + 1.3 * in_ward)
+    features = pd.DataFrame({"ward": np.where(in_ward, WARD, "general")[6000:]})
+    X, y = expit(log_odds + 2)[:, None], np.where(died, "died", "lived")
+    comparison = compare(X, y, ["lived", "died"], features=features)
+    found, text, html = report(comparison)
+
+    assert found["test"]["pvalue"] > 0.05
+    assert not found["test"]["passes"]
+    assert found["subgroups"][0]["observed"] == (died & in_ward)[6000:].sum()
+    assert text.startswith(f"“died” occurred in {died[6000:].sum()} of 6,000 rows")
+    for said in text, html:
+        assert not any(each in said for each in ("passes", "ccuracy", "accepted", "\x1b"))
+    assert "<script" not in html
+    assert {"acceptance", "worst_classes", "changed_predictions"} <= set(found)
+
+    risk = comparison.models[found["recommended"]].predict_proba(X[6000:])[:, 0]
+    for row in found["risk"]["thresholds"]:
+        flagged = risk >= row["threshold"]
+        assert (row["flagged"], row["caught"]) == (flagged.sum(), died[6000:][flagged].sum())
+        assert row["min_recall"] < row["caught"] / died[6000:].sum() < row["min_recall"] + 0.12
+        assert str(row["threshold"]) in text
+
+
+def test_a_failing_subgroup_forbids_a_pass_among_more_classes():
+    random = np.random.default_rng(0)
+    logits, site = random.normal(0, 1.5, (4000, 3)), np.arange(4000) % 2
+    y = (logits + np.outer(2 * site - 1, [0.5, 0, 0]) + random.gumbel(size=(4000, 3))).argmax(1)
+    comparison = compare(softmax(logits, 1), y, [0, 1, 2])
+    assert "It passes" in words.as_text(findings.find(comparison))
+    found = findings.find(comparison._replace(features=pd.DataFrame({"site": site[2000:]})))
+    assert "passes" not in words.as_text(found)
+    assert "off in" in words.headline(found)
+
+
+def test_a_model_that_fails_the_test_is_not_kept_for_being_simplest():
+    random = np.random.default_rng(0)
+    risk = expit(random.normal(-3, 1, 2000))
+    found = findings.find(compare(risk[:, None], random.random(2000) < risk / 2, [False, True]))
+    assert not found["gain_over_raw"]["beyond_noise"]
+    assert found["recommended"] != RAW
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("scored", [[0, 0, 0, 0], [0, 0, 0, 1]])
+def test_next_to_no_events_still_give_a_report(scored):
+    X, y = np.tile([0, 0.2, 0.3, 0.9], 11)[:, None], np.r_[[0, 1, 0, 1] * 10, scored]
+    found, text, _ = report(compare(X, y, [0, 1], 40, features=pd.DataFrame({"a": range(4)})))
+    assert all(row["threshold"] is None for row in found["risk"]["thresholds"])
+    assert "too few rows to audit" in text
