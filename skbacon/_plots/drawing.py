@@ -77,9 +77,9 @@ def warn_of_missing_glyphs(ax: "Axes") -> None:
     """Warn once of characters that the fonts lack, where Matplotlib would for each."""
     from matplotlib import font_manager, rcParams
 
-    codes = {
-        ord(char) for text in (ax.get_title(), *ax.get_legend_handles_labels()[1]) for char in text
-    }
+    texts = [each.get_text() for each in (ax.title, ax.xaxis.label, *ax.texts)]
+    texts += [each.get_text() for each in ax.get_yticklabels()] + ax.get_legend_handles_labels()[1]
+    codes = {ord(char) for text in texts for char in text if char != "\n"}
     for family in rcParams["font.family"]:
         font = font_manager.get_font(
             font_manager.findfont(font_manager.FontProperties(family=[family]))

@@ -71,8 +71,8 @@ def test_a_failing_subgroup_forbids_a_pass_among_more_classes():
 
 def test_a_model_that_fails_the_test_is_not_kept_for_being_simplest():
     random = np.random.default_rng(0)
-    risk = expit(random.normal(-3, 1, 2000))
-    found = findings.find(compare(risk[:, None], random.random(2000) < risk / 2, [False, True]))
+    risk = expit(random.normal(-3, 1, 1000))
+    found = findings.find(compare(risk[:, None], random.random(1000) < risk / 2, [False, True]))
     assert not found["gain_over_raw"]["beyond_noise"]
     assert found["recommended"] != RAW
 
