@@ -123,7 +123,7 @@ def _observed_expected(risk: Array, rows: Array, hits: Array, z: float) -> _Figu
 
 
 def _of_total(total: float, variance: float, z: float, divisor: float) -> _Figure:
-    """A sum over `divisor`. Its interval is that of a Poisson count as precise, and so is skewed."""
+    """A sum over `divisor`. Its interval is skewed, as that of an equally precise count is."""
     unit = variance / total if variance > 0 else 0
     low, high = unit * gammaincinv(total / unit + 0.5, ndtr([-z, z])) if unit else (total, total)
     return total / divisor, min(low, total) / divisor, max(high, total) / divisor

@@ -70,11 +70,15 @@ def test_a_failing_subgroup_forbids_a_pass_among_more_classes():
 
 
 def test_a_model_that_fails_the_test_is_not_kept_for_being_simplest():
-    random = np.random.default_rng(0)
-    risk = expit(random.normal(-3, 1, 1000))
-    found = findings.find(compare(risk[:, None], random.random(1000) < risk / 2, [False, True]))
-    assert not found["gain_over_raw"]["beyond_noise"]
+    # Of the 500 scored rows, the raw model expects 50 events and 30 occur.
+    risk, y = np.tile([0.05, 0.15], 500), np.isin(np.arange(1000) % 50, [0, 1, 3])
+    found = findings.find(comparison := compare(risk[:, None], y, [False, True]))
+    assert not findings.find(comparison, [RAW])["test"]["passes"]
+    assert not findings.find(comparison, [found["lowest_log_loss"]])["gain_over_raw"][
+        "beyond_noise"
+    ]
     assert found["recommended"] != RAW
+    assert found["test"]["passes"]
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
