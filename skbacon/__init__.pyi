@@ -6,11 +6,13 @@ from ._estimators.blocks import predict_blocks as predict_blocks
 from ._estimators.dense import DenseCalibrator as DenseCalibrator
 from ._estimators.drift_adapter import DriftAdapter as DriftAdapter
 from ._estimators.geometric import GeometricCalibrator as GeometricCalibrator
+from ._estimators.guaranteed_threshold import GuaranteedThreshold as GuaranteedThreshold
 from ._estimators.holdout import HoldoutCalibrator as HoldoutCalibrator
 from ._estimators.logit import LogitCalibrator as LogitCalibrator
 from ._estimators.minimum_cost import MinimumCostClassifier as MinimumCostClassifier
 from ._estimators.multilabel import MultilabelCalibrator as MultilabelCalibrator
 from ._estimators.prior_adapter import PriorAdapter as PriorAdapter
+from ._estimators.set_predictor import SetPredictor as SetPredictor
 from ._estimators.subgroup import SubgroupCalibrator as SubgroupCalibrator
 from ._estimators.temperature import TemperatureScaler as TemperatureScaler
 from ._estimators.transformers import AngleTransformer as AngleTransformer

@@ -5,26 +5,18 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted
 
 from skbacon._arrays.operations import Array, Batch, row_max
-from skbacon._base.description import (
-    Rule,
-    proba_batches,
-)
+from skbacon._base.description import Rule
 from skbacon._base.estimator import all_or_nothing
-from skbacon._base.own_rows import counting_own_rows
-from skbacon._base.wrapper import DecisionRule
+from skbacon._base.guaranteed import GuaranteedRule
 from skbacon._inputs.labels import as_labels, find_columns, preview
 from skbacon._inputs.validation import check_fraction
 from skbacon._inputs.warnings import warn_caller
-from skbacon._metrics.guarantee import guaranteed_threshold, rows_needed, rows_needed_without_errors
-
-# Up to this share of the rows may equal calibration rows, as the duplicates of real data do.
-_MAX_OWN_SHARE = 0.02
+from skbacon._metrics.guarantee import describe_need, guaranteed_threshold
 
 
-class Abstainer(DecisionRule):
+class Abstainer(GuaranteedRule):
     """Accept as many rows as possible while the error among them stays under a bound.
 
     A row is accepted if the probability of its predicted class is at least `threshold_`. With
@@ -106,29 +98,23 @@ class Abstainer(DecisionRule):
         """
         check_fraction("max_error", self.max_error)
         check_fraction("confidence", self.confidence)
-        self._wrap()
-        self.classes_, y = np.asarray(self.estimator.classes_), as_labels(y)
+        predicted, confidence = self._predict_with_confidence(X, self._start_fit(X))
+        y = as_labels(y, len(predicted))
         # A label that the estimator lacks is an error like any other, unless all are such.
         if not set(np.unique(y).tolist()) & set(self.classes_.tolist()):
             raise ValueError(
                 f"y has none of the estimator's classes ({preview(self.classes_)}), but "
                 f"{preview(np.unique(y))}."
             )
-        with counting_own_rows() as counts:
-            predicted, confidence = self._predict_with_confidence(X)
-        if sum(counts) > _MAX_OWN_SHARE * len(y):
-            raise ValueError(
-                "X has rows that the calibrator was fitted on. It has seen their labels, so the "
-                "bound would not hold. Split the held-out rows: fit the calibrator on one part, "
-                "and the Abstainer on the other."
-            )
-        is_wrong, risk = predicted != as_labels(y, len(predicted)), 1 - self.confidence
+        is_wrong, bound = predicted != y, (self.max_error, 1 - self.confidence)
         random = check_random_state(self.random_state)
-        self.threshold_ = guaranteed_threshold(confidence, is_wrong, self.max_error, risk, random)
+        self.threshold_ = guaranteed_threshold(confidence, is_wrong, *bound, random)
         self.coverage_ = float(np.mean(confidence >= self.threshold_))
         if self.threshold_ == np.inf:
-            self._warn_of_no_threshold(
-                rows_needed(confidence, is_wrong, self.max_error, risk), len(y)
+            warn_caller(
+                f"On {len(y):,} rows, no threshold keeps the error under {self.max_error:g} with "
+                f"confidence {self.confidence:g}, so nothing is accepted. "
+                + describe_need(confidence, is_wrong, *bound, "accepted", "raise max_error")
             )
         return self
 
@@ -145,47 +131,17 @@ class Abstainer(DecisionRule):
         ndarray of bool of shape (n_samples,)
             True where the prediction is sure enough.
         """
-        return np.asarray(self._predict_with_confidence(X)[1] >= self.threshold_)
-
-    def predict(self, X: Any) -> Array:
-        """Return the estimator's prediction for every row, accepted or not.
-
-        Parameters
-        ----------
-        X : array-like
-            The estimator's input.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-            Labels from `classes_`.
-        """
-        check_is_fitted(self, "threshold_")
-        return np.asarray(self.estimator.predict(X))
+        confidence = self._predict_with_confidence(X, self._from_proba(X, np.asarray))[1]
+        return np.asarray(confidence >= self.threshold_)
 
     def _rule(self) -> Rule:
         return Rule("accepted", _accept, {"threshold": self.threshold_})
 
-    def _predict_with_confidence(self, X: Any) -> tuple[Array, Array]:
-        predicts_most_probable = self._wrapped().predicts_most_probable
-        proba = np.concatenate(list(proba_batches(self.estimator, X)))
+    def _predict_with_confidence(self, X: Any, proba: Array) -> tuple[Array, Array]:
         columns = proba.argmax(1)
-        if not predicts_most_probable and hasattr(self.estimator, "predict"):
-            columns = find_columns(
-                np.asarray(self.estimator.predict(X)), self.classes_, "The prediction"
-            )
-        return self.classes_[columns], proba[np.arange(len(proba)), columns].astype(np.float64)
-
-    def _warn_of_no_threshold(self, n_needed: float, n_rows: int) -> None:
-        fewest = rows_needed_without_errors(self.max_error, 1 - self.confidence)
-        advice = "Even the surest of these rows err more often than that, so raise max_error."
-        if n_needed < np.inf:
-            advice = f"About {max(n_needed, n_rows + 1):,.0f} rows or more like these are needed."
-        warn_caller(
-            f"On {n_rows:,} rows, no threshold keeps the error under {self.max_error:g} with "
-            f"confidence {self.confidence:g}, so nothing is accepted. It takes at least "
-            f"{fewest:,} accepted rows, even with no error. {advice}"
-        )
+        if not self._wrapped().predicts_most_probable and hasattr(self.estimator, "predict"):
+            columns = find_columns(self.predict(X), self.classes_, "The prediction")
+        return self.classes_[columns], proba[np.arange(len(proba)), columns]
 
 
 def _accept(state: dict[str, float], proba: Batch) -> Batch:

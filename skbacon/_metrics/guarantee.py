@@ -71,14 +71,21 @@ def rows_needed_without_errors(max_error: float, risk: float) -> int:
     return int(np.ceil(np.log(risk) / np.log1p(-max_error)))
 
 
-def rows_needed(confidence: Array, is_wrong: Array, max_error: float, risk: float) -> float:
-    """About how many rows like these it would take to pass, or infinity if none would."""
+def describe_need(
+    confidence: Array, is_wrong: Array, max_error: float, risk: float, chosen: str, cure: str
+) -> str:
+    """Where no threshold passed, how many rows it would take, or the cure if none would do."""
     curve = risk_curve(confidence, is_wrong, np.ones(len(confidence)))
     errors, coverage = curve.n_wrong / curve.n_accepted, curve.n_accepted / len(confidence)
     # By Chernoff's bound on the binomial tail.
     divergence = rel_entr(errors, max_error) + rel_entr(1 - errors, 1 - max_error)
     best = (coverage * divergence).max(where=errors < max_error, initial=0)
-    return float(np.ceil(-np.log(risk) / best)) if best > 0 else np.inf
+    advice = f"Even the surest of these rows err more often than that, so {cure}."
+    if best > 0:
+        n_rows = max(np.ceil(-np.log(risk) / best), len(confidence) + 1)
+        advice = f"About {n_rows:,.0f} rows or more like these are needed."
+    fewest = rows_needed_without_errors(max_error, risk)
+    return f"It takes at least {fewest:,} {chosen} rows, even with no error. {advice}"
 
 
 def _of_top(confidence: Array) -> tuple[Array, Array]:
