@@ -19,6 +19,8 @@ from ._estimators.transformers import AngleTransformer as AngleTransformer
 from ._estimators.transformers import LogitTransformer as LogitTransformer
 from ._export.api import to_onnx as to_onnx
 from ._export.api import to_torch as to_torch
+from ._io.models import load_calibrator as load_calibrator
+from ._io.models import save_calibrator as save_calibrator
 from ._io.npz import load_decision_vectors as load_decision_vectors
 from ._io.npz import save_decision_vectors as save_decision_vectors
 from ._io.vectors import DecisionVectors as DecisionVectors

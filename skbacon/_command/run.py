@@ -17,7 +17,7 @@ from skbacon._command.arguments import INPUTS, OUTPUTS, check_paths
 from skbacon._command.recipes import recipe
 from skbacon._inputs.warnings import silenced
 from skbacon._inputs.wrappers import innermost
-from skbacon._io.models import load_model, save_model
+from skbacon._io.models import load_calibrator, save_calibrator
 from skbacon._io.npz import load_decision_vectors
 from skbacon._io.writing import replacing
 from skbacon._report import findings, page, words
@@ -41,9 +41,9 @@ def run(args: Namespace) -> None:
         if args.is_log:
             from skbacon._command.log import run_log
 
-            found = run_log(args, load_model(args.load), drafts)
+            found = run_log(args, load_calibrator(args.load), drafts)
         elif args.load:
-            found = applying.apply(args, load_model(args.load), drafts)
+            found = applying.apply(args, load_calibrator(args.load), drafts)
         else:
             found = _fit(args, drafts, caught)
         for note in _notes(found.get("notes", []), caught):
@@ -78,7 +78,7 @@ def _fit(
         with drafts["write"].open("wb") as file:
             applying.write_rows(file, rows, _own_rows(job, comparison, name), model.classes_)
     if args.save:
-        save_model(model, drafts["save"])
+        save_calibrator(model, drafts["save"])
 
     if args.adapt:
         job.notes.append("With --adapt, only the methods that can adapt to drift are recommended.")

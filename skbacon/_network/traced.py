@@ -4,7 +4,6 @@ Nothing here looks at a tensor's values, so it works under torch.compile and tor
 """
 
 import copy
-import math
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any, Self
@@ -22,8 +21,9 @@ from skbacon._network.linear_calls import (
     read_call,
     widen,
 )
-from skbacon._network.modules import call_module, norm_of, vocabulary_of
+from skbacon._network.modules import call_module, vocabulary_of
 from skbacon._network.options import Options
+from skbacon._network.signature import find_head_part
 from skbacon._streams.layer import OutputLayer
 from skbacon._streams.outputs import DECISION, Outputs
 
@@ -48,7 +48,7 @@ class TracedNetwork(nn.Module):
         self.options = options._replace(layer=None, inner_layers=())
         self.rules, self.poolings = tokens.token_rules(module, options.position), readout["inner"]
         self.head = readout["head"] if "head" in readout else _only_head(module, layer)
-        _check_is_unchanged(module, self.head or {})
+        find_head_part(module, self.head or {})  # It raises if the head has changed.
         if layer is not None and self.head.get("cap"):
             # A single logit became two rows of half its size.
             self.cap = self.head["cap"] / (2 if self.head["shape"][0] == 1 else 1)
@@ -133,16 +133,6 @@ class _Recorder:
     def __call__(self, part: nn.Module, args: Any, output: Any) -> None:
         states: Tensor = inner.first_tensor(args if self.name.endswith(inner.INPUT) else output)
         _local.states[self.name] = states.clone()  # The next layer may overwrite it.
-
-
-def _check_is_unchanged(module: nn.Module, head: Mapping[str, Any]) -> None:
-    alike = (each for each in module.parameters() if list(each.shape[:2]) == head.get("shape"))
-    if head.get("norm") and not any(
-        math.isclose(norm_of(each), head["norm"], rel_tol=1e-5) for each in alike
-    ):
-        raise ValueError(
-            "The network's output layer has changed since fit. Fit the calibrator again."
-        )
 
 
 def _only_head(module: nn.Module, layer: OutputLayer | None) -> dict[str, Any]:
