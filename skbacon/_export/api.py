@@ -6,11 +6,7 @@ from typing import TYPE_CHECKING, Any
 from sklearn.utils.validation import check_is_fitted
 
 from skbacon._arrays.rows import count_rows, take_rows
-from skbacon._base.description import (
-    Description,
-    describe,
-    export_refusal,
-)
+from skbacon._base.description import Description, describe, export_refusal
 from skbacon._inputs.warnings import silenced
 from skbacon._io.writing import replacing
 
@@ -21,10 +17,11 @@ if TYPE_CHECKING:
 def to_torch(model: Any) -> "nn.Module":
     """Return one torch module from the network's input to calibrated probabilities.
 
-    It runs the same functions as ``predict_proba``, in float32, and never leaves its device. It
-    holds a frozen copy of the network, and the fitted arrays as buffers, so it follows
-    ``.to(device)``. Under autocast only the network runs in half precision. It works with
-    ``torch.compile`` and ``torch.export``. Unlike ``predict_proba``, it does not check its input.
+    It runs the same functions as ``predict_proba``, in float32 unless the network or the scores are
+    in float64, and never leaves its device. It holds a frozen copy of the network, and the fitted
+    arrays as buffers, so it follows ``.to(device)``. Under autocast only the network runs in half
+    precision. It works with ``torch.compile`` and ``torch.export``. Unlike ``predict_proba``, it
+    does not check its input.
 
     Parameters
     ----------
@@ -60,7 +57,7 @@ def to_onnx(model: Any, path: str | os.PathLike[str], example: Any) -> None:
     """Write the module of :func:`to_torch` as an ONNX file. It needs the ``onnx`` extra.
 
     The file takes any batch size and sequence length, and needs only onnxruntime. Its first
-    output is ``probabilities``, and an :class:`Abstainer` adds ``accepted``. Its metadata has the
+    output is ``probabilities``, and a decision rule adds one of its own. Its metadata has the
     labels under ``classes``, as a JSON list. The file is checked against ``predict_proba`` on the
     example, and replaces `path` only if they agree within 0.001.
 

@@ -2,23 +2,24 @@
 
 import json
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime
 import torch
+from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as MissingKernel
+from onnxscript import FLOAT
+from onnxscript import opset18 as op
 from torch import Tensor, nn
 from torch.export import Dim
 
 from skbacon._arrays.operations import Array, to_numpy
-from skbacon._base.description import (
-    Source,
-)
+from skbacon._base.description import Source
 from skbacon._export.module import CalibratedModule
 from skbacon._inputs.wrappers import innermost
-from skbacon._network.inputs import prepare, to_numbers
+from skbacon._network.inputs import placement, prepare, to_numbers
 from skbacon._network.modules import open_input
 
 # float32 rounding moves a probability by less than this, and a wrong graph by more.
@@ -47,6 +48,11 @@ def example_inputs(
     if module.network is None:
         values = torch.from_numpy(to_numbers(example))
         return values if values.dtype == torch.float64 else values.float()
+    if placement(module.network)[1] == torch.bfloat16:
+        raise TypeError(
+            "A bfloat16 network cannot be exported to ONNX, as onnxruntime does not run that type. "
+            "Cast it with .float() and fit the calibrator again, or serve it with to_torch."
+        )
     batches = open_input(innermost(source.network)[0], example, MAX_EXAMPLE_ROWS, in_order=True)
     inputs = prepare(next(iter(batches.pairs))[0], module.network)
     if not isinstance(inputs, Tensor | Mapping):
@@ -72,6 +78,10 @@ def write_graph(
             output_names=module.output_names,
             dynamic_shapes=(shapes,),
             dynamo=True,
+            custom_translation_table={
+                torch.ops.aten.acos.default: _in_float32(op.Acos),
+                torch.ops.aten.erf.default: _in_float32(op.Erf),
+            },
             verbose=False,
         )
     assert program is not None
@@ -85,7 +95,14 @@ def write_graph(
 def check_graph(path: Path, inputs: Tensor | dict[str, Tensor], expected: Array) -> None:
     """Run the file on the example and on its first row alone."""
     named = {"input": inputs} if isinstance(inputs, Tensor) else inputs
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    try:
+        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    except MissingKernel as error:
+        raise TypeError(
+            "This network cannot be exported to ONNX, as onnxruntime lacks one of its operations, "
+            "as it does many in float64. Cast it with .float() and fit the calibrator again, or "
+            f"serve it with to_torch. ({error})"
+        ) from error
     for rows in slice(None), slice(1):
         feed = {each.name: to_numpy(named[each.name][rows]) for each in session.get_inputs()}
         found = session.run(None, feed)[0]
@@ -97,6 +114,11 @@ def check_graph(path: Path, inputs: Tensor | dict[str, Tensor], expected: Array)
                 "example, so it was not written. The network may use an operation that ONNX "
                 "computes otherwise, or half precision. Serve it with to_torch."
             )
+
+
+def _in_float32(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """An operation that onnxruntime lacks in float64."""
+    return lambda x: op.CastLike(function(op.Cast(x, to=FLOAT.dtype)), x)
 
 
 def _open_axes(tensor: Tensor, class_axis: int | None) -> dict[int, Any]:

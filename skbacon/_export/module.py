@@ -8,11 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from skbacon._arrays.operations import softmax
-from skbacon._base.description import (
-    Description,
-    Source,
-    export_refusal,
-)
+from skbacon._base.description import Description, Source, export_refusal
 from skbacon._inputs.wrappers import unwrap
 from skbacon._maps.columns import reorder_step
 from skbacon._network import arrays
@@ -62,12 +58,16 @@ class CalibratedModule(nn.Module):
         )
         outputs = self._from_array(inputs) if self.network is None else self.network(inputs)
         one = widen(self.get_buffer("one"))
+        # In float32, a probability within 6e-8 of 1 would be 1.
+        has_doubles = outputs.scores is not None and outputs.scores.dtype == torch.float64
+        dtype = torch.float64 if has_doubles else one.dtype
         with full_precision(one):
-            steps = [Step(function, self._load(state)) for function, state in self.steps]
-            scores = apply_steps(steps, outputs.map(lambda values: values.to(one.dtype))).scores
-            proba = scores.sigmoid() if self.is_multilabel else softmax(scores)
+            steps = [Step(function, self._load(state, dtype)) for function, state in self.steps]
+            scores = apply_steps(steps, outputs.map(lambda values: values.to(dtype))).scores
+            exact = scores.sigmoid() if self.is_multilabel else softmax(scores)
+            proba = exact.to(one.dtype)
             if self.rule is not None:
-                return proba, self.rule.function(self._load(self.rule.state), proba)
+                return proba, self.rule.function(self._load(self.rule.state, dtype), exact)
         if self.class_axis is not None and outputs.shape is not None:
             proba = proba.unflatten(0, outputs.shape).movedim(-1, self.class_axis)
         return proba
@@ -123,10 +123,10 @@ class CalibratedModule(nn.Module):
         self.register_buffer(name, torch.tensor(np.ascontiguousarray(state), dtype=dtype))
         return _Buffer(name)
 
-    def _load(self, state: Any) -> Any:
+    def _load(self, state: Any, dtype: torch.dtype) -> Any:
         if isinstance(state, dict):
-            return {key: self._load(value) for key, value in state.items()}
+            return {key: self._load(value, dtype) for key, value in state.items()}
         if not isinstance(state, _Buffer):
             return state
         buffer = getattr(self, state.name)
-        return widen(buffer) if buffer.is_floating_point() else buffer
+        return buffer.to(dtype) if buffer.is_floating_point() else buffer

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from skbacon._arrays.operations import to_numpy
 from skbacon._inputs.validation import check_count, check_option
 
 RETURNS = "logits", "proba", "log_proba"
@@ -50,7 +51,9 @@ class Options(NamedTuple):
         if self.outputs is None:
             return None
         given = list(self.outputs.values()) if isinstance(self.outputs, Mapping) else self.outputs
-        numbers = np.asarray(given)
+        if isinstance(given, list | tuple):
+            given = [to_numpy(each) for each in given]
+        numbers = np.asarray(to_numpy(given))
         if (
             numbers.ndim != 1
             or numbers.dtype.kind not in "iu"

@@ -63,9 +63,9 @@ def set_net_state(set_state: Callable[..., None], net: Any, state: dict[str, Any
 
 
 class SkorchRepair:
-    """Routes a plain skorch net's unpickling through `set_net_state`, until `end` is called.
+    """Routes a plain skorch net's unpickling through `set_net_state`, while this object lives.
 
-    The estimator whose pickle began it ends it. After a failed load, so does losing the object.
+    The unpickler holds it, so skorch is as it was once the load has ended or failed.
     """
 
     _n_open, _original = 0, None

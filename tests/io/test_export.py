@@ -13,7 +13,7 @@ import torch
 import torchvision
 import transformers
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.special import softmax
+from scipy.special import expit, softmax
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
@@ -39,6 +39,8 @@ from skbacon import (
     to_onnx,
     to_torch,
 )
+from skbacon._base.description import Rule
+from skbacon._base.wrapper import DecisionRule
 from tests import networks
 from tests.problems import as_module, make_problem
 from tests.test_stored import FIXTURES, load
@@ -307,3 +309,53 @@ def test_a_rule_of_costs_exports_its_action():
     actions = skbacon.to_torch(rule)(torch.tensor(X_TEST))[1]
     assert len(set(actions.tolist())) == 5
     assert (rule.actions_[actions] == rule.predict(X_TEST)).all()
+
+
+@pytest.mark.parametrize("kind", [LogitCalibrator, TemperatureScaler, MultilabelCalibrator])
+def test_doubles_near_1_keep_their_digits(kind, tmp_path):
+    random = np.random.default_rng(0)
+    logits = random.normal(0, 8, (1500, 2))
+    proba, y = expit(logits), random.random(logits.shape) < expit(logits / 8)
+    if kind is not MultilabelCalibrator:
+        proba, y = proba[:, 0], y[:, 0]
+    model = kind(input="proba").fit(proba, y)
+    assert (proba.astype("f4") == 1).any()
+    assert_allclose(to_torch(model)(torch.tensor(proba)), model.predict_proba(proba), atol=1e-5)
+    if kind is LogitCalibrator:
+        to_onnx(model, path := tmp_path / "model.onnx", proba[:2])
+        assert_allclose(run(path, proba)[0], model.predict_proba(proba), atol=1e-5)
+
+
+def test_bacon_on_a_float64_network(tmp_path):
+    model = make_pipeline(AngleTransformer(as_module(LAYER).double()), BaconClassifier())
+    model.set_params(baconclassifier__normalize="sum").fit(X, Y)
+    to_onnx(model, path := tmp_path / "model.onnx", X_TEST[:2])
+    assert_allclose(run(path, X_TEST.astype("f8"))[0], model.predict_proba(X_TEST), atol=2e-4)
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float64"])
+def test_a_type_that_onnxruntime_lacks_is_named(name, tmp_path):
+    network = nn.Sequential(nn.Conv2d(1, 3, 2), nn.Flatten()).to(getattr(torch, name))
+    model = make_pipeline(LogitTransformer(network, returns="logits"), TemperatureScaler())
+    model.fit(images := torch.randn(30, 1, 2, 2), np.arange(30) % 3)
+    with pytest.raises(TypeError, match=f"cannot be exported.*{name}|{name}.*cannot be exported"):
+        to_onnx(model, tmp_path / "model.onnx", images)
+
+
+def test_a_new_rule_needs_no_change_to_the_exporter():
+    class Likely(DecisionRule):
+        def __init__(self, estimator):
+            self.estimator = estimator
+
+        def fit(self):
+            self.classes_ = self._wrap().classes.labels
+            return self
+
+        def _rule(self):
+            state = {"least": np.array([0.1, 0.2, 0.3, 0.4])}
+            return Rule("likely", lambda state, proba: proba > state["least"], state)
+
+    module = to_torch(Likely(geometric()).fit())
+    proba, likely = module(torch.tensor(X_TEST))
+    assert module.output_names == ["probabilities", "likely"]
+    assert_array_equal(likely, proba > torch.tensor([0.1, 0.2, 0.3, 0.4]))

@@ -3,18 +3,34 @@
 import pickle
 
 import accelerate
+import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
+from sklearn.pipeline import make_pipeline
 from torch import nn
 from torch._subclasses import FakeTensorMode
+from torch.utils._pytree import tree_leaves
 
-from skbacon import GeometricCalibrator, to_torch
+from skbacon import (
+    Abstainer,
+    AngleTransformer,
+    BaconClassifier,
+    GeometricCalibrator,
+    LogitCalibrator,
+    LogitTransformer,
+    MinimumCostClassifier,
+    PriorAdapter,
+    to_torch,
+)
+from skbacon._arrays.operations import state_like
+from skbacon._base.description import describe
 from skbacon._network.inner import Pooling, pool
 from skbacon._network.linear_calls import LinearWatcher, VocabularyCut
 from skbacon._network.pickling import portable
 from skbacon._network.tokens import at_position
 from tests.networks import gpt2, tokens
+from tests.problems import as_module
 
 
 def test_a_scalar_may_stay_on_the_cpu():
@@ -62,3 +78,77 @@ def test_pickling_makes_no_copy_on_the_gpu():
     assert state["network"][0].weight is state["network"][1].weight
     assert type(state["network"][0].weight) is nn.Parameter
     assert_allclose(state["network"](torch.ones(1, 3)).detach(), [[1, 1, 1]])
+
+
+class OffHost(torch.Tensor):
+    """Refuses NumPy as a tensor on a GPU does."""
+
+    def numpy(self, *, force=False):
+        if not force:
+            raise TypeError("can't convert cuda:0 device type tensor to numpy.")
+        return self.as_subclass(torch.Tensor).numpy()
+
+    def __array__(self, *args, **kwargs):
+        return self.numpy()
+
+
+def off_host(values):
+    return torch.as_tensor(values).as_subclass(OffHost)
+
+
+def as_lists(values):
+    return np.asarray(values).tolist()
+
+
+ARGUMENTS = {
+    "priors": lambda to, n, X, y: GeometricCalibrator(n, priors=to([1, 2, 3, 4])).fit(X, to(y)),
+    "classes": lambda to, n, X, y: GeometricCalibrator(n, classes=to([0, 1, 2, 3])).fit(X, y),
+    "outputs": lambda to, n, X, y: GeometricCalibrator(n, outputs=to([0, 1, 2, 3])).fit(X, y),
+    "named outputs": lambda to, n, X, y: GeometricCalibrator(
+        n, outputs={label: to(label) for label in range(4)}
+    ).fit(X, y),
+    "rows": lambda to, n, X, y: GeometricCalibrator(n).fit(X, y, to(y + 1), to(np.arange(len(y)))),
+    "adapter": lambda to, n, X, y: PriorAdapter(
+        GeometricCalibrator(n).fit(X, y), priors=to([1, 2, 3, 4]), source_priors=to([2, 1, 1, 1])
+    ).fit(),
+    "costs": lambda to, n, X, y: MinimumCostClassifier(
+        GeometricCalibrator(n).fit(X, y), to(1 - np.eye(4))
+    ).fit(),
+    "rule": lambda to, n, X, y: Abstainer(
+        GeometricCalibrator(n).fit(X[::2], y[::2]), max_error=0.5
+    ).fit(X[1::2], to(y[1::2])),
+}
+
+
+@pytest.mark.parametrize("name", ARGUMENTS)
+def test_arguments_may_be_tensors_on_any_device(name, problem):
+    layer, X, y, X_test, y_test = problem
+    scores = [
+        ARGUMENTS[name](to, as_module(layer), X[:200], y[:200]).score(
+            X_test, to(y_test), to(y_test)
+        )
+        for to in (off_host, as_lists)
+    ]
+    assert scores[0] == scores[1] > 0.5
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        GeometricCalibrator,
+        lambda network: make_pipeline(AngleTransformer(network), BaconClassifier()),
+        lambda network: make_pipeline(LogitTransformer(network), LogitCalibrator()),
+    ],
+)
+def test_fitted_state_goes_to_a_device_once(build, problem):
+    model = build(problem.layer).fit(problem.X, problem.y)
+    adapted = PriorAdapter(model, priors="uniform").fit()
+
+    def upload():
+        found = describe(adapted)
+        states = [state_like(s, torch.ones(1)) for _, s in (*found.source.steps, *found.steps)]
+        return [each for each in tree_leaves(states) if getattr(each, "ndim", 0) > 1]
+
+    first = upload()
+    assert first
+    assert all(old is new for old, new in zip(first, upload(), strict=True))
