@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
 from skbacon._arrays.operations import Array, log_softmax
 from skbacon._base.description import Description, to_proba
-from skbacon._base.estimator import Estimator, all_or_nothing
+from skbacon._base.estimator import BaseClassifier, all_or_nothing
 from skbacon._inputs.target import Classes, ColumnNames
 from skbacon._inputs.warnings import silenced
 from skbacon._streams.outputs import Outputs
@@ -23,7 +22,7 @@ from skbacon._streams.stream import Labels, Stream
 _MANY_UNITS = 200_000
 
 
-class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
+class Classifier(BaseClassifier):
     """A classifier whose steps give scores: log-probabilities up to a constant."""
 
     classes_: Array
