@@ -12,8 +12,9 @@ from skbacon._arrays.operations import Array, to_numpy
 from skbacon._base.description import Description, Reader, Source, Summary
 from skbacon._base.own_rows import watch_own_rows
 from skbacon._inputs.labels import find_columns, preview
+from skbacon._inputs.mislabelling import warn_if_mislabelled
 from skbacon._inputs.priors import count_shares, read_priors
-from skbacon._inputs.target import Classes, Target, read_classes, warn_if_mislabelled
+from skbacon._inputs.target import Classes, Target, read_classes
 from skbacon._inputs.warnings import warn_caller
 from skbacon._maps.columns import column_steps
 from skbacon._maps.drift.reference import fit_reference
@@ -72,7 +73,8 @@ def fit_pooled(
     if (is_absent := rows.target.counts == 0).any():
         warn_caller(
             f"These classes have no calibration rows: {preview(classes.labels[is_absent])}. "
-            "They keep their temperature-scaled scores. Calibrate on more rows."
+            "Where many were expected, their probability is lowered to near 0. If they do occur, "
+            "calibrate on more rows, or pass priors=."
         )
 
     calibrator._set_classes(classes)
@@ -145,7 +147,7 @@ def _read_target(
         find_columns(labels, classes.labels), np.asarray(outputs.weights), stream.n_columns
     )
     outputs = apply_steps(column_steps(classes, kind), outputs)
-    warn_if_mislabelled(outputs.scores.argmax(1), target.y, target.n_classes)
+    warn_if_mislabelled(outputs.scores, target)
     return classes, outputs, target
 
 

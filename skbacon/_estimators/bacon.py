@@ -23,8 +23,9 @@ from skbacon._base.description import (
 from skbacon._base.estimator import all_or_nothing
 from skbacon._base.own_rows import watch_own_rows
 from skbacon._inputs.labels import preview
+from skbacon._inputs.mislabelling import warn_if_mislabelled
 from skbacon._inputs.priors import count_shares, read_priors
-from skbacon._inputs.target import Target, describe_mislabelling, warn_if_mislabelled
+from skbacon._inputs.target import Target
 from skbacon._inputs.validation import check_finite, check_option
 from skbacon._inputs.warnings import warn_caller
 from skbacon._maps.bacon.confidence import apply_bacon, confidence, count_distinct_rows, fit_bacon
@@ -209,10 +210,7 @@ class BaconClassifier(Calibrator):
                 f"{spread:.2g}°, so the classes are smoothed together. Lower delta, or train the "
                 "network on standardised inputs, or use GeometricCalibrator."
             )
-        # Angles leave out the bias, so one node's may be the smallest on every row.
-        if describe_mislabelling(angles.argmin(1), target.y, target.n_classes):
-            centred = (angles - some.mean(0)) / np.maximum(some.std(0), 1e-9)
-            warn_if_mislabelled(centred.argmin(1), target.y, target.n_classes)
+        warn_if_mislabelled(-angles, target)
         if (is_thin := count_distinct_rows(angles, target) < MIN_ROWS).any():
             warn_caller(
                 f"These classes have fewer than {MIN_ROWS} distinct rows: "

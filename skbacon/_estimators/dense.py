@@ -23,7 +23,7 @@ from skbacon._base.pooled import (
     prepare_scores,
     prepare_vectors,
 )
-from skbacon._inputs.scores import INPUTS, check_scores, warn_if_probabilities
+from skbacon._inputs.scores import FULL_INPUTS, check_scores, warn_if_probabilities
 from skbacon._inputs.target import read_dense_labels
 from skbacon._inputs.validation import check_finite, check_option
 from skbacon._maps.geometric.evidence import BENDING, GEOMETRIC
@@ -211,7 +211,7 @@ class DenseCalibrator(Calibrator):
         return Labels(y if is_kept_as_is else np.asarray(y)).with_rows(sample_weight, groups)
 
     def _read_labelled(self, X: Any, labels: Labels) -> Stream:
-        check_option("input", self.input, *INPUTS)
+        check_option("input", self.input, *FULL_INPUTS)
         if self.position is not None:
             raise ValueError(
                 "DenseCalibrator reads every position. For one, use GeometricCalibrator."
@@ -242,7 +242,7 @@ class DenseCalibrator(Calibrator):
             if self._input == "logits":
                 warn_if_probabilities(to_numpy(first.scores))
             prepared = prepare_scores(stream, _MAX_POSITIONS, self._input)
-            settings = score_settings(stream.n_columns)
+            settings = score_settings(prepared.rows)
         # A sample's positions are related, so equal ones do not count one each.
         rows = prepared.rows._replace(copies=np.ones(len(prepared.rows.copies)))
         settings = settings._replace(max_references=_REFERENCES_PER_CLASS * stream.n_columns)

@@ -10,9 +10,7 @@ from skbacon._base.columns import (
     read_scores,
     score_source,
 )
-from skbacon._base.description import (
-    Description,
-)
+from skbacon._base.description import Description
 from skbacon._base.estimator import all_or_nothing
 from skbacon._base.pooled import (
     MAX_ROWS,
@@ -41,9 +39,11 @@ class LogitCalibrator(Calibrator):
 
     Parameters
     ----------
-    input : {"logits", "proba"}, default="logits"
-        What ``X`` holds. It is never guessed. A logit of −inf masks its class. A probability
-        of 0 is read as too small to show, and what it stands for is fitted.
+    input : {"logits", "proba", "log_proba"}, default="logits"
+        What ``X`` holds. It is never guessed. A logit of −inf masks its class, and so does one
+        such as −1e9 that lies far from all the others. A probability of 0 is too small to show.
+        A log-probability of −inf or −9999 is not among those shown, as in an API's top k. What
+        the last two stand for is fitted.
     priors : "uniform", dict, Series or array-like, default=None
         The class shares to expect, which need not sum to 1. A sequence follows
         `classes_`. By default, the shares in ``y``.
@@ -134,10 +134,9 @@ class LogitCalibrator(Calibrator):
         return read_labelled_scores(self, X, labels)
 
     def _fit(self, stream: Stream) -> None:
-        settings = score_settings(stream.n_columns)._replace(
-            keep_prediction=bool(self.keep_prediction)
-        )
-        fit_pooled(self, prepare_scores(stream, MAX_ROWS, self._input), settings)
+        prepared = prepare_scores(stream, MAX_ROWS, self._input)
+        settings = score_settings(prepared.rows)
+        fit_pooled(self, prepared, settings._replace(keep_prediction=bool(self.keep_prediction)))
 
     def __skbacon_description__(self) -> Description:
         return describe_pooled(self, self._read, score_source(self), layer=None)

@@ -19,7 +19,7 @@ from skbacon._base.estimator import all_or_nothing
 from skbacon._base.network import Extractor, network_source, run_fitted, run_to_fit
 from skbacon._base.own_rows import watch_own_rows
 from skbacon._inputs.frames import in_order_of
-from skbacon._inputs.scores import INPUTS, check_scores, warn_if_probabilities
+from skbacon._inputs.scores import FULL_INPUTS, check_scores, warn_if_probabilities
 from skbacon._inputs.target import Classes, read_indicators
 from skbacon._inputs.validation import as_floats, check_option
 from skbacon._maps.linear import logit_step
@@ -158,7 +158,7 @@ class MultilabelCalibrator(Calibrator):
         return Labels(y).with_rows(sample_weight, groups)
 
     def _read_labelled(self, X: Any, labels: Labels) -> Stream:
-        check_option("input", self.input, *INPUTS)
+        check_option("input", self.input, *FULL_INPUTS)
         self._input = self.input  # So that set_params without a new fit cannot mix two models.
         stream = run_to_fit(self, X, labels, self._options(), self._extractor())
 

@@ -13,11 +13,9 @@ from skbacon._base.columns import (
     read_scores,
     score_source,
 )
-from skbacon._base.description import (
-    Description,
-)
+from skbacon._base.description import Description
 from skbacon._base.estimator import all_or_nothing
-from skbacon._inputs.target import warn_if_mislabelled
+from skbacon._inputs.mislabelling import warn_if_mislabelled
 from skbacon._maps.columns import column_steps
 from skbacon._maps.temperature import apply_temperature, fit_temperature
 from skbacon._streams.outputs import Step
@@ -33,9 +31,11 @@ class TemperatureScaler(Calibrator):
 
     Parameters
     ----------
-    input : {"logits", "proba"}, default="logits"
-        What ``X`` holds. It is never guessed. A logit of −inf masks its class. A probability
-        of 0 is read as too small to show, and what it stands for is fitted.
+    input : {"logits", "proba", "log_proba"}, default="logits"
+        What ``X`` holds. It is never guessed. A logit of −inf masks its class, and so does one
+        such as −1e9 that lies far from all the others. A probability of 0 is too small to show.
+        A log-probability of −inf or −9999 is not among those shown, as in an API's top k. What
+        the last two stand for is fitted.
     classes : array-like of shape (n_classes,), default=None
         The label of each column of ``X``. By default a DataFrame's column names, if they are
         labels, or else the sorted labels of ``y``.
@@ -98,10 +98,9 @@ class TemperatureScaler(Calibrator):
     def _fit(self, stream: Stream) -> None:
         classes, scores, target = collect_target(stream, self._input)
         self._set_classes(classes)
-        is_proba = self._input == "proba"
         predicted = row_peaks(scores)[0]
-        warn_if_mislabelled(predicted, target.y, target.n_classes)
-        self._map = fit_temperature(scores, target, predicted, is_proba=is_proba)
+        warn_if_mislabelled(scores, target, predicted)
+        self._map = fit_temperature(scores, target, self._input, predicted)
         self.temperature_ = self._map["temperature"]
 
     def __skbacon_description__(self) -> Description:

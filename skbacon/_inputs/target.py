@@ -9,14 +9,6 @@ from numpy.typing import ArrayLike
 from skbacon._arrays.limits import check_class_count
 from skbacon._arrays.operations import Array, to_numpy
 from skbacon._inputs.labels import as_labels, find_columns, name_columns
-from skbacon._inputs.warnings import warn_caller
-
-# With fewer rows, agreement at chance says little.
-_MIN_ROWS_TO_JUDGE = 30
-# Above this agreement, a lopsided y is a likelier reason for being at chance than a wrong order.
-_MAX_CHANCE = 0.6
-# A class is taken for another if this share of its rows goes there, and at least this many.
-_SWAPPED_SHARE, _SWAPPED_ROWS = 0.6, 6
 
 
 class Classes(NamedTuple):
@@ -144,35 +136,3 @@ def read_indicators(y: ArrayLike, shape: tuple[int, ...], name: str = "y") -> Ar
     if pd.isna(indicators).any() or not np.isin(indicators, [0, 1]).all():
         raise ValueError(f"A multilabel {name} must hold only 0 and 1.")
     return indicators.astype(bool)
-
-
-def describe_mislabelling(predicted: Array, y: Array, n_classes: int) -> str | None:
-    """Say how the model's columns look unrelated to the labels or swapped, if they do."""
-    n_rows, is_right = len(y), predicted == y
-    counts = np.bincount(y, minlength=n_classes)
-    chance = float(counts @ np.bincount(predicted, minlength=n_classes)) / n_rows**2
-    noise = 2 * np.sqrt(chance * max(1 - chance, 0) / n_rows)
-    if n_rows >= _MIN_ROWS_TO_JUDGE and is_right.mean() <= min(chance + noise, _MAX_CHANCE):
-        return (
-            f"agrees with y on {is_right.mean():.0%} of rows, no better than chance ({chance:.0%})"
-        )
-    if _has_swap(predicted[~is_right], y[~is_right], counts):
-        return "takes some classes for each other on most of their rows"
-    return None
-
-
-def warn_if_mislabelled(predicted: Array, y: Array, n_classes: int) -> None:
-    """Warn when the model's columns look unrelated to the labels, or swapped."""
-    if sign := describe_mislabelling(predicted, y, n_classes):
-        warn_caller(
-            f"The network {sign}. Unless it is untrained, the label order is wrong: pass "
-            "classes= in the order of the network's outputs, and check that X and y line up."
-        )
-
-
-def _has_swap(predicted: Array, y: Array, counts: Array) -> bool:
-    """Whether, in these errors, a class mostly goes to one that mostly goes elsewhere."""
-    pairs, sizes = np.unique(y * len(counts) + predicted, return_counts=True)
-    source, target = np.divmod(pairs, len(counts))
-    moved = sizes >= np.maximum(_SWAPPED_SHARE * counts[source], _SWAPPED_ROWS)
-    return bool(np.isin(target[moved], source[moved]).any())

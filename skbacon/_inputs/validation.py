@@ -91,9 +91,15 @@ def check_probabilities(proba: Array, name: str, *, one_vs_rest: bool = False) -
         check_finite(proba, name)
     if not one_vs_rest and len(sums := wrong_sums(proba)):
         check_finite(proba, name)
+        cure = (
+            "Apply softmax to logits."
+            if low < 0 or proba.max() > 1
+            else "If each class was scored against the rest, divide each row by its sum, or pass "
+            "one_vs_rest=True to a metric. If labels can hold at once, use MultilabelCalibrator. "
+            'If only the top few are shown, pass their logarithms with input="log_proba".'
+        )
         raise ValueError(
-            f"{name} has a row sum of {sums[0]:.6g}, but probabilities sum to 1. Apply "
-            "softmax to logits. Metrics take one_vs_rest=True for BACON's confidences."
+            f"{name} has a row sum of {sums[0]:.6g}, but probabilities sum to 1. {cure}"
         )
     if low < 0 or (one_vs_rest and proba.max() > 1 + _SUM_TOLERANCE):
         raise ValueError(

@@ -4,10 +4,13 @@ from typing import TypedDict
 
 import numpy as np
 
+from skbacon._arrays.fingerprints import fingerprint, number_distinct
 from skbacon._arrays.operations import Array, namespace, row_max, row_sum, softmax
 from skbacon._inputs.target import Target
+from skbacon._inputs.warnings import silenced
 from skbacon._maps.geometric.evidence import BENDING, GEOMETRIC
 from skbacon._maps.geometric.fit import CalibrationRows, Settings
+from skbacon._maps.missing import find_masks, warn_of_masked_labels
 from skbacon._maps.temperature import TemperatureMap, apply_temperature, fit_temperature
 from skbacon._streams.outputs import DECISION, Outputs
 
@@ -18,6 +21,8 @@ MAX_GAP = 40.0
 _MAX_SURPRISE = 10
 # Logits have few dimensions, which this many references of a class cover.
 _REFERENCES_PER_CLASS = 400
+# Scores that repeat need this many distinct rows a class for neighbours to be weighed.
+_MIN_VALUES_PER_CLASS = 10
 # A few weights are fitted well on the first number of values of evidence. Up to the second are
 # used where the classes' biases need more rows: 20 a class, which is this times K².
 _MIN_TERMS, _MAX_TERMS, _TERMS_PER_PAIR = 2**22, 2**23, 440
@@ -32,10 +37,11 @@ class ScoreMap(TypedDict):
     max_gap: float
 
 
-def score_settings(n_classes: int) -> Settings:
+def score_settings(rows: CalibrationRows) -> Settings:
     """What is pooled when there are only scores. Two classes' scores lie on a line."""
+    n_classes = rows.target.n_classes
     return Settings(
-        sources=BENDING + (GEOMETRIC if n_classes > 2 else ()),
+        sources=BENDING + (GEOMETRIC if n_classes > 2 and not _are_coarse(rows) else ()),
         max_references=_REFERENCES_PER_CLASS * n_classes,
         max_terms=int(np.clip(_TERMS_PER_PAIR * n_classes**2, _MIN_TERMS, _MAX_TERMS)),
     )
@@ -43,23 +49,29 @@ def score_settings(n_classes: int) -> Settings:
 
 def score_keys(scores: Array, kind: str) -> Array:
     """The vectors by which equal scores are recognised, whatever offset a row has."""
+    if kind == "log_proba":  # There the offset says how much is not shown.
+        return np.asarray(scores.clip(-MAX_GAP, None))
     with np.errstate(divide="ignore"):
-        logits = np.log(scores) if kind == "proba" else scores
+        logits = np.log(scores) if kind == "proba" else find_masks(scores)
     return np.asarray(logits - row_max(logits)) if logits.shape[1] > 1 else logits
 
 
 def fit_embedding(rows: CalibrationRows, kind: str) -> tuple[ScoreMap, CalibrationRows]:
     """Fit what turns scores into vectors, and apply it to the rows."""
-    scores, target, is_proba = rows.outputs.scores, rows.target, kind == "proba"
+    scores, target = rows.outputs.scores, rows.target
+    if kind == "logits":
+        scores = find_masks(scores)
+        warn_of_masked_labels(rows.copies[scores[np.arange(len(scores)), target.y] == -np.inf])
     counted = target._replace(weights=target.weights * rows.copies.sum() / target.weights.sum())
-    state = ScoreMap(
-        temperature=fit_temperature(scores, counted, is_proba=is_proba), max_gap=MAX_GAP
-    )
-    embedded = embed_scores(state, rows.outputs)
+    with silenced():  # The geometric fit may yet find a scale where no temperature will do.
+        state = ScoreMap(temperature=fit_temperature(scores, counted, kind), max_gap=MAX_GAP)
+    embedded = embed_scores(state, Outputs(scores, {}))
     embedded = Outputs(embedded.scores, embedded.vectors)
     if embedded.scores.size > _MAX_DOUBLE_VALUES:
         embedded = embedded.map(lambda values: values.astype(np.float32))
-    weights = target.weights * plausibility(scores, embedded.scores, target, is_proba)
+    weights = target.weights
+    if kind != "log_proba":
+        weights = weights * plausibility(scores, embedded.scores, target, kind == "proba")
     if not (is_used := weights > 0).any():
         raise ValueError("Every row has a logit of −inf at its label. Check the label order.")
     return state, CalibrationRows(
@@ -96,3 +108,14 @@ def plausibility(scores: Array, logits: Array, target: Target, is_proba: bool) -
         return np.asarray(~is_at_zero)
     expected = target.weights @ (softmax(logits) * is_zero).sum(1)
     return np.where(is_at_zero, min(_MAX_SURPRISE * expected / (target.weights @ is_at_zero), 1), 1)
+
+
+def _are_coarse(rows: CalibrationRows) -> bool:
+    """Whether the scores repeat a few values, as hard votes do.
+
+    Equal rows share a fold, so cross-fitting would find no neighbour where new rows find many.
+    """
+    if rows.copies.max() <= 1:
+        return False
+    most = min(_MIN_VALUES_PER_CLASS * rows.target.n_classes, rows.copies.sum() / 2)
+    return bool(number_distinct(fingerprint(rows.outputs.scores)).max() + 1 < most)

@@ -1,15 +1,22 @@
 """Temperature scaling: the one number β = 1/T for which softmax(β · logits) fits best."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
-from scipy.optimize import brentq
+from scipy.optimize import brentq, minimize_scalar
 from scipy.special import expit, logsumexp
 
 from skbacon._arrays.operations import Array, column_major_if_short, namespace, row_max, row_peaks
 from skbacon._arrays.rows import row_chunks
 from skbacon._inputs.target import Target
-from skbacon._inputs.warnings import warn_caller
+from skbacon._inputs.warnings import silenced, warn_caller
+from skbacon._maps.missing import (
+    LEAST_LEFTOVER,
+    UnshownMap,
+    fill_unshown,
+    find_masks,
+    warn_of_masked_labels,
+)
 from skbacon._streams.outputs import Outputs
 
 # What a probability of 0 is taken for, at most, if the calibration rows have none.
@@ -23,6 +30,8 @@ _LONGEST_STEP = 3.0
 # The first guess of β takes this multiple of a bound, which saves a pass on real networks.
 _FIRST_GUESS = 3.0
 _MAX_STEPS = 200
+# The prior standard deviation of how far an unshown class lies under its even share, and its limit.
+_OFFSET_SD, _MAX_OFFSET = 3.0, 15.0
 
 
 class TemperatureMap(TypedDict):
@@ -34,6 +43,8 @@ class TemperatureMap(TypedDict):
     zero_logit: float
     # The least logit of any probability.
     least_logit: float
+    # Only for log-probabilities.
+    unshown: NotRequired[UnshownMap]
 
 
 class LogMap(TypedDict):
@@ -44,35 +55,40 @@ class LogMap(TypedDict):
 
 
 def fit_temperature(
-    scores: Array, target: Target, predicted: Array | None = None, *, is_proba: bool = False
+    scores: Array, target: Target, kind: str, predicted: Array | None = None
 ) -> TemperatureMap:
     """Fit the temperature on the classes that the scores allow, and then what a 0 stands for.
 
     `predicted` is each row's argmax, and saves a pass where the caller has it.
     """
-    y, weights = target.y, target.weights
+    y, weights, is_proba = target.y, target.weights, kind == "proba"
+    if kind == "log_proba":
+        unshown = _fit_unshown(scores, target)
+        state = fit_temperature(fill_unshown(unshown, scores), target, "logits")
+        if target.n_classes == 2:
+            state["least_logit"] = float(np.log(unshown["least_leftover"]) + unshown["offset"])
+        return state | {"unshown": unshown}
     predicted = row_peaks(scores)[0] if predicted is None else predicted
     with np.errstate(divide="ignore"):
-        logits = np.log(scores, dtype=np.float64) if is_proba else scores
+        logits = np.log(scores, dtype=np.float64) if is_proba else find_masks(scores)
     is_allowed = logits[np.arange(len(y)), y] > -np.inf
-    if not (is_proba or is_allowed.all()):
-        warn_caller(
-            f"{(~is_allowed).sum():,} rows have a logit of −inf at their label, and are left "
-            "out. Check the masks and the labels."
-        )
+    if not is_proba:
+        warn_of_masked_labels(weights[~is_allowed])
     rows = slice(None) if is_allowed.all() else is_allowed
     # Probabilities of only 0 and 1 have no temperature, but do have a rate of error.
     has_choice = is_allowed.any() and not (is_proba and np.isin(scores, [0, 1]).all())
     beta = fit_beta(logits[rows], y[rows], weights[rows], predicted[rows]) if has_choice else 1.0
     zero_logit = _fit_zero(logits, beta, weights, is_allowed) if is_proba else -np.inf
     return TemperatureMap(
-        temperature=1 / beta, is_proba=is_proba, zero_logit=zero_logit, least_logit=-np.inf
+        temperature=1 / beta, is_proba=is_proba, zero_logit=zero_logit, least_logit=zero_logit
     )
 
 
 def apply_temperature(state: TemperatureMap, outputs: Outputs) -> Outputs:
     """Divide the logits by the temperature."""
     logits = outputs.scores
+    if "unshown" in state:
+        logits = fill_unshown(state["unshown"], logits).clip(state["least_logit"], None)
     if state["is_proba"]:
         logs = take_logs(LogMap(is_proba=True, zero_logit=state["zero_logit"]), outputs).scores
         logits = logs.clip(state["least_logit"], None)
@@ -151,6 +167,26 @@ def _fit_zero(logits: Array, beta: float, weights: Array, is_allowed: Array) -> 
         return float(highest)
     lowest = np.log(observed / weights[rows].sum()) - log_odds.max() - 1
     return float(brentq(excess, lowest, beta * highest) / beta)
+
+
+def _fit_unshown(log_proba: Array, target: Target) -> UnshownMap:
+    """The offset that fits best, each with its own best temperature."""
+    y, weights, n_classes = target
+    # One binary score must rise up to its ends, so there the unshown lie under all that was seen.
+    least = np.exp(max(highest_zero(log_proba), -80)) if n_classes == 2 else LEAST_LEFTOVER
+    state = UnshownMap(least_leftover=float(least), offset=0.0)
+
+    def loss(offset: float) -> float:
+        logits = fill_unshown(state | {"offset": offset}, log_proba).astype(np.float64)
+        with silenced():
+            logits *= fit_beta(logits, y, weights)
+        surprises = logsumexp(logits, axis=1) - logits[np.arange(len(y)), y]
+        return float(weights @ surprises + (offset / _OFFSET_SD) ** 2 / 2)
+
+    if np.array_equal(fill_unshown(state, log_proba), log_proba):
+        return state
+    found = minimize_scalar(loss, bounds=(-_MAX_OFFSET, 0), options={"xatol": 0.01})
+    return state | {"offset": float(found.x)}
 
 
 def _gap_moments(scores: Array, peaks: Array, weights: Array, beta: float) -> Array:

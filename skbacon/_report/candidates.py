@@ -17,6 +17,7 @@ from skbacon._estimators.transformers import AngleTransformer, LogitTransformer
 from skbacon._inputs.target import Classes
 from skbacon._inputs.wrappers import empty_parameters, fill_empty
 from skbacon._maps.columns import column_steps
+from skbacon._maps.missing import LEAST_LEFTOVER, UnshownMap, fill_unshown
 from skbacon._metrics.forecast import Forecast, read_forecast
 from skbacon._streams.layer import OutputLayer
 from skbacon._streams.outputs import Outputs, apply_steps
@@ -63,6 +64,8 @@ class Source(NamedTuple):
         else:
             scores = LogitTransformer(self.layer).fit_transform(X[:, : self.layer.weight.shape[1]])
         scores = apply_steps(column_steps(classes, self.input), Outputs(scores, {})).scores
+        if self.input == "log_proba":  # A label that is not shown would cost an infinite loss.
+            scores = fill_unshown(UnshownMap(least_leftover=LEAST_LEFTOVER, offset=0), scores)
         proba = scores / scores.sum(1, keepdims=True) if is_proba else to_proba(scores)
         return read_forecast(y, proba, classes.labels)
 

@@ -91,7 +91,7 @@ def compare_calibrators(
     groups : array-like of shape (n_test,), or a pair, default=None
         Related test rows share a group, and are resampled together. A pair also gives the
         calibration rows' groups first, which go to the calibrators that take them.
-    input : {"logits", "proba"}, default="logits"
+    input : {"logits", "proba", "log_proba"}, default="logits"
         With no network, what the scores are.
     inner_layers : "auto", sequence or dict, default=None
         For each :class:`GeometricCalibrator` that names none itself.

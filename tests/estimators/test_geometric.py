@@ -12,7 +12,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.model_selection import cross_val_predict
 from sklearn.preprocessing import normalize
 
-from skbacon import GeometricCalibrator, OutputLayer, PriorAdapter
+from skbacon import GeometricCalibrator, OutputLayer, PriorAdapter, TemperatureScaler
 from skbacon._arrays.operations import state_like
 from skbacon._maps.geometric.cross_fitting import cluster
 from skbacon._maps.geometric.evidence import (
@@ -62,12 +62,14 @@ def test_identical_rows_give_temperature_scaling():
 
 @pytest.mark.filterwarnings("ignore:These classes")
 @pytest.mark.parametrize("kept", [0, 1, 3])
-def test_a_rare_or_absent_class_is_still_predicted(kept):
+def test_a_class_that_the_rows_lack_is_predicted_if_the_priors_expect_it(kept):
     layer, X, y, X_test, y_test = HIDDEN
     rows = (y != 3) | (np.cumsum(y == 3) <= kept)
     model = GeometricCalibrator(layer).fit(X[rows], y[rows])
     assert model.priors_[3] > 0
-    assert (model.predict(X_test[y_test == 3]) == 3).mean() > 0.5
+    assert model.predict_proba(X_test[y_test != 3])[:, 3].mean() < 0.005
+    told = GeometricCalibrator(layer, priors="uniform").fit(X[rows], y[rows])
+    assert (told.predict(X_test[y_test == 3]) == 3).mean() > 0.5
 
 
 def test_an_absent_class_is_named():
@@ -223,9 +225,10 @@ def test_new_priors_do_not_inflate_a_rare_class(problem, kept):
     rows = (y != 3) | (np.cumsum(y == 3) <= kept)
     plain = GeometricCalibrator(layer).fit(X[rows], y[rows])
     told = GeometricCalibrator(layer, priors="uniform").fit(X[rows], y[rows])
+    scaled = TemperatureScaler().fit(X @ layer.weight.T + layer.bias, y)
+    expected = log_loss(y_test, scaled.predict_proba(X_test @ layer.weight.T + layer.bias))
     for model in told, PriorAdapter(plain).fit(X_test):
-        loss = log_loss(y_test, model.predict_proba(X_test))
-        assert loss < 1.1 * log_loss(y_test, plain.predict_proba(X_test))
+        assert log_loss(y_test, model.predict_proba(X_test)) < 1.1 * expected
 
 
 @pytest.mark.filterwarnings("ignore:Every calibration row is right")

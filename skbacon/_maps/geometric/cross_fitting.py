@@ -1,6 +1,6 @@
 """Score each calibration row against references that do not include it or its like."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from skbacon._arrays.geometry import directions
 from skbacon._arrays.operations import Array, row_max, softmax
 from skbacon._arrays.rows import LARGE_CHUNK, map_rows, row_chunks, stack_rows, sum_by
 from skbacon._inputs.target import Target
-from skbacon._maps.geometric.evidence import SOURCES
+from skbacon._maps.geometric.evidence import SOURCES, Query
 from skbacon._maps.geometric.neighbours import fit_references
 from skbacon._maps.geometric.pooling import as_correction
 from skbacon._maps.geometric.predict import GeometricMap, familiarity_signs, make_queries
@@ -21,6 +21,8 @@ from skbacon._streams.sampling import N_FOLDS, make_folds
 _UNITS_PER_CLUSTER = 5
 # Near neighbours can be told on this many main axes, and after this many steps of k-means.
 _N_CLUSTER_AXES, _N_CLUSTER_STEPS = 64, 2
+# Beyond these, every term of a binary map is straight.
+_LOG_ODDS = np.linspace(-16, 16, 321)
 
 
 class CrossFitted(NamedTuple):
@@ -56,15 +58,28 @@ def cross_fit(
             rows = held[part]
             inputs = {key: (each[0][rows], each[1][rows]) for key, each in projected.items()}
             queries = list(make_queries(refitted, own := logits[rows], inputs))
-            evidence = (SOURCES[name].score(query) for names, query in queries for name in names)
-            mass, filled = softmax(own) * trust, filled + len(rows)
-            chunk = terms[:, filled - len(rows) : filled]
-            chunk[0] = own - row_max(own)
-            for index, source in enumerate([own, *evidence], start=1):
-                chunk[index] = as_correction(source, mass, trust)
+            filled += len(rows)
+            _write_terms(terms[:, filled - len(rows) : filled], own, queries, trust)
             if len(queries) > 1 and queries[1][1].densities is not None:
                 signs.append(familiarity_signs(queries[1][1]))
     return CrossFitted(scored, terms, np.concatenate(signs, dtype=np.float64) if signs else None)
+
+
+def binary_rises(state: GeometricMap) -> Array:
+    """How fast each term raises the second of two classes, at points all along the log-odds."""
+    logits = np.c_[np.zeros(len(_LOG_ODDS)), _LOG_ODDS]
+    terms = np.empty((len(state["coefficients"]), *logits.shape))
+    _write_terms(terms, logits, make_queries(state, logits, {}), state["trust"])
+    return np.asarray((np.diff(terms[:, :, 1] - terms[:, :, 0]) / np.diff(_LOG_ODDS)).T)
+
+
+def _write_terms(
+    terms: Array, logits: Array, queries: Iterable[tuple[list[str], Query]], trust: Array
+) -> None:
+    evidence = (SOURCES[name].score(query) for names, query in queries for name in names)
+    mass, terms[0] = softmax(logits) * trust, logits - row_max(logits)
+    for index, source in enumerate([logits, *evidence], start=1):
+        terms[index] = as_correction(source, mass, trust)
 
 
 def cluster(points: Array, units: Array) -> Array:

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from skbacon._arrays.geometry import directions
-from skbacon._arrays.operations import Array, row_max
+from skbacon._arrays.operations import Array
 from skbacon._inputs.priors import log_ratio
 from skbacon._inputs.target import Target
 from skbacon._maps.geometric import pooling
 from skbacon._maps.geometric.cross_fitting import (
+    binary_rises,
     cluster,
     count_independent,
     cross_fit,
@@ -21,14 +22,10 @@ from skbacon._maps.geometric.neighbours import fit_references
 from skbacon._maps.geometric.predict import GeometricMap, Layer, base_logits
 from skbacon._maps.geometric.rare import assumed_shares, implied_shares, trust_of
 from skbacon._maps.geometric.spaces import Space, fit_space, project_all
-from skbacon._maps.temperature import fit_beta
+from skbacon._maps.geometric.start import fit_scale, log_loss, lower_missing, refit_affine
 from skbacon._streams.outputs import DECISION, Outputs
 from skbacon._streams.sampling import first_of_each_class
 
-# An intercept is fitted before the evidence if it would save this share of the log loss.
-_MIN_INTERCEPT_GAIN = 0.03
-# In nats: next to none, since the slope must be free to undo a temperature that was far off.
-_SLOPE_PENALTY = 0.01
 # Distances under this quantile of the cross-fitted ones count as equal to it, since the pool
 # has not seen what they mean. It is estimated on this many rows.
 _NEAREST_QUANTILE, _ROWS_FOR_QUANTILE = 0.01, 200
@@ -94,10 +91,13 @@ def fit_geometric(rows: CalibrationRows, settings: Settings) -> GeometricFit:
     trust = trust_of(counts)
 
     # The logits alone decide the starting point.
-    beta = fit_beta(rows.outputs.scores, y, target.weights)
-    scaled = rows.outputs.scores * beta
-    affine = _fit_affine(scaled, target, rows, trust)
-    shares = assumed_shares(scaled, target, counts)
+    scores = rows.outputs.scores
+    beta, start = fit_scale(scores, target)
+    plain, lowering = start.apply(scores), np.zeros(n_classes)
+    if settings.priors is None:  # Or the user has said which classes to expect.
+        start, lowering = lower_missing(start, scores, target, counts)
+    shares = assumed_shares(plain, target, counts, lowering)
+    start = refit_affine(start, scores, target, trust, rows.copies, rows.units)
     priors = shares if settings.priors is None else settings.priors
 
     # Each layer gets its space and its references.
@@ -115,8 +115,8 @@ def fit_geometric(rows: CalibrationRows, settings: Settings) -> GeometricFit:
     ]
     pool = pooling.plain_pool(len(names), n_classes)
     state = GeometricMap(
-        slope=beta * float(affine.coefficients[0]),
-        intercept=affine.bias,
+        slope=start.slope,
+        intercept=start.intercept,
         sources=plain_sources,
         layers=layers,
         constants=settings.constants.copy(),
@@ -128,8 +128,8 @@ def fit_geometric(rows: CalibrationRows, settings: Settings) -> GeometricFit:
     )
 
     # Each fold is scored against the others, and the pool weighs that evidence.
+    logits = base_logits(state, scores)
     if rows.units.max() > 0:
-        logits = base_logits(state, rows.outputs.scores)
         clusters = cluster(projected[DECISION][0], rows.units) if layers else rows.units
         max_scored = max(settings.max_terms // (2 * (len(names) + 2) * n_classes), 1)
         folds = plain_and_clustered_splits(rows.units, clusters, y, max_scored)
@@ -141,34 +141,23 @@ def fit_geometric(rows: CalibrationRows, settings: Settings) -> GeometricFit:
             n_independent = count_independent(logits, target, rows.copies, clusters)
             n_independent *= len(np.unique(scored.rows)) / len(y)
             on_scored = Target(y[scored.rows], weights[scored.rows], n_classes)
-            pool = pooling.fit_pool(scored.terms, on_scored, n_independent, trust)
+            rises = binary_rises(state) if n_classes == 2 and not layers else None
+            pool = pooling.fit_pool(scored.terms, on_scored, n_independent, trust, rises=rises)
     state["coefficients"], state["bias"] = pool.coefficients, pool.bias + log_ratio(priors, shares)
 
-    shown = pool.weights * affine.coefficients[0]
+    shown, loss_ratio = pool.weights * start.slope / beta, 1.0
+    if start.intercept.any():
+        loss_ratio = log_loss(logits, target) / log_loss(scores * beta, target)
     return GeometricFit(
         state,
         temperature=1 / beta,
         weights=dict(zip(["logits", *names], shown.tolist(), strict=True)),
-        bias=pool.coefficients[0] * affine.bias + pool.bias,
-        gain=1 - (1 - affine.gain) * (1 - pool.gain),
+        bias=pool.coefficients[0] * start.intercept + pool.bias,
+        gain=1 - loss_ratio * (1 - pool.gain),
         assumed_priors=priors,
         implied_priors=implied_shares(priors, pool.excess / shares, counts),
         points=projected[DECISION][0] if DECISION in projected else None,
     )
-
-
-def _fit_affine(logits: Array, target: Target, rows: CalibrationRows, trust: Array) -> pooling.Pool:
-    """Refit the slope with an intercept, if the class totals are far off under a temperature.
-
-    The pool shrinks toward its starting point, so that must not be far from the truth.
-    """
-    n_rows = count_independent(logits, target, rows.copies, rows.units)
-    start = pooling.information(logits[None], target)
-    variance = pooling.surplus_bias_variance(start, trust, n_rows)
-    if variance * start.of_bias_alone.sum() / 2 <= _MIN_INTERCEPT_GAIN * start.loss:
-        return pooling.plain_pool(0, target.n_classes)
-    centred = logits - row_max(logits)
-    return pooling.fit_pool(np.stack([centred, centred]), target, n_rows, trust, _SLOPE_PENALTY)
 
 
 def _fit_layer(

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
-from scipy.optimize import minimize
+from scipy.optimize import LinearConstraint, minimize
 
 from skbacon._arrays.operations import Array, Batch, row_max, row_sum, softmax
 from skbacon._arrays.rows import row_chunks
@@ -21,6 +21,8 @@ _BIAS_SD = 0.15
 _BIAS_THRESHOLD = 2.0
 # A source adds nothing if less than this share of its variance is left beside the logits.
 _MIN_NEW_VARIANCE = 1e-6
+# The least slope of a map that must rise. It leaves room between the points where it is checked.
+_LEAST_RISE = 0.02
 
 
 class Pool(NamedTuple):
@@ -65,11 +67,17 @@ def plain_pool(n_sources: int, n_classes: int) -> Pool:
 
 
 def fit_pool(
-    terms: Array, target: Target, n_independent: float, trust: Array, penalty: float = PENALTY
+    terms: Array,
+    target: Target,
+    n_independent: float,
+    trust: Array,
+    penalty: float = PENALTY,
+    *,
+    rises: Array | None = None,
 ) -> Pool:
     """Fit on `terms`: the logits, then the logits again and each source as corrections.
 
-    The rows count as `n_independent` unrelated ones.
+    The rows count as `n_independent` unrelated ones. ``rises @ coefficients`` is kept positive.
     """
     y, weights = target.y, target.weights / target.weights.sum()
     n_terms, _, n_classes = terms.shape
@@ -103,6 +111,11 @@ def fit_pool(
     # float32 cannot resolve the loss more finely.
     tolerance = 1e-6 if terms.dtype == np.float32 else 1e-9
     found = minimize(objective, np.zeros(len(ridges)), jac=True, method="L-BFGS-B", tol=tolerance)
+    if rises is not None:
+        by_x = np.c_[rises @ basis @ root, np.zeros((len(rises), n_classes))]
+        rising = LinearConstraint(by_x, _LEAST_RISE - rises @ plain.coefficients)
+        if (by_x @ found.x < rising.lb).any():
+            found = minimize(objective, 0 * found.x, jac=True, constraints=rising, tol=tolerance)
     unknowns = unscale(found.x)
     steps, bias = np.split(unknowns, [n_terms - 1])
     coefficients = plain.coefficients + basis @ steps
