@@ -17,6 +17,7 @@ from skbacon import (
     DenseCalibrator,
     DriftAdapter,
     GeometricCalibrator,
+    GuaranteedThreshold,
     HoldoutCalibrator,
     LogitCalibrator,
     LogitTransformer,
@@ -24,6 +25,7 @@ from skbacon import (
     MultilabelCalibrator,
     OutputLayer,
     PriorAdapter,
+    SetPredictor,
     TemperatureScaler,
 )
 
@@ -113,6 +115,11 @@ class Wrapping(ClassifierMixin, BaseEstimator):
             self.model_ = DriftAdapter(GeometricCalibrator(network).fit(rows, y)).fit(X)
         elif self.kind == "cost":
             self.model_ = MinimumCostClassifier(network, 1 - np.eye(len(network.classes_))).fit()
+        elif self.kind == "recall":
+            rule = GuaranteedThreshold(network, min_recall=0.5, pos_label=network.classes_[-1])
+            self.model_ = rule.fit(X, y)
+        elif self.kind == "sets":
+            self.model_ = SetPredictor(network).fit(X, y)
         else:
             self.model_ = Abstainer(network).fit(X, y)
         self.classes_, self.n_features_in_ = self.model_.classes_, self.model_.n_features_in_
@@ -170,7 +177,7 @@ def test_calibrators_of_one_column_per_class(estimator, check):
         Adapter(GeometricCalibrator()),
         Adapter(PriorAdapter(None, source_priors="uniform")),
         Adapter(DenseCalibrator()),
-        *map(Wrapping, ["drift", "cost", "abstain"]),
+        *map(Wrapping, ["drift", "cost", "abstain", "recall", "sets"]),
         HoldoutCalibrator(LogisticRegression(), random_state=0),
         Angles(),
         Logits(),
@@ -192,6 +199,8 @@ def test_every_check_passes_given_a_network(estimator, check):
         PriorAdapter(None),
         DriftAdapter(None),
         Abstainer(None),
+        GuaranteedThreshold(None),
+        SetPredictor(None),
         MinimumCostClassifier(None, None),
     ],
     ids=repr,
