@@ -51,6 +51,12 @@ RANDOM_SPLIT = {
 }
 
 
+def expected_failures(estimator):
+    if getattr(estimator, "kind", None) == "recall":
+        return {"check_classifiers_train": "It predicts by a threshold, not the likeliest class."}
+    return RANDOM_SPLIT if isinstance(estimator, HoldoutCalibrator) else {}
+
+
 def name_of(check):
     return getattr(check, "func", check).__name__
 
@@ -182,9 +188,7 @@ def test_calibrators_of_one_column_per_class(estimator, check):
         Angles(),
         Logits(),
     ],
-    expected_failed_checks=lambda estimator: (
-        RANDOM_SPLIT if isinstance(estimator, HoldoutCalibrator) else {}
-    ),
+    expected_failed_checks=expected_failures,
 )
 def test_every_check_passes_given_a_network(estimator, check):
     check(estimator)

@@ -2,9 +2,11 @@
 
 import pickle
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
@@ -53,18 +55,8 @@ class Comparison(NamedTuple):
     positive: Any = None
     # A data frame of the scored rows' columns in which to look for subgroups.
     features: Any = None
-
-
-class _Checked(NamedTuple):
-    """A candidate, with its calibration test and its audit."""
-
-    name: str
-    test: CalibrationTestResult
-    subgroups: list[Findings] | None
-
-    @property
-    def faults(self) -> tuple[bool, bool]:
-        return self.test.pvalue <= LEVEL, any(each["fails"] for each in self.subgroups or ())
+    # Those of them that may change a probability, and so may sway the choice of a calibrator.
+    adjusted: Sequence[str] = ()
 
 
 def find(comparison: Comparison, among: list[str] | None = None) -> Findings:
@@ -79,7 +71,8 @@ def find(comparison: Comparison, among: list[str] | None = None) -> Findings:
     costs = {name: _cost(model, comparison) for name, model in comparison.models.items()}
     lowest = min(among or scores, key=lambda name: scores[name].estimate[_LOG_LOSS])
     close = [k for k in among or scores if not _gain(scores[lowest], scores[k])["beyond_noise"]]
-    name, test, subgroups = checked = _simplest_sound(close, comparison, positive)
+    name, test = _simplest_sound(close, comparison, positive)
+    subgroups = find_subgroups(forecasts[name], comparison.features, positive)
     found = {
         "recommended": name,
         "lowest_log_loss": lowest,
@@ -87,7 +80,7 @@ def find(comparison: Comparison, among: list[str] | None = None) -> Findings:
         "gain_over_temperature": _gain(scores[name], scores[TEMPERATURE]),
         "gain_of_lowest": _gain(scores[lowest], scores[name]),
         "test": {
-            "passes": not any(checked.faults),
+            "passes": test.pvalue > LEVEL and not _any_fails(subgroups),
             "pvalue": test.pvalue,
             "kind": test.kind,
             "label": test.label,
@@ -146,18 +139,26 @@ def describe_adapter(adapter: DriftAdapter) -> Findings:
     }
 
 
-def _simplest_sound(names: list[str], comparison: Comparison, positive: Any) -> _Checked:
+def _simplest_sound(
+    names: list[str], comparison: Comparison, positive: Any
+) -> tuple[str, CalibrationTestResult]:
     """The first that passes the test and the audit, or else the first that comes closest."""
-    checked = []
+    tests, faults, adjusted = {}, {}, None
+    if comparison.adjusted:
+        adjusted = nw.from_native(comparison.features, eager_only=True)[list(comparison.adjusted)]
     for name in names:
         forecast = comparison.forecasts[name]
-        test = run_test(forecast, None, np.random.default_rng(0))
-        checked.append(
-            _Checked(name, test, find_subgroups(forecast, comparison.features, positive))
-        )
-        if not any(checked[-1].faults):
+        tests[name] = run_test(forecast, None, np.random.default_rng(0))
+        is_off = _any_fails(find_subgroups(forecast, adjusted, positive))
+        faults[name] = tests[name].pvalue <= LEVEL, is_off
+        if not any(faults[name]):
             break
-    return min(checked, key=lambda each: each.faults)
+    name = min(faults, key=faults.__getitem__)
+    return name, tests[name]
+
+
+def _any_fails(subgroups: list[Findings] | None) -> bool:
+    return any(each["fails"] for each in subgroups or ())
 
 
 def _gain(ours: Resampled, theirs: Resampled) -> Findings:

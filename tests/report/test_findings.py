@@ -81,6 +81,18 @@ def test_a_model_that_fails_the_test_is_not_kept_for_being_simplest():
     assert found["test"]["passes"]
 
 
+def test_only_the_adjusted_columns_sway_the_choice():
+    # The wards' rates are 7% and 13%. The gain from knowing that is within noise.
+    ward, place = np.arange(3000) % 2, np.arange(3000) // 2 % 100
+    y, features = place < 7 + 6 * ward, pd.DataFrame({"ward": ward[1200:]})
+    comparison = compare(np.full((3000, 1), 0.1), y, [False, True], 1200, features=features)
+    adjusted = comparison.source.raw_forecast(np.where(ward, 0.15, 0.06)[1200:], y[1200:])
+    comparison.forecasts["Subgroup"] = adjusted
+    audited = findings.find(comparison)
+    assert (audited["recommended"], audited["test"]["passes"]) == (RAW, False)
+    assert findings.find(comparison._replace(adjusted=["ward"]))["recommended"] == "Subgroup"
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("scored", [[0, 0, 0, 0], [0, 0, 0, 1]])
 def test_next_to_no_events_still_give_a_report(scored):
