@@ -53,7 +53,7 @@ def finish(ax: "Axes", title: str = "") -> None:
             handletextpad=0.4,
         )
         height = 1.5 * legend.prop.get_size_in_points() * -(-len(names) // n_columns)
-    ax.set_title(title, pad=height + 8)
+    ax.set_title(title, y=1, pad=height + 8)
     warn_of_missing_glyphs(ax)
 
 

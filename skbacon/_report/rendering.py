@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jinja2
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 _DOTS_PER_INCH = 130
@@ -30,7 +31,7 @@ def render(template: str, **values: Any) -> str:
 
 def image(draw: Callable[..., object], description: str, size: tuple[float, float]) -> Image:
     """Call `draw(ax=...)` on a figure of `size` inches."""
-    figure, png = Figure(size, layout="constrained"), io.BytesIO()
+    figure, png = Figure(size, _DOTS_PER_INCH, layout="constrained"), io.BytesIO()
     draw(ax=figure.subplots())
-    figure.savefig(png, format="png", dpi=_DOTS_PER_INCH)
+    FigureCanvasAgg(figure).print_png(png)  # savefig would draw everything twice.
     return Image(description, "data:image/png;base64," + base64.b64encode(png.getvalue()).decode())
