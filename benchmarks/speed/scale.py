@@ -1,19 +1,14 @@
-"""As the rows, the classes and the files grow."""
+"""As the rows and the classes grow."""
 
-import contextlib
-import io
-import tempfile
 from functools import partial
 
 import numpy as np
-import pandas as pd
 from sklearn.pipeline import make_pipeline
 
 import skbacon
-from benchmarks.speed.problems import Setup, make_logits, make_problem, on_device
+from benchmarks.speed.problems import Setup, make_problem, on_device
 from benchmarks.speed.timing import Rows, measure, times
 from skbacon import AngleTransformer, BaconClassifier, GeometricCalibrator
-from skbacon.__main__ import main
 
 
 def search(setup: Setup) -> Rows:
@@ -92,17 +87,4 @@ def dense(setup: Setup) -> Rows:
     yield times("DenseCalibrator.fit, 100 images of 512 × 512 × 20", many, "25 images", few)
 
 
-def table(setup: Setup) -> Rows:
-    logits, y = make_logits(1_000_000, 10)
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        pd.DataFrame(logits).assign(y=y).to_csv("scores.csv", index_label="id")
-        with contextlib.redirect_stdout(io.StringIO()):
-            flags = "--label y --input logits --write out.csv"
-            ours, theirs = measure(
-                partial(main, ["scores.csv", *flags.split()]),
-                lambda: pd.read_csv("scores.csv").to_csv("copy.csv", index=False),
-            )
-    yield times("The command, 1,000,000 × 10", ours, "pandas reads and writes", theirs)
-
-
-PARTS = search, imagenet, scaling, one_row, dense, table
+PARTS = search, imagenet, scaling, one_row, dense

@@ -68,7 +68,8 @@ def largest(values: Batch, k: int) -> Batch:
     """The `k` largest along the last axis, in falling order. `values` may be overwritten."""
     if not isinstance(values, np.ndarray):
         return values.topk(k).values
-    if values.shape[-1] > 16 * k:  # Shorter rows are sorted faster than they are partitioned.
+    # Shorter rows are sorted faster than they are partitioned.
+    if values.shape[-1] > (40 if values.itemsize == 4 else 16) * k:
         values.partition(-k)
         values = values[..., -k:]
     values.sort()

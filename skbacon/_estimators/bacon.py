@@ -30,6 +30,7 @@ from skbacon._inputs.validation import check_finite, check_option
 from skbacon._inputs.warnings import warn_caller
 from skbacon._maps.bacon.confidence import apply_bacon, confidence, count_distinct_rows, fit_bacon
 from skbacon._maps.bacon.parametric import MIN_ROWS, Parameters
+from skbacon._maps.bacon.tables import MIN_STEPS
 from skbacon._maps.columns import column_steps
 from skbacon._streams.outputs import Outputs, Step
 from skbacon._streams.stream import Labels, Stream
@@ -147,7 +148,9 @@ class BaconClassifier(Calibrator):
         """
         check_is_fitted(self, "classes_")
         steps = [*column_steps(self._classes), Step(confidence, self._map)]
-        return self._read(X).scores(steps, chunk_rows=cached_rows(len(self.classes_)))
+        return (
+            self._read(X).map(_as_doubles).scores(steps, chunk_rows=cached_rows(len(self.classes_)))
+        )
 
     def _read_labelled(self, X: Any, labels: Labels) -> Stream:
         self._check_options()
@@ -192,8 +195,9 @@ class BaconClassifier(Calibrator):
 
     def _read(self, X: Any, *, in_order: bool = True) -> Stream:
         stream = read_columns(self, X, _check_angles, cached_rows(len(self.classes_)))
-        # In float32, an angle would be placed only to a hundredth of a table's step.
-        stream = stream.map(lambda rows: Outputs(rows.scores.astype(np.float64, copy=False), {}))
+        # In float32, an angle would be placed only to a hundredth of a fine table's step.
+        if self._map["beta"] is None or self._map["evidence"].shape[1] > MIN_STEPS + 1:
+            stream = stream.map(_as_doubles)
         return watch_own_rows(stream, self._are_own_rows, self._known_rows["chance"], warns=False)
 
     def _are_own_rows(self, outputs: Outputs) -> Array:
@@ -229,6 +233,10 @@ class BaconClassifier(Calibrator):
         tags = super().__sklearn_tags__()
         tags.input_tags.positive_only = True
         return tags
+
+
+def _as_doubles(rows: Outputs) -> Outputs:
+    return Outputs(rows.scores.astype(np.float64, copy=False), {})
 
 
 def _check_angles(X: Array) -> None:

@@ -21,6 +21,8 @@ _MAX_NEWTON_STEPS = 100
 _NEWTON_RADIUS = 1 / 3
 # With two tied values the likelihood is flat along a curve, and a whole step would be infinite.
 _MAX_NEWTON_SHARE = 1 - 1e-4
+# Picking out the unsettled columns costs as much as a pass over this share of them.
+_SHARE_TO_COMPACT = 0.6
 
 
 class Lognormals(TypedDict):
@@ -31,29 +33,29 @@ class Lognormals(TypedDict):
     scale: Array
 
 
-def fit_cauchys(samples: Array, weights: Array, mean: Array, sd: Array) -> tuple[Array, Array]:
-    """The location and scale of each row of `samples`, from its mean and deviation.
+def fit_cauchys(centred: Array, weights: Array, sd: Array) -> tuple[Array, Array]:
+    """The location and scale of each column of `centred`, whose means are 0.
 
     Standardise x to t, and map it to z = (t − i) / (t + i) on the unit circle. The
     likelihood is greatest where the mean of z is 0, and Newton's method on that needs only
-    the means of z and z². Each step takes one pass over the rows not yet settled.
+    the means of z and z². Each step takes one pass over the columns not yet settled.
     """
-    loc, scale = mean.copy(), np.maximum(CAUCHY_PER_SD * sd, LEAST_SCALE)
+    loc, scale = np.zeros(len(sd)), np.maximum(CAUCHY_PER_SD * sd, LEAST_SCALE)
     # The passes keep the samples' precision, and only their sums are widened.
-    kind, active = samples.dtype, np.arange(len(samples))
+    kind, active = centred.dtype, np.arange(len(sd))
     weights = (weights / weights.sum()).astype(kind)
     for _ in range(_MAX_NEWTON_STEPS):
         before = scale[active]
-        t = samples - loc[active, None].astype(kind)
-        t *= (1 / before[:, None]).astype(kind)
+        t = centred - loc[active].astype(kind)
+        t *= (1 / before).astype(kind)
         pull = np.square(t)
         pull += 1
-        np.reciprocal(pull, out=pull)
+        np.divide(1, pull, out=pull)
         t *= pull
-        first = (pull @ weights + 1j * (t @ weights)).astype(complex)
+        first = (weights @ pull + 1j * (weights @ t)).astype(complex)
         t *= pull
         pull *= pull
-        second = (pull @ weights + 1j * (t @ weights)).astype(complex)
+        second = (weights @ pull + 1j * (weights @ t)).astype(complex)
         z, z_squared = 1 - 2 * first, 1 - 4 * (first.real + first) + 8 * second
         # Far from the optimum this leaves the plain step to the mean, which is always safe.
         z_squared *= np.clip(1 - np.abs(z) / _NEWTON_RADIUS, 0, _MAX_NEWTON_SHARE)
@@ -64,8 +66,14 @@ def fit_cauchys(samples: Array, weights: Array, mean: Array, sd: Array) -> tuple
         moving = np.abs(step.real) + np.abs(scale[active] / before - 1) > _LAST_STEP
         if not moving.any():
             break
-        active, samples = active[moving], samples[moving]
+        if moving.mean() < _SHARE_TO_COMPACT:
+            active, centred = active[moving], long_axis_last(centred[:, moving])
     return loc, scale
+
+
+def long_axis_last(matrix: Array) -> Array:
+    """The matrix in the memory order in which NumPy's inner loops are longest."""
+    return np.asarray(matrix, order="F" if len(matrix) > matrix.shape[1] else "C")
 
 
 def fit_lognormals(x: Array, groups: Array, weights: Array) -> tuple[Array, Array, Array]:
@@ -144,12 +152,13 @@ def _log1p(x: Batch) -> Batch:
 
 def cauchy_mass(x: Array, delta: float, loc: Array, scale: Array) -> Array:
     """The mass in ``x ± delta``: two arctangents merged, so that tails keep their digits."""
-    mass = x - loc
+    mass, gap = x - loc, scale**2 - delta**2
     np.square(mass, out=mass)
-    mass += scale**2 - delta**2
+    mass += gap
     with np.errstate(divide="ignore"):  # arctan2 takes twice as long without AVX-512.
         np.divide(2 * delta * scale, mass, out=mass)
     np.arctan(mass, out=mass)
     mass *= 1 / np.pi
-    mass += mass < 0
+    if gap.min() < 0:
+        mass += mass < 0
     return mass

@@ -16,6 +16,7 @@ from skbacon._maps.bacon.distributions import (
     fit_cauchys,
     fit_lognormals,
     lognormal_mass,
+    long_axis_last,
     normal_as_lognormal,
 )
 from skbacon._maps.bacon.tables import make_grid
@@ -146,13 +147,14 @@ def _fit_cauchys(angles: Array, target: Target, is_fitted: Array) -> tuple[Array
     for label, rows in enumerate(by_label):
         if not len(rows):
             continue
-        samples, w = np.array(angles[rows].T, np.float64, order="C"), weights[rows]
-        mean, square = samples @ w / w.sum(), samples**2 @ w / w.sum()
-        moments += w.sum() * np.stack([mean**0, mean, square]) * (np.arange(n_classes) != label)
+        centred, total = long_axis_last(angles[rows]), weights[rows].sum()
+        shares = (weights[rows] / total).astype(angles.dtype)
+        centred -= (mean := shares @ centred)
+        mean, variance = mean.astype(np.float64), (shares @ np.square(centred)).astype(np.float64)
+        own = np.stack([np.ones(n_classes), mean, mean**2 + variance])
+        moments += total * own * (np.arange(n_classes) != label)
         if is_fitted[label]:
-            sd = np.sqrt(np.maximum(square - mean**2, 0))
-            centred = (samples - mean[:, None]).astype(angles.dtype)
-            cauchys[:, label] = fit_cauchys(centred, w, np.zeros(n_classes), sd)
+            cauchys[:, label] = fit_cauchys(centred, shares, np.sqrt(variance))
             cauchys[0, label] += mean
     moments[:, moments[0] == 0] = moments.sum(1, keepdims=True)
     mean, square = moments[1:] / moments[0]

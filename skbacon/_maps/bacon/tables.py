@@ -6,15 +6,15 @@ from skbacon._arrays.operations import Array, Batch, namespace, take
 
 # With this many steps across a density, linear interpolation errs by less than 1e-4.
 _STEPS_PER_WIDTH = 32
-_MIN_STEPS = 2**12
-# The most values in a table, unless the nodes are so many that _MIN_STEPS exceeds it.
+MIN_STEPS = 2**12
+# The most values in a table, unless the nodes are so many that MIN_STEPS exceeds it.
 _MAX_VALUES = 2**19
 
 
 def make_grid(width: float, n_nodes: int) -> Array:
     """A grid fine enough for densities of `width` degrees, as far as its size allows."""
     wanted = min(2 * 180 * _STEPS_PER_WIDTH / width, _MAX_VALUES / n_nodes)
-    return np.linspace(0, 180, max(2 ** int(np.log2(wanted + 1)), _MIN_STEPS) + 1)
+    return np.linspace(0, 180, max(2 ** int(np.log2(wanted + 1)), MIN_STEPS) + 1)
 
 
 def locate(angles: Batch, n_points: int) -> tuple[Batch, Batch]:

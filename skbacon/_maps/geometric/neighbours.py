@@ -7,7 +7,7 @@ from scipy import linalg
 
 from skbacon._arrays.geometry import directions, lengths
 from skbacon._arrays.operations import Array, Batch, largest, namespace, take_columns
-from skbacon._arrays.rows import LARGE_CHUNK, row_chunks, sum_by
+from skbacon._arrays.rows import SMALL_CHUNK, row_chunks, sum_by
 
 # Added to the within-class covariance, in units of its typical eigenvalue.
 _SHRINKAGE = 0.05
@@ -77,7 +77,8 @@ def _search_by_class(references: References, queries: Array, classes: Array, k: 
         start, size = references["starts"][label], references["sizes"][label]
         points, slots = references["points"][start : start + size], by_class[: ends[label]]
         slots = slots[-asked[label] :]
-        for part in row_chunks(len(slots), size, values=LARGE_CHUNK // 8):
+        # Narrow points' cosines stay in the cache, and wide ones keep a product at full speed.
+        for part in row_chunks(len(slots), size, values=max(SMALL_CHUNK, 2 * points.size)):
             cosines = queries[slots[part] // classes.shape[1]] @ points.T
             found[slots[part], :size] = largest(cosines, k)
     return found.reshape(*classes.shape, k)
