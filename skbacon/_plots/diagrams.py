@@ -88,8 +88,13 @@ def _draw_diagonal(ax: "Axes", label: str = "Calibrated") -> None:
 
 
 def _count_axes(ax: "Axes", xlabel: str) -> "Axes":
+    from matplotlib.transforms import ScaledTranslation, blended_transform_factory
+
     ax.tick_params(labelbottom=False)
-    counts = ax.inset_axes((0, -0.3, 1, 0.25), sharex=ax)
+    # A height that followed the diagram's would keep the layout from settling, and cut the label.
+    inches = ax.figure.dpi_scale_trans + ScaledTranslation(0, 0, ax.transAxes)
+    transform = blended_transform_factory(ax.transAxes, inches)
+    counts = ax.inset_axes((0, -0.8, 1, 0.65), transform=transform, sharex=ax)
     counts.set(xlabel=xlabel, ylabel="Count", yscale="log")
     counts.minorticks_off()
     return counts

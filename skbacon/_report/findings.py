@@ -76,6 +76,7 @@ def find(comparison: Comparison, among: list[str] | None = None) -> Findings:
     found = {
         "recommended": name,
         "lowest_log_loss": lowest,
+        "passed_over": close[: close.index(name)],
         "gain_over_raw": _gain(scores[name], scores[RAW]),
         "gain_over_temperature": _gain(scores[name], scores[TEMPERATURE]),
         "gain_of_lowest": _gain(scores[lowest], scores[name]),

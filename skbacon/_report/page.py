@@ -64,7 +64,7 @@ def as_html(title: str, found: Findings, comparison: Comparison) -> str:
 def _subgroups(found: Findings) -> list[Image]:
     if not (rows := found.get("subgroups")):
         return []
-    display, size = SubgroupDisplay(pd.DataFrame(rows)), (4.6, 1.3 + 0.55 * len(rows))
+    display, size = SubgroupDisplay(pd.DataFrame(rows)), (4, 1.3 + 0.55 * len(rows))
     return [image(display.plot, "Observed over expected in each subgroup", size)]
 
 

@@ -20,10 +20,10 @@ _FAULTS = {
     "class bias": "they favour some classes, most clearly “{label}”",
     "bent": "they are too high in some ranges and too low in others",
 }
-_FAULTS_OF_RISKS = _FAULTS | {
-    "overconfident": "they lie too near 0 or 1",
-    "underconfident": "they lie too near a half",
-    "class bias": "they are too {direction} on average",
+# What a figure says of the risks if its interval lies under 1, and if it lies above.
+_FAULTS_OF_RISKS = {
+    "observed_expected": ("too high on average", "too low on average"),
+    "slope": ("too extreme", "too close together"),
 }
 _ADJUST = " Where it is lawful to use those columns, --adjust-for corrects for them."
 CHANGES = {"none": "nothing", "priors": "the class shares", "inputs": "the inputs"}
@@ -61,6 +61,8 @@ def reasons(found: Findings) -> list[str]:
             f"With {_NAMES.get(lowest, lowest)} the log loss is {_gain(found['gain_of_lowest'])}."
             + " So the simpler method is recommended." * (order.index(name) < order.index(lowest))
         )
+    if simpler := [_NAMES.get(each, each) for each in found["passed_over"]]:
+        lines.append(f"It is preferred to {' and '.join(simpler)}, where the tests find errors.")
     if failing := _failing(found):
         return [_describe_subgroup(found, failing[0]), *lines, _describe_test(found)]
     return [*lines, _describe_test(found)]
@@ -144,10 +146,8 @@ def _describe_test(found: Findings) -> str:
     if test["pvalue"] > LEVEL:
         return f"A test of all rows together does not show these errors {p}."
     if risk:
-        direction = "high" if risk["expected"][name] > risk["observed"] else "low"
-        fault = _FAULTS_OF_RISKS[test["kind"]].format(direction=direction)
         return (
-            f"Its risks fail the calibration test {p}: {fault}. They are off by "
+            f"Its risks fail the calibration test {p}{_describe_faults(found)}. They are off by "
             f"{100 * own['ece_positive']:.2g} percentage points on average."
         )
     return (
@@ -155,6 +155,20 @@ def _describe_test(found: Findings) -> str:
         f"{_FAULTS[test['kind']].format(label=printable(test['label']))}. Its confidence is off by "
         f"{own['ece']:.1%} on average, where chance alone would give {own['ece_null']:.1%}."
     )
+
+
+def _describe_faults(found: Findings) -> str:
+    """How the risks are off, as far as the table of their figures shows it."""
+    figures = found["risk"]["summary"].get(found["recommended"], {})
+    faults = [
+        _FAULTS_OF_RISKS[key][row["low"] > 1]
+        for key, row in figures.items()
+        if key in _FAULTS_OF_RISKS and None not in row.values()
+        if not row["low"] <= 1 <= row["high"]
+    ]
+    if faults:
+        return f": they are {' and '.join(faults)}"
+    return f": {_FAULTS['bent']}" if found["test"]["kind"] == "bent" else ""
 
 
 def _gain(gain: Findings) -> str:

@@ -79,6 +79,18 @@ def test_a_model_that_fails_the_test_is_not_kept_for_being_simplest():
     ]
     assert found["recommended"] != RAW
     assert found["test"]["passes"]
+    assert "It is preferred to the raw model" in words.as_text(found)
+
+
+@pytest.mark.parametrize(
+    ("shift", "slope", "fault"),
+    [(0.5, 1, "too high on average"), (-0.7, 0.7, "too close together"), (1, 1.5, "too extreme")],
+)
+def test_a_rare_events_fault_is_named_as_its_figures_show_it(shift, slope, fault):
+    random = np.random.default_rng(0)
+    log_odds = random.normal(-3, 1, 6000)
+    X, y = expit(shift + slope * log_odds)[:, None], random.random(6000) < expit(log_odds)
+    assert fault in words.reasons(findings.find(compare(X, y, [False, True], 500), [RAW]))[-1]
 
 
 def test_only_the_adjusted_columns_sway_the_choice():
