@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skbacon._arrays.fingerprints import KnownRows, are_known, remember
+from skbacon._arrays.fingerprints import KnownRows, are_known, fingerprint, remember
 from skbacon._arrays.operations import Array, to_numpy
 from skbacon._base.description import Description, Reader, Source, Summary
 from skbacon._base.own_rows import watch_own_rows
@@ -49,18 +49,20 @@ def prepare_vectors(stream: Stream, max_rows: int, *, are_positions: bool = Fals
     outputs = apply_steps([logit_step(stream.layer)], sample.outputs)
     classes, outputs, target = _read_target(stream, sample, outputs, "logits")
     rows = CalibrationRows(outputs, target, np.ones(outputs.n_rows), sample.units)
-    return PreparedRows(rows, classes, count_shares(*target), _known_rows(sample))
+    known = _known_rows(sample, np.asarray(sample.outputs.fingerprints))
+    return PreparedRows(rows, classes, count_shares(*target), known)
 
 
 def prepare_scores(stream: Stream, max_rows: int, kind: str) -> PreparedRows:
     """Sample scores, and make vectors of them. Equal ones may well come from distinct inputs."""
-    keyed = (_with_key(batch.map(to_numpy), kind) for batch in stream.batches)
+    keyed = (_with_key(batch.map(to_numpy), kind, stream) for batch in stream.batches)
     sample = sample_rows(keyed, max_rows, links_groups=False)
     classes, outputs, target = _read_target(stream, sample, sample.outputs, kind)
     score_map, rows = fit_embedding(
         CalibrationRows(outputs, target, sample.copies, sample.units), kind
     )
-    return PreparedRows(rows, classes, count_shares(*target), _known_rows(sample), score_map)
+    known = _known_rows(sample, fingerprint(score_keys(sample.outputs.scores, kind)))
+    return PreparedRows(rows, classes, count_shares(*target), known, score_map)
 
 
 def fit_pooled(
@@ -151,10 +153,13 @@ def _read_target(
     return classes, outputs, target
 
 
-def _with_key(outputs: Outputs, kind: str) -> Outputs:
-    return outputs._replace(vectors={DECISION: score_keys(outputs.scores, kind)})
+def _with_key(outputs: Outputs, kind: str, stream: Stream) -> Outputs:
+    """The keys decide the folds, so they must not depend on the order of named columns."""
+    keys, names = score_keys(outputs.scores, kind), stream.column_names.declared
+    if np.shape(names) == keys.shape[1:]:
+        keys = keys[:, np.argsort(names)]
+    return outputs._replace(vectors={DECISION: keys})
 
 
-def _known_rows(sample: Sample) -> KnownRows:
-    rows = sample.outputs
-    return remember(np.asarray(rows.fingerprints), rows.n_merged, rows.n_rows)
+def _known_rows(sample: Sample, fingerprints: Array) -> KnownRows:
+    return remember(fingerprints, sample.outputs.n_merged, sample.outputs.n_rows)

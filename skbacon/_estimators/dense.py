@@ -24,7 +24,7 @@ from skbacon._base.pooled import (
     prepare_vectors,
 )
 from skbacon._inputs.scores import FULL_INPUTS, check_scores, warn_if_probabilities
-from skbacon._inputs.target import read_dense_labels
+from skbacon._inputs.target import read_dense_labels, without_class_axis
 from skbacon._inputs.validation import check_finite, check_option
 from skbacon._maps.geometric.evidence import BENDING, GEOMETRIC
 from skbacon._maps.geometric.fit import Settings
@@ -161,8 +161,8 @@ class DenseCalibrator(Calibrator):
         X : array-like, tensor, dict, Dataset or DataLoader
             The network's input, or with no network the scores, with samples first.
         y : array-like, default=None
-            A label for each position. By default they come from `X`, as ``(input, target)``
-            pairs or under the key ``"labels"``.
+            A label for each position, or one-hot masks. By default they come from `X`, as
+            ``(input, target)`` pairs or under the key ``"labels"``.
         sample_weight : array-like of shape (n_samples,), default=None
             How many times each sample counts.
         groups : array-like of shape (n_samples,), default=None
@@ -198,10 +198,14 @@ class DenseCalibrator(Calibrator):
         labels.check_length(len(predicted := self.predict(X)))
         counts = np.zeros((len(predicted), 2))
         for index, (said, own) in enumerate(zip(predicted, labels.y, strict=True)):
+            own = self._sample_labels(own) if np.ndim(own) > said.ndim else own
             truth, is_kept = read_dense_labels(own, self.ignore_index)
             counts[index] = (said.ravel()[is_kept] == truth).sum(), len(truth)
         n_right, n_labelled = np.average(counts, axis=0, weights=labels.weights)
         return float(n_right / n_labelled)
+
+    def _sample_labels(self, y: Any) -> Array:
+        return np.asarray(without_class_axis(np.asarray(to_numpy(y))[None], self.class_axis)[0])
 
     def _read_labels(
         self, y: Any, sample_weight: ArrayLike | None, groups: ArrayLike | None
@@ -222,7 +226,7 @@ class DenseCalibrator(Calibrator):
             self.network is None
             and not is_loader(X)
             and labels.y is not None
-            and np.ndim(X[0]) == np.ndim(labels.y[0])
+            and np.ndim(X[0]) == self._sample_labels(labels.y[0]).ndim
         )
         stream = run_to_fit(self, X, labels, self._options(X), self._extract)
         stream = with_classes(stream, self.classes)

@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import MetaEstimatorMixin, clone
 from sklearn.model_selection import GroupShuffleSplit
+from sklearn.pipeline import make_pipeline
 from sklearn.utils import check_random_state, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
@@ -15,17 +16,16 @@ from sklearn.utils.validation import check_is_fitted
 from skbacon._arrays.operations import Array, is_instance
 from skbacon._arrays.rows import count_rows, take_rows
 from skbacon._base.calibrator import Classifier
-from skbacon._base.description import (
-    Description,
-    describe,
-)
+from skbacon._base.description import Description, describe
 from skbacon._base.estimator import all_or_nothing
 from skbacon._base.metadata import fit_with
 from skbacon._estimators.geometric import GeometricCalibrator
+from skbacon._estimators.logit import LogitCalibrator
+from skbacon._estimators.transformers import LogitTransformer
 from skbacon._inputs.labels import as_labels
 from skbacon._inputs.target import Classes
 from skbacon._inputs.wrappers import check_takes_network, fill_empty, innermost
-from skbacon._network.extractor import own_labels
+from skbacon._network.extractor import headless_scores, own_labels
 from skbacon._streams.sampling import make_folds
 from skbacon._streams.stream import Labels
 
@@ -43,13 +43,14 @@ class HoldoutCalibrator(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
     Parameters
     ----------
     estimator : estimator
-        The untrained network: a skorch net, an ``MLPClassifier``, a
-        ``LogisticRegression``, or a Pipeline that ends in one. A clone is trained. A
-        skorch net built on a module instance starts from that instance's weights.
+        The untrained network: a skorch net, any scikit-learn classifier, or a Pipeline that
+        ends in one. A clone is trained. A skorch net built on a module instance starts from
+        that instance's weights.
     calibrator : estimator, default=None
         Anything with an empty ``network`` parameter, nested or not, such as
         ``make_pipeline(AngleTransformer(), BaconClassifier())``. The trained network is
-        put in each. By default, ``GeometricCalibrator()``.
+        put in each. By default, ``GeometricCalibrator()``, or for a model without a linear
+        output layer, such as boosted trees, :class:`LogitCalibrator` on its scores.
     calibration_size : float, default=0.2
         The share of each class's rows to calibrate on, or with ``groups``, of the groups.
     random_state : int or RandomState, default=None
@@ -129,6 +130,10 @@ class HoldoutCalibrator(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         labels.check_length(count_rows(X))
         train, held = self._split(y, labels.groups)
         self.estimator_ = fit_with(clone(self.estimator), take_rows(X, train), labels.take(train))
+        if returns := headless_scores(self.estimator_):
+            if self.calibrator is None:
+                calibrator = make_pipeline(LogitTransformer(), LogitCalibrator())
+            fill_empty(calibrator, returns=returns)
         # The labels too, since the calibration rows may lack a class.
         fill_empty(calibrator, network=self.estimator_, classes=own_labels(self.estimator_))
         self.calibrator_ = fit_with(calibrator, take_rows(X, held), labels.take(held))

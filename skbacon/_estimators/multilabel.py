@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import expit, log_expit
 
@@ -18,8 +17,14 @@ from skbacon._base.description import (
 from skbacon._base.estimator import all_or_nothing
 from skbacon._base.network import Extractor, network_source, run_fitted, run_to_fit
 from skbacon._base.own_rows import watch_own_rows
-from skbacon._inputs.frames import in_order_of
-from skbacon._inputs.scores import FULL_INPUTS, check_scores, warn_if_probabilities
+from skbacon._inputs.frames import column_names, in_order_of
+from skbacon._inputs.scores import (
+    FULL_INPUTS,
+    check_scores,
+    is_list_of_outputs,
+    join_outputs,
+    warn_if_probabilities,
+)
 from skbacon._inputs.target import Classes, read_indicators
 from skbacon._inputs.validation import as_floats, check_option
 from skbacon._maps.linear import logit_step
@@ -65,6 +70,8 @@ class MultilabelCalibrator(Calibrator):
         The outputs that are the labels: their numbers, or a dict from label to number.
     position : {"last", "first"}, default=None
         For a head that runs on every token, the unpadded token to read.
+    ignore_index : int or float, default=None
+        What stands in ``y`` where a label is not known, such as -1 or ``np.nan``.
 
     Attributes
     ----------
@@ -93,6 +100,9 @@ class MultilabelCalibrator(Calibrator):
     """
 
     _shared = ("network", "layer")
+    # Models that were stored by release 0.2.0 have neither.
+    ignore_index: Any = None
+    _score_names: list[Any] | None = None
 
     def __init__(
         self,
@@ -103,6 +113,7 @@ class MultilabelCalibrator(Calibrator):
         batch_size: int = 256,
         outputs: Any = None,
         position: str | None = None,
+        ignore_index: Any = None,
     ) -> None:
         self.network = network
         self.input = input
@@ -110,6 +121,7 @@ class MultilabelCalibrator(Calibrator):
         self.batch_size = batch_size
         self.outputs = outputs
         self.position = position
+        self.ignore_index = ignore_index
 
     @all_or_nothing
     def fit(
@@ -124,7 +136,8 @@ class MultilabelCalibrator(Calibrator):
         Parameters
         ----------
         X : array-like, tensor, dict, Dataset or DataLoader
-            The network's input, or with no network the scores.
+            The network's input, or with no network the scores: a matrix, or a multilabel
+            forest's list of arrays. A data frame's columns are paired by name.
         y : array-like of shape (n_samples, n_labels), default=None
             1 where a row has a label, and else 0. By default it comes from `X`, as
             ``(input, target)`` pairs or under the key ``"labels"``.
@@ -153,22 +166,23 @@ class MultilabelCalibrator(Calibrator):
     def _read_labels(
         self, y: Any, sample_weight: ArrayLike | None, groups: ArrayLike | None
     ) -> Labels:
-        self._label_names = np.array(y.columns.tolist()) if isinstance(y, pd.DataFrame) else None
+        self._label_names = None if (names := column_names(y)) is None else np.array(names)
         y = None if y is None else np.atleast_1d(to_numpy(to_dense(y)))
         return Labels(y).with_rows(sample_weight, groups)
 
     def _read_labelled(self, X: Any, labels: Labels) -> Stream:
         check_option("input", self.input, *FULL_INPUTS)
         self._input = self.input  # So that set_params without a new fit cannot mix two models.
+        if self.network is None:
+            self._score_names = column_names(in_order_of(X, self._label_names))
         stream = run_to_fit(self, X, labels, self._options(), self._extractor())
 
         def with_indicators() -> Iterator[Outputs]:
             for batch in labels.attach(stream.map(self._checked).batches):
                 if batch.labels is None:
                     raise ValueError("This requires y to be passed, but the target y is None.")
-                yield batch._replace(
-                    labels=read_indicators(batch.labels, (batch.n_rows, stream.n_columns))
-                )
+                shape = batch.n_rows, stream.n_columns
+                yield batch._replace(labels=read_indicators(batch.labels, shape, self.ignore_index))
 
         return stream._replace(batches=with_indicators())
 
@@ -218,7 +232,9 @@ class MultilabelCalibrator(Calibrator):
         return self._extract_scores if self.network is None else extract
 
     def _extract_scores(self, _: None, X: Any, options: Options, request: RunRequest) -> Stream:
-        X = in_order_of(X, self._label_names)
+        if is_list_of_outputs(X):
+            X = join_outputs(X)
+        X = in_order_of(in_order_of(X, self._label_names), self._score_names)
         if not is_loader(X) and (X := as_floats(X, "X")).ndim != 2:
             raise ValueError(
                 f"X has shape {X.shape}. Reshape your data to one column for each label."
@@ -232,7 +248,9 @@ class MultilabelCalibrator(Calibrator):
 
     def _checked(self, outputs: Outputs) -> Outputs:
         if DECISION not in outputs.vectors:
-            check_scores(to_numpy(outputs.scores).reshape(-1, 1), self._input)
+            cells = to_numpy(outputs.scores).reshape(-1, 1)
+            # A logit of −inf masks its label.
+            check_scores(cells.clip(0, None) if self._input == "logits" else cells, self._input)
         return outputs
 
     def __sklearn_tags__(self) -> Any:

@@ -33,12 +33,20 @@ def column_names(value: Any) -> list[Any] | None:
 
 
 def in_order_of(value: Any, names: Any) -> Any:
-    """A data frame that has just these columns, in their order. Anything else stays as it is."""
+    """A data frame that has just these columns, in their order. Anything else stays as it is.
+
+    A name may have a word such as ``p_`` around it, on either side of the pairing.
+    """
     own = None if names is None else column_names(value)
-    if own is None or own == list(names) or not len(own) == len(set(own)) == len(names):
+    if own is None or own == list(names) or len(own) != len(names):
         return value
-    frame = as_frame(value)
-    return frame[list(names)] if frame is not None and set(own) == set(names) else value
+    found, wanted = pd.Index(map(str, own)), pd.Index(map(str, names))
+    for pair in (found, wanted), (_without_affix(found), _without_affix(wanted)):
+        if pair[0].is_unique and set(pair[0]) == set(pair[1]):
+            frame = as_frame(value)
+            assert frame is not None
+            return frame.iloc[:, pair[0].get_indexer(pair[1])]
+    return value
 
 
 def frame_labels(X: Any, labels: Array) -> Array | None:
@@ -49,7 +57,7 @@ def frame_labels(X: Any, labels: Array) -> Array | None:
     if (given := column_names(X)) is None:
         return None
     names, wanted = pd.Index(map(str, given)), pd.unique(labels)
-    for candidate in names, names.str.replace(_AFFIX, "", regex=True):
+    for candidate in names, _without_affix(names):
         found = candidate.to_numpy(str)
         if len(found) == 1:
             # Numbers are left out, since pandas numbers a column that has no name.
@@ -64,3 +72,7 @@ def frame_labels(X: Any, labels: Array) -> Array | None:
         if not pd.isna(found).any() and set(wanted.tolist()) <= set(found.tolist()):
             return np.asarray(found)
     return None
+
+
+def _without_affix(names: "pd.Index[str]") -> "pd.Index[str]":
+    return names.str.replace(_AFFIX, "", regex=True)

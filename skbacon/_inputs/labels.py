@@ -50,6 +50,8 @@ def as_groups(groups: ArrayLike, n_rows: int) -> Array:
             f"groups must name a group for each of the {n_rows} rows, with none missing; "
             f"got shape {values.shape}."
         )
+    if values.dtype.kind == "f" and (values % 1).any():
+        warn_caller("groups holds fractions. If these are weights, pass them as sample_weight=.")
     return np.asarray(pd.factorize(values, sort=True)[0])
 
 

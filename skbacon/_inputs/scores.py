@@ -1,8 +1,10 @@
 """Check a model's scores, whose kind the user states and skbacon never guesses."""
 
+from typing import Any
+
 import numpy as np
 
-from skbacon._arrays.operations import Array, row_max, row_sum
+from skbacon._arrays.operations import Array, row_max, row_sum, to_numpy
 from skbacon._arrays.rows import row_chunks
 from skbacon._inputs.validation import check_finite, check_probabilities, wrong_sums
 from skbacon._inputs.warnings import warn_caller
@@ -28,6 +30,24 @@ def check_scores(scores: Array, kind: str, name: str = "X") -> None:
         elif not np.isfinite(chunk).all():
             # −inf masks a class, but each row must leave one.
             check_finite(chunk if is_binary else row_max(chunk), name)
+
+
+def is_list_of_outputs(scores: Any) -> bool:
+    """Whether this is what a multilabel forest predicts: two columns for each label, in a list."""
+    if not isinstance(scores, list | tuple) or not all(hasattr(each, "shape") for each in scores):
+        return False
+    shapes = {tuple(each.shape) for each in scores}
+    return bool(shapes) and shapes <= {(len(scores[0]), 1), (len(scores[0]), 2)}
+
+
+def join_outputs(outputs: Any) -> Array:
+    """The probability of each label, from such a list."""
+    if narrow := [index for index, each in enumerate(outputs) if each.shape[1] == 1]:
+        raise ValueError(
+            f"The model gives label {narrow[0]} one column, since it never or always held in "
+            "training. Drop that label, or pass a matrix with each label's probability."
+        )
+    return np.column_stack([to_numpy(each)[:, 1] for each in outputs])
 
 
 def warn_if_probabilities(

@@ -115,24 +115,49 @@ def _encoded(classes: Classes, examples: tuple[Array, Array] | None) -> Classes:
     return Classes(numbers, classes.order, classes.labels)
 
 
+def are_ignored(y: Array, ignore_index: Any) -> Array:
+    """Which labels equal `ignore_index`. NaN stands for any missing value."""
+    if ignore_index is None:
+        return np.zeros(y.shape, bool)
+    if pd.isna(ignore_index):
+        return np.asarray(pd.isna(y))
+    # An array of strings holds -100 as text, and pandas' missing value cannot be compared.
+    known = np.where(pd.isna(y), np.nan, y) if y.dtype.kind == "O" else y
+    return np.asarray(known == (str(ignore_index) if y.dtype.kind == "U" else ignore_index))
+
+
 def read_dense_labels(y: ArrayLike, ignore_index: Any) -> tuple[Array, Array]:
     """The labels that are not ignored, as a vector, and where they stand in the flattened `y`."""
     flat = np.asarray(to_numpy(y)).ravel()
-    is_kept = np.ones(len(flat), bool)
-    if ignore_index is not None:
-        # An array of strings holds -100 as text.
-        is_kept = flat != (str(ignore_index) if flat.dtype.kind == "U" else ignore_index)
+    is_kept = ~are_ignored(flat, ignore_index)
     return as_labels(flat[is_kept]), is_kept
 
 
-def read_indicators(y: ArrayLike, shape: tuple[int, ...], name: str = "y") -> Array:
-    """Check a multilabel `y`, which has a 0 or a 1 for each row and label."""
-    indicators = np.asarray(to_numpy(y))
-    if indicators.shape != shape:
+def without_class_axis(y: Array, class_axis: int) -> Array:
+    """Masks without their axis of classes, if it has one channel or is one-hot. Others stay."""
+    if y.ndim < 3 or not 0 < abs(class_axis) < y.ndim:
+        return y
+    if y.shape[class_axis] == 1:
+        return y.squeeze(class_axis)
+    is_one_hot = y.dtype.kind in "biuf" and (np.count_nonzero(y, axis=class_axis) == 1).all()
+    return y.argmax(class_axis) if is_one_hot and (y.sum(class_axis) == 1).all() else y
+
+
+def read_indicators(
+    y: ArrayLike, shape: tuple[int, ...], ignore_index: Any, name: str = "y"
+) -> Array:
+    """Check a multilabel `y`, and give a 0 or a 1 for each row and label, or −1 if ignored."""
+    cells = np.asarray(to_numpy(y))
+    if cells.shape != shape:
         raise ValueError(
-            f"{name} has shape {indicators.shape}, but the scores have shape {shape}. Give a 0 "
+            f"{name} has shape {cells.shape}, but the scores have shape {shape}. Give a 0 "
             "or a 1 for each row and label, as MultiLabelBinarizer does."
         )
-    if pd.isna(indicators).any() or not np.isin(indicators, [0, 1]).all():
-        raise ValueError(f"A multilabel {name} must hold only 0 and 1.")
-    return indicators.astype(bool)
+    is_known, indicators = ~are_ignored(cells, ignore_index), np.full(shape, -1, np.int8)
+    if pd.isna(known := cells[is_known]).any() or not np.isin(known, [0, 1]).all():
+        raise ValueError(
+            f"A multilabel {name} must hold only 0 and 1. If a value such as -1 or NaN marks the "
+            "labels that are not known, pass it as ignore_index."
+        )
+    indicators[is_known] = known
+    return indicators

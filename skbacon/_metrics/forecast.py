@@ -9,9 +9,10 @@ from numpy.typing import ArrayLike
 from skbacon._arrays.limits import check_class_count
 from skbacon._arrays.operations import Array, column_major_if_short, row_peaks, to_numpy
 from skbacon._arrays.rows import SMALL_CHUNK, row_chunks
-from skbacon._inputs.frames import frame_labels
+from skbacon._inputs.frames import column_names, frame_labels, in_order_of
 from skbacon._inputs.labels import as_groups, as_labels, find_columns, name_columns
-from skbacon._inputs.target import read_dense_labels, read_indicators
+from skbacon._inputs.scores import is_list_of_outputs, join_outputs
+from skbacon._inputs.target import read_dense_labels, read_indicators, without_class_axis
 from skbacon._inputs.validation import as_floats, check_probabilities, check_weights, wrong_sums
 
 
@@ -51,8 +52,14 @@ def read_forecast(
     class_axis: int = -1,
 ) -> Forecast:
     """Check the arguments that all metrics share."""
+    if is_list_of_outputs(y_proba) and getattr(y_true, "shape", ())[:1] not in (
+        (),
+        (len(y_proba),),
+    ):
+        y_proba = join_outputs(y_proba)
     if _is_ragged(y_proba):
         return _read_ragged(y_true, y_proba, labels, sample_weight, ignore_index, class_axis)
+    y_true = in_order_of(y_true, column_names(y_proba))
     proba, y = as_floats(y_proba, "y_proba"), np.asarray(to_numpy(y_true))
     is_multilabel = y.ndim == 2 and y.shape == proba.shape and y.shape[1] > 1
     if is_multilabel:
@@ -70,7 +77,7 @@ def read_forecast(
         check_probabilities(chunk, "y_proba", one_vs_rest=one_vs_rest)
         predicted[rows], top[rows] = row_peaks(chunk)
 
-    if labels is None and getattr(y_proba, "shape", None) == (flat.shape[0], n_columns):
+    if labels is None:
         labels = frame_labels(y_proba, y)
     if y_pred is None:
         labels = name_columns(y, n_columns, labels, "labels")
@@ -102,6 +109,8 @@ def groups_of(forecast: Forecast, groups: ArrayLike | None) -> Array | None:
 
 def _flatten(y: Array, proba: Array, class_axis: int, ignore_index: Any) -> _Flat:
     """One row for each position that is not ignored, with two columns for a binary score."""
+    if y.ndim == proba.ndim:
+        y = without_class_axis(y, class_axis)
     if proba.ndim == 1 or (proba.ndim > 2 and proba.shape == y.shape):
         proba, class_axis = proba[..., None], -1
     is_dense = proba.ndim > 2
@@ -140,13 +149,13 @@ def _at_rows(values: ArrayLike, flat: _Flat) -> Any:
 
 def _label_names(y: Array, proba: Array, given: Any, labels: Any, ignore_index: Any) -> Array:
     """Check multilabel input, and name its columns."""
-    indicators = read_indicators(np.where(y == ignore_index, 0, y), proba.shape, "y_true")
+    indicators = read_indicators(y, proba.shape, ignore_index, "y_true") > 0
     if (indicators.sum(1) == 1).all() and not len(wrong_sums(proba)):
         raise ValueError(
             "y_true should be a 1d array of labels. For one-hot rows, pass their argmax."
         )
     if labels is None:
-        labels = given.columns if isinstance(given, pd.DataFrame) else np.arange(y.shape[1])
+        labels = column_names(given) or np.arange(y.shape[1])
     return name_columns(y, y.shape[1], labels, "labels")
 
 

@@ -78,6 +78,14 @@ def is_torch_network(network: object) -> bool:
     return is_module or is_instance(network, "skorch", "NeuralNet") or is_pipeline(network)
 
 
+def headless_scores(network: Any) -> str | None:
+    """The kind of scores that a fitted classifier gives, if it has no output layer to read."""
+    model = innermost(network)[0]
+    if is_torch_network(model) or isinstance(model, arrays.ArrayNetwork):
+        return None
+    return next((kind for kind in ("proba", "logits") if hasattr(model, _METHODS[kind])), None)
+
+
 def own_labels(network: Any) -> Any:
     """The label of each output, if the network was fitted on labels."""
     network = innermost(network)[0]

@@ -9,12 +9,13 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
 from skbacon._base.metadata import fit_with
-from skbacon._inputs.frames import frame_labels
+from skbacon._inputs.frames import column_names, frame_labels, in_order_of
 from skbacon._inputs.labels import as_groups, as_labels, name_columns
 from skbacon._inputs.scores import INPUTS, check_scores
 from skbacon._inputs.validation import as_floats, check_count, check_option
 from skbacon._inputs.wrappers import check_takes_network
 from skbacon._metrics.intervals import metric_table, resample_all
+from skbacon._network.extractor import headless_scores, own_labels
 from skbacon._network.options import Options
 from skbacon._network.splits import read_splits
 from skbacon._report.candidates import (
@@ -58,7 +59,8 @@ def compare_calibrators(
     ----------
     network : object or None
         A trained network of any kind that :func:`decision_vectors` takes. With None, `X_cal` and
-        `X_test` are a model's scores.
+        `X_test` are a model's scores. A classifier without a linear output layer, such as boosted
+        trees, is run to get those.
     X_cal : array-like, tensor, dict, Dataset or DataLoader
         Inputs to calibrate on. The network must not have been trained on them.
     y_cal : array-like of shape (n_cal,)
@@ -130,6 +132,10 @@ def compare_calibrators(
     check_count("n_bootstrap", n_bootstrap)
     check_count("n_bins", n_bins)
     check_option("input", input, *INPUTS)
+    if kind := headless_scores(network):
+        predict = network.predict_proba if kind == "proba" else network.decision_function
+        classes = own_labels(network) if classes is None else classes
+        network, X_cal, X_test, input = None, predict(X_cal), predict(X_test), kind
     if calibrators is None:
         calibrators = score_calibrators(input) if network is None else network_calibrators()
     if not isinstance(calibrators, Mapping) or "Softmax" in calibrators:
@@ -168,8 +174,10 @@ def compare_calibrators(
 def _read_scores(
     cal: _Split, test: _Split, classes: Any, kind: str
 ) -> tuple[Source, _Split, _Split]:
-    if isinstance(cal[0], pd.DataFrame) and isinstance(test[0], pd.DataFrame):
-        test = test[0].reindex(columns=cal[0].columns), test[1]
+    names = column_names(cal[0])
+    test = in_order_of(test[0], names), test[1]
+    if names and (own := column_names(test[0])) and len(names) > 1 and set(own) != set(names):
+        raise ValueError(f"X_test has the columns {own}, but X_cal has {names}. Name them alike.")
     splits = []
     for name, (X, y) in {"cal": cal, "test": test}.items():
         scores = as_floats(X, f"X_{name}")
@@ -178,7 +186,7 @@ def _read_scores(
         check_scores(scores := scores.reshape(len(scores), -1), kind, f"X_{name}")
         splits.append((scores, as_labels(y, len(scores), f"y_{name}")))
     y, n_columns = np.r_[splits[0][1], splits[1][1]], splits[0][0].shape[1]
-    if classes is None and n_columns > 1:
+    if classes is None:
         classes = frame_labels(cal[0], y)
     labels = name_columns(y, max(n_columns, 2), classes, "classes")
     return Source(labels, input=kind), splits[0], splits[1]

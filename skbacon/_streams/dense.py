@@ -8,7 +8,7 @@ import pandas as pd
 
 from skbacon._arrays.operations import Array, to_numpy
 from skbacon._arrays.rows import LARGE_CHUNK
-from skbacon._inputs.target import read_dense_labels
+from skbacon._inputs.target import read_dense_labels, without_class_axis
 from skbacon._streams.outputs import Outputs
 
 
@@ -26,6 +26,8 @@ def label_positions(batches: Iterable[Outputs], class_axis: int) -> Iterator[Out
             if isinstance(labels, list | tuple)
             else labels
         )
+        if labels.size > batch.n_rows:
+            labels = without_class_axis(labels, class_axis)
         # Masks often come with an axis for their one channel.
         if [n for n in labels.shape if n > 1] != [n for n in batch.shape if n > 1]:
             raise ValueError(

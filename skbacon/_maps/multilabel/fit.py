@@ -5,6 +5,7 @@ from scipy.special import expit, logit
 
 from skbacon._arrays.operations import Array
 from skbacon._arrays.rows import LARGE_CHUNK, row_chunks, stack_rows
+from skbacon._maps.missing import find_masks, warn_of_masked_labels
 from skbacon._maps.multilabel.predict import (
     CONSTANTS,
     SOURCES,
@@ -31,12 +32,20 @@ _LEAST_SDS = np.array([0.15, 0.07])
 def fit_multilabel(
     outputs: Outputs, y: Array, weights: Array, units: Array, *, is_proba: bool
 ) -> MultilabelMap:
-    """Fit on rows in random order. Those of one unit never vote for each other."""
+    """Fit on rows in random order. Those of one unit never vote for each other.
+
+    `y` is −1 where a label is not known.
+    """
     min_proba = _least_proba(outputs.scores) if is_proba else None
     log_odds, n_labels = to_log_odds(outputs.scores, min_proba), y.shape[1]
+    is_masked = _are_masked(log_odds)
+    if not (is_used := (y >= 0) & ~is_masked).any():
+        raise ValueError("Every label is ignored or masked, so there is nothing to fit.")
+    warn_of_masked_labels(weights[(is_masked & (y == (log_odds < 0))).any(1)])
+    y, weights = y > 0, weights[:, None] * is_used
     # Half a row of each kind keeps a label that never or always holds from being certain.
-    prevalence = (weights @ y + 0.5) / (weights.sum() + 1)
-    slope, intercept = _fit_shared(log_odds, y, weights, float(prevalence.mean()))
+    prevalence = ((weights * y).sum(0) + 0.5) / (weights.sum(0) + 1)
+    slope, intercept = _fit_shared(log_odds, y, weights)
     n_references = min(len(y), _MAX_REFERENCES, _MAX_LABEL_VALUES // n_labels)
     state = MultilabelMap(
         min_proba=min_proba,
@@ -44,7 +53,7 @@ def fit_multilabel(
         intercept=intercept,
         centre=np.zeros(0),
         points=np.zeros(0),
-        labels=y[:n_references].astype(outputs.values.dtype),
+        labels=np.where(is_used, y, prevalence)[:n_references].astype(outputs.values.dtype),
         prevalence=prevalence.astype(outputs.values.dtype),
         constants=CONSTANTS.copy(),
         weights=np.zeros(len(SOURCES)),
@@ -63,7 +72,7 @@ def fit_multilabel(
 
     chunks = row_chunks(len(y), n_references, values=LARGE_CHUNK)
     terms = np.stack(evidence(state, logits, stack_rows(map(vote_of_others, chunks), len(y))))
-    information = weights[:, None] * expit(logits) * expit(-logits) + 1e-12
+    information = weights * expit(logits) * expit(-logits) + 1e-12
     # A label's slope turns about the middle of its unsure rows, so that it leaves the bias alone.
     middles = (information * logits).sum(0) / information.sum(0)
     own = np.stack([terms[1], logits - middles.astype(logits.dtype)])
@@ -82,14 +91,20 @@ def _least_proba(proba: Array) -> float:
     return max(half_step if (nearest <= 0).any() else min(half_step, _UNSEEN_EXTREME), 1e-37)
 
 
-def _fit_shared(
-    log_odds: Array, y: Array, weights: Array, prevalence: float
-) -> tuple[float, float]:
+def _are_masked(log_odds: Array) -> Array:
+    """Which cells are infinite, or hold a value such as −1e9 that lies far from all the others."""
+    cells = log_odds.reshape(-1, 1)
+    pairs = find_masks(np.c_[np.zeros_like(cells), cells])
+    return np.asarray(np.isinf(pairs).any(1).reshape(log_odds.shape))
+
+
+def _fit_shared(log_odds: Array, y: Array, weights: Array) -> tuple[float, float]:
     """One slope and one intercept for all the labels."""
-    scale = float(np.abs(log_odds).max()) or 1.0
-    mean, spread = float((log_odds / scale).mean()), float((log_odds / scale).std()) or 1.0
-    standard = (log_odds / scale - mean) / spread
-    terms, start = np.stack([standard, np.ones_like(standard)]), float(logit(prevalence))
+    scale = float(np.abs(used := log_odds[weights > 0]).max()) or 1.0
+    mean, spread = float((used / scale).mean()), float((used / scale).std()) or 1.0
+    standard = (np.where(weights > 0, log_odds, 0) / scale - mean) / spread
+    start = float(logit(((weights * y).sum() + 0.5) / (weights.sum() + 1)))
+    terms = np.stack([standard, np.ones_like(standard)])
     found = fit_mixed(
         np.full_like(standard, start),
         terms,
@@ -99,5 +114,5 @@ def _fit_shared(
         np.full(2, _SLIGHT_RIDGE),
         np.zeros(0),
     )
-    slope = found.shared[0] / spread
+    slope = found.shared[0] / spread or np.finfo(np.float32).eps  # 0 times a mask is not a number.
     return float(slope / scale), float(start + found.shared[1] - slope * mean)

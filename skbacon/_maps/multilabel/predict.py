@@ -2,6 +2,8 @@
 
 from typing import TypedDict
 
+import numpy as np
+
 from skbacon._arrays.geometry import directions
 from skbacon._arrays.operations import Array, Batch, largest, log_sigmoid, namespace, row_sum
 from skbacon._streams.outputs import DECISION, Outputs
@@ -63,7 +65,8 @@ def to_log_odds(scores: Batch, min_proba: float | None) -> Batch:
 
 def base_logits(state: MultilabelMap, scores: Batch) -> Batch:
     """The scores under the slope and the intercept that all labels share."""
-    logits = to_log_odds(scores, state["min_proba"]) * state["slope"] + state["intercept"]
+    with np.errstate(over="ignore"):  # A mask may be the least float.
+        logits = to_log_odds(scores, state["min_proba"]) * state["slope"] + state["intercept"]
     limit = state["constants"]["max_logit"]
     return logits.clip(-limit, limit)
 

@@ -33,12 +33,12 @@ def fit_mixed(
 ) -> Coefficients:
     """Fit ``offset + Σ shared · weight + Σ own · label's weight`` by Newton's method.
 
-    `shared` and `own` stack terms of the shape of `y`. The prior variance of each own term is
-    re-estimated at every step from all the labels (MacKay, 1992), so a rare label follows the
-    others while a common one may stray as far as its rows show.
+    `shared` and `own` stack terms of the shape of `y` and `weights`. The prior variance of each own
+    term is re-estimated at every step from all the labels (MacKay, 1992), so a rare label follows
+    the others while a common one may stray as far as its rows show.
     """
     found = Coefficients(np.zeros(len(shared)), np.zeros((y.shape[1], len(own))))
-    variances, weights = np.full(len(own), _FIRST_SD**2), weights[:, None].astype(offset.dtype)
+    variances, weights = np.full(len(own), _FIRST_SD**2), weights.astype(offset.dtype)
 
     def log_odds(at: Coefficients) -> Array:
         common = np.tensordot(at.shared.astype(offset.dtype), shared, 1)
