@@ -31,7 +31,7 @@ _WINDOW = 500, 10_000
 
 def run_log(args: Namespace, model: Any, drafts: dict[str, Path]) -> findings.Findings:
     """Print the verdict, write the drafts, and return what --json holds."""
-    pos_label = None if args.positive is None else find_label(args.positive, model.classes_)
+    pos_label = _pos_label(args, model)
     positive, chosen = find_positive(pos_label, model.classes_), np.empty(0, int)
     if args.adapt:
         applying.check_can_adapt(model)
@@ -48,8 +48,10 @@ def run_log(args: Namespace, model: Any, drafts: dict[str, Path]) -> findings.Fi
     table = watch.table()
     found = judge(table, args.adapt, pos_label)
     if len(chosen):
-        task = f"Label the {len(chosen):,} rows that {args.write.name} marks, and run this on it."
-        found["next_step"] = f"{found['next_step']} {task}" if found["alarm"] else task
+        task = f"Label the {len(chosen):,} rows that {args.write.name} marks, and run this on it"
+        task += "." if args.label else " with --label COLUMN."
+        is_calm = found["action"] in ("label", "none")
+        found["next_step"] = task if is_calm else f"{found['next_step']} {task}"
     print(as_text(table, found), flush=True)
     found |= {
         "periods": table.reset_index().to_dict("records"),
@@ -63,6 +65,14 @@ def run_log(args: Namespace, model: Any, drafts: dict[str, Path]) -> findings.Fi
 
         drafts["out"].write_text(as_html(args.apply.name, table, found), encoding="utf-8")
     return found
+
+
+def _pos_label(args: Namespace, model: Any) -> Any:
+    """The class of interest: the one that is named, or that a single score column is of."""
+    if args.positive is not None:
+        return find_label(args.positive, model.classes_)
+    labels = describe(model).source.column_labels
+    return labels.tolist()[0] if labels is not None and len(labels) == 1 else None
 
 
 def _walk(model: Any, log: Log, watch: Watch, results: Results | None, *, adapts: bool) -> Any:
@@ -81,7 +91,7 @@ def _walk(model: Any, log: Log, watch: Watch, results: Results | None, *, adapts
         was_on, labelled = watch.alarm.is_on, sample_rows(rows[log.truth[rows] >= 0], window)
         if adapts:
             served.partial_fit(log.take(sample_rows(rows, window)))
-        watch.add_period(predict(rows), find_drift(description, log, rows))
+        watch.add_period(rows, predict(rows), find_drift(description, log, rows))
         # Only now that they have served as the test are the labels fitted on.
         if adapts and len(labelled):
             if watch.alarm.is_on and not was_on:  # The earlier labels are out of date.
@@ -126,6 +136,11 @@ def _notes(args: Namespace, log: Log) -> list[str]:
         notes.append(
             f"Labels without a {CHANCE} are taken for a random sample of their period. If people "
             "chose those rows, the figures and the alarm do not hold: draw rows with --choose."
+        )
+    if n_waiting := np.count_nonzero(~is_labelled & (log.chances > 0)):
+        notes.append(
+            f"{n_waiting:,} rows that were chosen earlier have no label yet. If they were skipped "
+            "for being hard, the figures are too good."
         )
     if args.adapt and is_labelled.any():
         notes.append(

@@ -19,6 +19,8 @@ _MOST_LOG_RATIO = 3.0
 # Half of the prior for a fault's start lies on this many first periods. It must not depend on the
 # log's length, or a new period would change the verdict on old ones.
 _HORIZON = 20
+# Evidence past this many times the threshold is not carried on, so that a repair soon shows.
+_MOST_CARRIED = 50
 
 
 class Alarm:
@@ -49,26 +51,30 @@ class Alarm:
         """Weigh some of the period's labelled rows."""
         if not len(truth):
             return
-        if not self._has_labels:  # A fault may begin now.
-            later = _HORIZON + self._n_periods
-            start = np.log(_HORIZON / later / (later + 1))
-            self._log_ratios = np.logaddexp(self._log_ratios, start)
-            self._n_periods, self._has_labels = self._n_periods + 1, True
+        if not self._has_labels:
+            self._begin_period()
         proba = np.maximum(np.ascontiguousarray(proba.T), 1e-30, dtype=np.float64)
         proba /= proba.sum(0)
         log_proba = np.log(proba)
         own = log_proba[truth, np.arange(len(truth))]
         powered = [(b - 1) * own - np.log(np.exp(b * log_proba).sum(0)) for b in _POWERS]
-        counts, shares = (
-            np.bincount(truth, minlength=len(proba))[self._columns],
-            proba[self._columns],
-        )
+        counts = np.bincount(truth, minlength=len(proba))[self._columns]
+        shares = proba[self._columns]
         shifted = [b * counts - np.log(1 + np.expm1(b) * shares).sum(1) for b in _SHIFTS]
         self._log_ratios += np.concatenate([np.minimum(powered, _MOST_LOG_RATIO).sum(1), *shifted])
 
     def end_period(self) -> None:
         """Give the verdict. Once on, the alarm stays on until the evidence is gone."""
-        log_evidence = np.logaddexp.reduce(self._log_ratios + self._log_prior)
-        self.evidence = float(np.exp(min(log_evidence, 700)))
+        self.evidence = float(np.exp(min(self._log_evidence(), 700)))
         self.is_on = self.evidence >= (1 if self.is_on else self._threshold)
         self._has_labels = False
+
+    def _begin_period(self) -> None:
+        """Allow for a fault that begins now."""
+        self._log_ratios -= max(self._log_evidence() - np.log(_MOST_CARRIED * self._threshold), 0)
+        later = _HORIZON + self._n_periods
+        self._log_ratios = np.logaddexp(self._log_ratios, np.log(_HORIZON / later / (later + 1)))
+        self._n_periods, self._has_labels = self._n_periods + 1, True
+
+    def _log_evidence(self) -> float:
+        return float(np.logaddexp.reduce(self._log_ratios + self._log_prior))

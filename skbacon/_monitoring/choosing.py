@@ -92,7 +92,8 @@ def _rank(predictions: Predictions) -> tuple[Array, Array]:
     n_positive = max(risk.sum(), 1)
     recall = risk[is_flagged].sum() / n_positive
     of_flagged = 1 / max(is_flagged.sum(), 1) + (1 - recall) / n_positive
-    influence = np.where(is_flagged, of_flagged, recall / n_positive)
+    # With nothing flagged, only the prevalence is left to learn.
+    influence = np.where(is_flagged, of_flagged, (recall or 1) / n_positive)
     return risk + 2 * is_flagged, influence * np.sqrt(risk * (1 - risk))
 
 

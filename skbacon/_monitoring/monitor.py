@@ -69,7 +69,8 @@ def monitor(
         - ``drift``: ``"none"``, ``"priors"`` or ``"inputs"``, as in :class:`DriftAdapter`. It is
           ``"unknown"`` under 30 rows, and for a model that keeps no summary of its calibration.
         - Each metric of :func:`estimate_performance`, with its ``_low`` and ``_high``.
-        - ``expected_accuracy``: what the probabilities claim.
+        - ``expected_accuracy``, and with `pos_label` ``expected_prevalence``: what the
+          probabilities claim.
         - ``evidence``: the likelihood ratio against them, from all the labels so far.
         - ``cause``: their likeliest fault, while the alarm is on.
         - ``alarm``: on from an evidence of ``1 / (1 - confidence_level)``, until it is under 1.
@@ -107,10 +108,10 @@ def monitor(
     for rows in log.split():
         if estimator is None:
             parts = (rows[some] for some in row_chunks(len(rows), len(classes)))
-            watch.add_period((Chunk(part, log.take(part)) for part in parts), UNKNOWN)
+            watch.add_period(rows, (Chunk(part, log.take(part)) for part in parts), UNKNOWN)
         else:
             chunks = predict_chunks(estimator, description, log, rows)
-            watch.add_period(chunks, find_drift(description, log, rows))
+            watch.add_period(rows, chunks, find_drift(description, log, rows))
     return watch.table()
 
 

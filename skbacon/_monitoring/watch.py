@@ -52,32 +52,31 @@ class Watch:
         self._rows: list[dict[str, Any]] = []
         self._ratios: list[dict[str, Ratio]] = []
 
-    def add_period(self, chunks: Iterable[Chunk], drift: str) -> None:
-        """Judge the next period."""
-        log, parts, samples, n_rows = self._log, [], [], 0
-        for rows, proba, predicted in chunks:
+    def add_period(self, rows: Array, chunks: Iterable[Chunk], drift: str) -> None:
+        """Judge the next period, from chunks that cover its rows in order."""
+        labelled = np.flatnonzero(self._log.truth[rows] >= 0)
+        truth, chances = self._log.truth[rows[labelled]], self._log.chances[rows[labelled]]
+        # Beside a real draw, a label that was certain to come may be one that people chose.
+        is_tested = (chances < 1) | ~(chances < 1).any()
+        parts, own, start = [], np.empty(len(labelled)), 0
+        for _, proba, predicted in chunks:
             parts.append(Predictions.of(proba, self._positive, predicted))
-            labelled = np.flatnonzero(log.truth[rows] >= 0)
-            truth = log.truth[rows[labelled]]
-            self.alarm.add(proba[labelled], truth)
-            chances = log.chances[rows[labelled]]
-            samples.append((n_rows + labelled, truth, proba[labelled, truth], chances))
-            n_rows += len(rows)
-        rows, truth, own, chances = map(np.concatenate, zip(*samples, strict=True))
-        predictions = Predictions.join(parts)
-        sample = Sample(rows, truth, own, chances if (chances > 0).all() else None)
-        self._ratios.append(make_ratios(predictions, sample))
+            some = slice(*labelled.searchsorted([start, start + len(proba)]))
+            known, start = proba[labelled[some] - start], start + len(proba)
+            own[some] = known[np.arange(len(known)), truth[some]]
+            self.alarm.add(known[is_tested[some]], truth[some][is_tested[some]])
         self.alarm.end_period()
+
+        predictions = Predictions.join(parts)
+        sample = Sample(labelled, truth, own, chances if (chances > 0).all() else None)
+        self._ratios.append(make_ratios(predictions, sample))
+        row = {"n_rows": len(rows), "n_labels": len(labelled), "drift": drift}
+        row["expected_accuracy"] = predictions.confidence.mean()
+        if self._positive is not None:
+            row["expected_prevalence"] = predictions.risk.mean()
+        alarm = self.alarm
         self._rows.append(
-            {
-                "n_rows": n_rows,
-                "n_labels": len(rows),
-                "drift": drift,
-                "expected_accuracy": predictions.confidence.mean(),
-                "evidence": self.alarm.evidence,
-                "cause": self.alarm.cause,
-                "alarm": self.alarm.is_on,
-            }
+            row | {"evidence": alarm.evidence, "cause": alarm.cause, "alarm": alarm.is_on}
         )
 
     def table(self) -> pd.DataFrame:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from skbacon._inputs.validation import check_option
 from skbacon._monitoring.monitor import monitor
-from skbacon._plots.drawing import finish, plain, resolve_axes
+from skbacon._plots.drawing import finish, plain, resolve_axes, show_percent
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,7 +27,7 @@ class MonitorDisplay:
     table : DataFrame
         From :func:`monitor`.
     metric : str, default="accuracy"
-        One of its metrics. Accuracy is drawn beside what the probabilities claim.
+        One of its metrics. Accuracy and prevalence are drawn beside what the probabilities claim.
 
     Attributes
     ----------
@@ -134,8 +134,8 @@ class MonitorDisplay:
         ax.vlines(x, low, high, color="C0", alpha=0.35, linewidth=min(4, 150 / len(x)))
         label = "From the labels" if table["n_labels"].any() else None
         (self.line_,) = ax.plot(x, estimate, ".-", color="C0", label=label)
-        if metric == "accuracy":
-            claimed = table["expected_accuracy"].to_numpy()
+        if f"expected_{metric}" in table:
+            claimed = table[f"expected_{metric}"].to_numpy()
             ax.plot(x, claimed, "_--", color="0.25", linewidth=1, label="Claimed")
         if len(drifted := x[table["drift"].isin(["priors", "inputs"])]):
             ax.plot(
@@ -153,5 +153,7 @@ class MonitorDisplay:
         ax.set_xticks(ticks, names, rotation=30 * is_long, ha="right" if is_long else "center")
         ax.set(xlim=(-0.5, len(x) - 0.5), ylabel=metric.replace("_", " ").capitalize())
         ax.margins(y=0.1)
+        if metric != "log_loss":
+            show_percent(ax.yaxis)
         finish(ax)
         return self

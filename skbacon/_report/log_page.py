@@ -13,8 +13,12 @@ _MOST_LISTED = 200
 
 def as_html(title: str, table: pd.DataFrame, found: dict[str, Any]) -> str:
     """One page that needs no network."""
-    metrics = [name for name in ("accuracy", "precision", "recall", "prevalence") if name in table]
-    drawn = [*metrics, "log_loss"] if table["n_labels"].any() else metrics[:1]
+    metrics = [name for name in ("prevalence", "precision", "recall", "accuracy") if name in table]
+    drawn = (
+        [*metrics, "log_loss"]
+        if table["n_labels"].any()
+        else [name for name in metrics if f"expected_{name}" in table]
+    )
     images = [
         image(
             MonitorDisplay(table, metric=metric).plot,

@@ -102,6 +102,25 @@ def test_a_fault_raises_the_alarm_and_is_named(log, fault, cause):
     assert table["cause"].iloc[[0, -1]].tolist() == ["", cause]
 
 
+def test_the_alarm_ends_soon_after_a_repair_however_large_the_fault_was(log):
+    X = np.tile(log[1], (2, 1))
+    periods = np.arange(len(X)) // 200
+    y = labels_of(np.where(periods[:, None] < 4, -X, X), np.random.default_rng(0))
+    alarm = monitor(None, softmax(X, 1), periods, y)["alarm"]
+    assert alarm[:4].all()
+    assert not alarm[8:].any()
+
+
+def test_labels_that_were_certain_beside_a_draw_count_for_themselves_and_raise_no_alarm(log):
+    model, X, y = log
+    is_complaint = np.arange(len(y)) % 6 == 1
+    both = np.where(is_complaint, model.predict_proba(X).argmin(1), y)
+    table = monitor(model, X, WEEKS, both, chances=np.where(is_complaint, 1, 0.4))
+    plain = monitor(model, X, WEEKS, y)
+    assert table["evidence"].tolist() == pytest.approx(plain["evidence"].tolist())
+    assert table["accuracy"].mean() == pytest.approx(plain["accuracy"].mean() * 5 / 6, abs=0.01)
+
+
 def test_neither_one_slip_nor_a_slight_error_raises_the_alarm():
     assert not monitor(None, [0.0] * 5, [1] * 5, [0, 0, 1, 0, 0])["alarm"].any()
     random = np.random.default_rng(0)
