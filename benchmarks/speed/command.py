@@ -1,0 +1,89 @@
+"""Time the command as a whole process on one thread, in turn with pandas. It needs Linux."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+_N_CLASSES, _CHUNK_ROWS = 10, 10_000
+_PANDAS = "import sklearn, pandas; pandas.read_csv('{}').to_csv('copy.csv', index=False)"
+_FIT = "--label y --input logits --json figures.json"
+_APPLY = "--load model.skops --write out.csv --apply"
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+
+
+def write_scores(path: Path, n_rows: int, seed: int) -> None:
+    """Float32 logits whose classes each have several modes, so that neighbours help."""
+    shape = _N_CLASSES, 4, _N_CLASSES
+    modes = np.random.default_rng(0).normal(0, 0.7, shape) + 2.5 * np.eye(_N_CLASSES)[:, None]
+    random = np.random.default_rng(seed)
+    for start in range(0, n_rows, _CHUNK_ROWS):
+        y, mode = random.integers(shape[:2], size=(min(_CHUNK_ROWS, n_rows - start), 2)).T
+        logits = 4 * random.normal(modes[y, mode]).astype(np.float32)
+        table = pd.DataFrame(logits, range(start, start + len(y))).assign(y=y)
+        table.to_csv(path, mode="a", header=not start, index_label="id")
+
+
+def run(arguments: list[str], folder: Path, source: Path | None = None) -> Cost:
+    """The CPU time and the peak memory of one Python process."""
+    limits = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+    environment = os.environ | limits | ({"PYTHONPATH": str(source.resolve())} if source else {})
+    command = [sys.executable, *arguments]
+    with subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL) as child:
+        _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        raise RuntimeError(f"{' '.join(command)} failed.")
+    return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.speed.command", description=__doc__)
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--source", type=Path, help="a checkout of another release, to time that")
+    args = parser.parse_args()
+    n_rows = args.rows
+    works = [
+        ("Fit, report, --save and --write", n_rows, f"{_FIT} --save model.skops --write out.csv"),
+        ("--load, --apply and --write", n_rows, _APPLY),
+        ("The same", n_rows // 4, _APPLY),
+        ("The same", n_rows // 50, _APPLY),
+        ("Fit and report", n_rows // 10, _FIT),
+    ]
+    with TemporaryDirectory() as name:
+        folder, rows = Path(name), []
+        for seed, (work, size, flags) in enumerate(works, 1):
+            write_scores(path := folder / f"{seed}.csv", size, seed)
+            ours = ["-m", "skbacon", *flags.split(), path.name]
+            costs = [
+                (run(ours, folder, args.source), run(["-c", _PANDAS.format(path.name)], folder))
+                for _ in range(args.rounds)
+            ]
+            (seconds, megabytes), (their_seconds, their_megabytes) = np.median(costs, axis=0)
+            rows.append(
+                {
+                    "Work": work,
+                    "Rows": f"{size:,}",
+                    "Calibrator": json.loads((folder / "figures.json").read_text())["recommended"],
+                    "CPU s, ours / pandas": f"{seconds:.1f} / {their_seconds:.1f}",
+                    "Ratio": f"{seconds / their_seconds:.2f}×",
+                    "Peak MB, ours / pandas": f"{megabytes:,.0f} / {their_megabytes:,.0f}",
+                }
+            )
+            print(*rows[-1].values(), sep=" | ", flush=True)
+    print("\n" + pd.DataFrame(rows).to_markdown(index=False))
+
+
+if __name__ == "__main__":
+    main()
