@@ -12,6 +12,7 @@ from tqdm.auto import tqdm
 from skbacon._arrays.operations import Array
 from skbacon._arrays.rows import take_rows
 from skbacon._base.description import Source, describe
+from skbacon._command.features import read_features
 from skbacon._estimators.drift_adapter import DriftAdapter
 from skbacon._io.npz import load_decision_vectors
 from skbacon._io.results import write_results
@@ -50,6 +51,8 @@ def read_new_rows(model: Any, path: Path, encoding: str | None) -> Iterator[NewR
     for table in tqdm(chunks, desc=path.name, unit="chunk", delay=2, leave=False, disable=None):
         scores = read_scores(table, columns, source.input)
         X = scores.to_numpy() if names is None else scores
+        if source.features:
+            X = scores.join(read_features(table, source.features))
         yield NewRows(X, table, dict(zip(map(table.find, columns), labels, strict=True)))
 
 

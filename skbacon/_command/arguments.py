@@ -121,6 +121,8 @@ def parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> argpar
         parser.error(
             "--adapt needs the new rows as --apply FILE, or --save for a model that can adapt later"
         )
+    if args.adapt and args.adjust_for:
+        parser.error("a model with --adjust-for cannot adapt to drift: leave it or --adapt out")
     if args.write and not (args.is_table or args.apply):
         parser.error("--write needs a table of scores, or --apply FILE")
     return args

@@ -2,33 +2,39 @@
 
 import json
 from argparse import Namespace
+from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from tqdm.auto import tqdm
 
 from skbacon._arrays.operations import Array
 from skbacon._arrays.rows import take_rows
+from skbacon._command.features import find_kind, read_features
 from skbacon._estimators.bacon import BaconClassifier
 from skbacon._estimators.logit import LogitCalibrator
+from skbacon._estimators.subgroup import SubgroupCalibrator
 from skbacon._estimators.transformers import AngleTransformer, LogitTransformer
 from skbacon._inputs.warnings import silenced
-from skbacon._io.layout import find_layout
+from skbacon._io.layout import Layout, find_layout
 from skbacon._io.scores import find_label, read_labels, read_scores
 from skbacon._io.tables import Table, read_table
 from skbacon._io.vectors import DecisionVectors
 from skbacon._metrics.forecast import read_forecast
 from skbacon._metrics.scorers import neg_ece_scorer
 from skbacon._report import candidates
-from skbacon._report.candidates import LOGIT, TEMPERATURE, Source
+from skbacon._report.candidates import LOGIT, SUBGROUP, TEMPERATURE, Source
 from skbacon._report.findings import RAW, Comparison
 
 SEARCHED = "BACON (searched)"
 _GRID = {"delta": [0.45, 1, 2, 4], "density": ["parametric", "kde"]}
-# More rows than this would slow the report, and hardly narrow its intervals.
-_MAX_SCORED_ROWS = 30_000
+# More rows than the first would slow the report, and hardly narrow its intervals. Of two classes,
+# up to the second are scored, to have this many of the rarer.
+_SCORED_ROWS, _MIN_EVENTS = (30_000, 300_000), 3000
 # Cross-fitting takes five folds.
 _MIN_ROWS = 10
 
@@ -47,15 +53,30 @@ class Job(NamedTuple):
     # What the rows came from.
     table: Table | None = None
     data: DecisionVectors | None = None
+    # The columns to audit by, of the rows to score on.
+    features: pd.DataFrame | None = None
+    # Those of them that may change a probability, with their kinds. X has them too.
+    adjusted: Mapping[str, str] = {}
 
 
 def table_job(args: Namespace) -> Job:
     """Read a table of scores, and a second one to score on if there is one."""
     wanted = [args.label, *(args.columns or ())]
     tables = [read_table(path, wanted, args.encoding) for path in (args.file, args.test) if path]
-    layout = find_layout(tables, args.label, args.input, args.columns, args.positive)
+    first, last = tables[0], tables[-1]
+    adjusted = {name: find_kind(first, name) for name in map(first.find, args.adjust_for or ())}
+    audited = {name: find_kind(last, name) for name in map(last.find, args.by or ())}
+    audited |= {last.find(name): kind for name, kind in adjusted.items()}
+    if last.find(args.label) in audited:
+        raise ValueError("The labels cannot make subgroups. Name other columns than --label's.")
+    layout = find_layout(tables, args.label, args.input, args.columns, args.positive, audited)
+    if both := adjusted.keys() & layout.columns:
+        raise ValueError(f"{min(both)!r} is a score. Name only other columns in --adjust-for.")
     (X, y), *test = (
-        (read_scores(each, layout.columns, args.input), read_labels(each, args.label).to_numpy(str))
+        (
+            read_scores(each, layout.columns, args.input).join(read_features(each, adjusted)),
+            _as_array(read_labels(each, args.label)),
+        )
         for each in tables
     )
     if len(y) < _MIN_ROWS and not test:
@@ -65,24 +86,22 @@ def table_job(args: Namespace) -> Job:
     if args.positive and len(layout.classes) > 2:
         raise ValueError(f"--positive is for two classes, but there are {len(layout.classes)}.")
     positive = find_label(args.positive, layout.classes) if args.positive else None
-    notes = [
-        f"The column {column!r} is the score of {name!r}."
-        for column, name in layout.pairs.items()
-        if column != name
-    ]
-    if (tables[0].options or {}).get("encoding") == "windows-1252" and not args.encoding:
-        notes.append(
-            "The file is not UTF-8, and was read as windows-1252. To change that, pass --encoding."
+    calibrators = candidates.score_calibrators(args.input)
+    if adjusted:
+        calibrators[SUBGROUP] = SubgroupCalibrator(
+            scores=layout.columns, input=args.input, features=list(adjusted)
         )
     return Job(
-        Source(np.array(layout.classes), input=args.input),
-        candidates.score_calibrators(args.input),
+        Source(np.array(layout.classes), input=args.input, columns=layout.columns),
+        calibrators,
         X,
         y,
         test[0] if test else None,
-        notes,
+        _notes(first, layout, args.encoding),
         positive=layout.classes[-1] if len(layout.columns) == 1 else positive,
-        table=tables[0],
+        table=first,
+        features=read_features(last, audited) if audited else None,
+        adjusted=adjusted,
     )
 
 
@@ -114,20 +133,49 @@ def vectors_job(data: DecisionVectors, *, searches: bool = False) -> Job:
 
 def compare(job: Job) -> Comparison:
     """Fit each calibrator on all the rows, and forecast rows that it has not seen."""
-    X, y = job.test or (job.X, job.y)
-    if len(y) > _MAX_SCORED_ROWS:
-        rows = np.sort(np.random.default_rng(0).permutation(len(y))[:_MAX_SCORED_ROWS])
+    (X, y), features = job.test or (job.X, job.y), job.features
+    if len(y) > (n_rows := _count_rows_to_score(y)):
+        rows = np.sort(np.random.default_rng(0).permutation(len(y))[:n_rows])
         X, y = take_rows(X, rows), y[rows]
+        features = None if features is None else features.iloc[rows]
     source, models, forecasts = job.source, {}, {RAW: job.source.raw_forecast(X, y)}
     for name, calibrator in tqdm(
         job.calibrators.items(), desc="Fitting", delay=2, leave=False, disable=None
     ):
-        model = source.prepare(calibrator)
-        models[name] = model.fit(source.input_of(model, job.X), job.y)
+        model = models[name] = source.prepare(calibrator)
         if job.test is None:
-            with silenced():
-                proba = source.prepare(calibrator).fit_predict_proba(X, y)
+            # What a sample of the rows warns of may not hold for them all.
+            with nullcontext() if X is job.X else silenced():
+                proba = model.fit_predict_proba(source.input_of(model, X), y)
             forecasts[name] = read_forecast(y, proba, model.classes_)
-        else:
+        if X is not job.X:
+            model.fit(source.input_of(model, job.X), job.y)
+        if job.test is not None:
             forecasts[name] = source.forecast(model, X, y)
-    return Comparison(source, models, forecasts, X, len(job.y), job.test is None, job.positive)
+    about = job.positive, features, list(job.adjusted)
+    return Comparison(source, models, forecasts, X, len(job.y), job.test is None, *about)
+
+
+def _count_rows_to_score(y: Array) -> int:
+    """A rare event needs more rows than other problems do."""
+    counts = np.bincount(pd.factorize(y)[0])
+    n_needed = _MIN_EVENTS * len(y) // counts.min() if len(counts) == 2 else 0
+    return int(np.clip(n_needed, *_SCORED_ROWS))
+
+
+def _as_array(labels: "pd.Series[str]") -> Array:
+    codes, names = labels.factorize()
+    return np.asarray(names.to_numpy(str)[codes])
+
+
+def _notes(table: Table, layout: Layout, encoding: str | None) -> list[str]:
+    notes = [
+        f"The column {column!r} is the score of {name!r}."
+        for column, name in layout.pairs.items()
+        if column != name
+    ]
+    if (table.options or {}).get("encoding") == "windows-1252" and not encoding:
+        notes.append(
+            "The file is not UTF-8, and was read as windows-1252. To change that, pass --encoding."
+        )
+    return notes

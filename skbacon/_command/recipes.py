@@ -1,16 +1,17 @@
 """The lines of Python that build the recommended calibrator."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from inspect import signature
 from typing import Any
 
 from sklearn.pipeline import Pipeline
 
+from skbacon._base.description import describe
 from skbacon._command.jobs import Job
 from skbacon._io.tables import Table
 
 # What pandas assumes anyway.
-_DEFAULTS = {"sep": ",", "skiprows": 0, "encoding": "utf-8", "decimal": "."}
+_DEFAULTS = {"sep": ",", "skiprows": 0, "encoding": "utf-8", "decimal": ".", "parse_dates": []}
 
 
 def recipe(job: Job, model: Any, path: str, label: str) -> str:
@@ -25,11 +26,12 @@ def recipe(job: Job, model: Any, path: str, label: str) -> str:
         X = 'data.inputs("val")' if model.get_params().get("inner_layers") else "data.val_features"
         y = "data.val_labels"
     else:
-        columns, label = job.X.columns.tolist(), job.table.find(label)
-        variables = {"classes": repr(job.source.labels.tolist())}
+        columns, label = job.source.columns or [], job.table.find(label)
+        kinds = describe(model).source.features
+        variables = {"classes": repr(job.source.labels.tolist()), "scores": "columns"}
         imports = ["import pandas as pd"]
-        read = [f"columns = {columns!r}", f"table = {_read(job.table, label, columns)}"]
-        X, y = "table[columns]", f"table[{label!r}].astype(str)"
+        read = [f"columns = {columns!r}", f"table = {_read(job.table, label, columns, kinds)}"]
+        X, y = "table" if kinds else "table[columns]", f"table[{label!r}].astype(str)"
     calls = ", ".join(_call(step, variables) for step in steps)
     return "\n".join(
         [
@@ -58,11 +60,16 @@ def _call(estimator: Any, variables: dict[str, str]) -> str:
     return f"{type(estimator).__name__}({', '.join(arguments)})"
 
 
-def _read(table: Table, label: str, columns: list[str]) -> str:
+def _read(table: Table, label: str, columns: list[str], kinds: Mapping[str, str]) -> str:
     if table.options is None:
         return f"pd.read_parquet({str(table.path)!r})"
-    has_commas = any(table.column(name).head(1000).str.contains(",").any() for name in columns)
-    options = table.options | {"decimal": "," if has_commas else "."}
+    numbers, texts, dates = (
+        [name for name in kinds if kinds[name] == kind] for kind in ("number", "category", "date")
+    )
+    has_commas = any(table.column(n).head(1000).str.contains(",").any() for n in columns + numbers)
+    options = table.options | {"decimal": "," if has_commas else ".", "parse_dates": dates}
     unusual = (f"{key}={value!r}" for key, value in options.items() if value != _DEFAULTS[key])
-    arguments = ", ".join([repr(str(table.path)), *unusual, f"converters={{{label!r}: str.strip}}"])
-    return f"pd.read_csv({arguments}).dropna(subset=columns, how='all')"
+    converters = ", ".join(f"{name!r}: str.strip" for name in (label, *texts))
+    arguments = ", ".join([repr(str(table.path)), *unusual, f"converters={{{converters}}}"])
+    blanks = ".replace('', None)" * bool(texts)
+    return f"pd.read_csv({arguments}){blanks}.dropna(subset=columns, how='all')"

@@ -21,7 +21,7 @@ from skbacon._io.models import load_calibrator, save_calibrator
 from skbacon._io.npz import load_decision_vectors
 from skbacon._io.writing import replacing
 from skbacon._report import findings, page, words
-from skbacon._report.candidates import TEMPERATURE, can_adapt
+from skbacon._report.candidates import SUBGROUP, TEMPERATURE, can_adapt
 from skbacon._report.findings import RAW, Findings
 
 
@@ -73,7 +73,8 @@ def _fit(
         found |= applying.apply(args, model, drafts)
     elif args.write:
         assert job.table is not None
-        classes = dict(zip(job.X.columns, job.source.labels[-job.X.shape[1] :], strict=True))
+        columns = job.source.columns or []
+        classes = dict(zip(columns, job.source.labels[-len(columns) :], strict=True))
         rows = applying.NewRows(job.X, job.table, classes)
         with drafts["write"].open("wb") as file:
             applying.write_rows(file, rows, _own_rows(job, comparison, name), model.classes_)
@@ -82,6 +83,8 @@ def _fit(
 
     if args.adapt:
         job.notes.append("With --adapt, only the methods that can adapt to drift are recommended.")
+    if job.adjusted and name != SUBGROUP:
+        job.notes.append("The columns of --adjust-for gain nothing beyond noise, and are not used.")
     if jobs.SEARCHED in comparison.models:
         searched = comparison.models[jobs.SEARCHED][-1].best_params_
         job.notes.append(
@@ -116,7 +119,8 @@ def _own_rows(job: jobs.Job, comparison: findings.Comparison, name: str) -> Arra
     if name == RAW:
         return job.source.raw_forecast(job.X, job.y).proba
     with silenced():
-        proba: Array = job.source.prepare(job.calibrators[name]).fit_predict_proba(job.X, job.y)
+        model = job.source.prepare(job.calibrators[name])
+        proba: Array = model.fit_predict_proba(job.source.input_of(model, job.X), job.y)
     return proba
 
 

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +40,7 @@ def find_layout(
     kind: str,
     columns: Sequence[str] | None = None,
     positive: str | None = None,
+    features: Collection[str] = (),
 ) -> Layout:
     """Pair the labels of all the tables with the score columns of the first."""
     table, label = tables[0], tables[0].find(label)
@@ -71,7 +72,7 @@ def find_layout(
             f"Every row has the label {seen[0]!r}. Calibration needs at least two classes."
         )
     if columns is None:
-        _warn_of_skipped_columns(table, label, names)
+        _warn_of_skipped_columns(table, names, [label, *features])
     rows = slice(None, None, len(table.cells) * len(names) // _VALUES_TO_RANK + 1)
     scores = read_scores(table._replace(cells=table.cells.iloc[rows]), names, kind).to_numpy()
     if kind == "logits" and len(names) > 1:
@@ -177,12 +178,12 @@ def _in_order(labels: Any) -> list[str]:
     return list(labels if numbers.hasnans else numbers.sort_values(kind="stable").index)
 
 
-def _warn_of_skipped_columns(table: Table, label: str, names: list[str]) -> None:
+def _warn_of_skipped_columns(table: Table, names: list[str], others: list[str]) -> None:
     """A class that no row has leaves a column of fractions beside the score columns."""
     header, first = list(table.cells.columns), table._replace(cells=table.cells.head(100))
     places = [header.index(name) for name in names]
     for name in header[max(min(places) - 1, 0) : max(places) + 2]:
-        if name not in (label, *names) and header.count(name) == 1:
+        if name not in (*others, *names) and header.count(name) == 1:
             cells = first.text(name)
             if cells.str.fullmatch(NUMBER).all() and cells.str.contains(r"[.,]").any():
                 warn_caller(

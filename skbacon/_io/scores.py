@@ -30,16 +30,21 @@ _RANGES = {
 }
 
 
-def read_labels(table: Table, name: str) -> "pd.Series[str]":
-    """The labels as text. A spreadsheet's 1.0 is 1, but 01 stays as it is."""
+def read_names(table: Table, name: str) -> "pd.Series[str]":
+    """A column of names. A spreadsheet's 1.0 is 1, but 01 stays as it is."""
     codes, distinct = table.text(name).factorize()
     # An accent can be typed in two ways.
     distinct = distinct.str.normalize("NFC")
-    if distinct.str.fullmatch(r"-?\d+(?:[.,]0+)?").all():
+    if distinct.str.fullmatch(r"(?:-?\d+(?:[.,]0+)?)?").all():
         distinct = distinct.str.replace(WHOLE_NUMBER, r"\1", regex=True)
-    labels = pd.Series(distinct[codes], table.cells.index)
-    if "" in distinct:
-        raise table.error_at(labels == "", name, "Give the row a label, or delete it.")
+    return pd.Series(distinct[codes], table.cells.index)
+
+
+def read_labels(table: Table, name: str) -> "pd.Series[str]":
+    """The labels as text."""
+    labels = read_names(table, name)
+    if (is_empty := labels == "").any():
+        raise table.error_at(is_empty, name, "Give the row a label, or delete it.")
     return labels
 
 
