@@ -3,7 +3,6 @@
 import json
 from argparse import Namespace
 from collections.abc import Mapping
-from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -133,25 +132,28 @@ def vectors_job(data: DecisionVectors, *, searches: bool = False) -> Job:
 
 def compare(job: Job) -> Comparison:
     """Fit each calibrator on all the rows, and forecast rows that it has not seen."""
-    (X, y), features = job.test or (job.X, job.y), job.features
-    if len(y) > (n_rows := _count_rows_to_score(y)):
-        rows = np.sort(np.random.default_rng(0).permutation(len(y))[:n_rows])
+    (X, y), features, source = job.test or (job.X, job.y), job.features, job.source
+    n_scored, others = _count_rows_to_score(y), None
+    # Of many rows, a sample is scored by one fit on the others. Fewer are cross-fitted.
+    if len(y) > n_scored * (1 if job.test else 2):
+        is_scored = np.random.default_rng(0).permutation(len(y)) < n_scored
+        rows, others = np.flatnonzero(is_scored), None if job.test else np.flatnonzero(~is_scored)
         X, y = take_rows(X, rows), y[rows]
         features = None if features is None else features.iloc[rows]
-    source, models, forecasts = job.source, {}, {RAW: job.source.raw_forecast(X, y)}
+    models, forecasts = {}, {RAW: source.raw_forecast(X, y)}
     for name, calibrator in tqdm(
         job.calibrators.items(), desc="Fitting", delay=2, leave=False, disable=None
     ):
         model = models[name] = source.prepare(calibrator)
-        if job.test is None:
-            # What a sample of the rows warns of may not hold for them all.
-            with nullcontext() if X is job.X else silenced():
-                proba = model.fit_predict_proba(source.input_of(model, X), y)
-            forecasts[name] = read_forecast(y, proba, model.classes_)
-        if X is not job.X:
-            model.fit(source.input_of(model, job.X), job.y)
-        if job.test is not None:
-            forecasts[name] = source.forecast(model, X, y)
+        inputs = source.input_of(model, job.X)
+        if X is job.X:
+            forecasts[name] = read_forecast(y, model.fit_predict_proba(inputs, y), model.classes_)
+            continue
+        model.fit(inputs, job.y)
+        if others is not None:
+            with silenced():
+                model = source.prepare(calibrator).fit(take_rows(inputs, others), job.y[others])
+        forecasts[name] = source.forecast(model, X, y)
     about = job.positive, features, list(job.adjusted)
     return Comparison(source, models, forecasts, X, len(job.y), job.test is None, *about)
 

@@ -8,8 +8,10 @@ from itertools import chain, islice, product
 from pathlib import Path
 from typing import Any, TextIO
 
+import numpy as np
 import pandas as pd
 import pyarrow
+import pyarrow.csv
 from bs4.dammit import EncodingDetector, UnicodeDammit
 from pyarrow import compute
 
@@ -42,18 +44,16 @@ def find_options(
 def read_cells(path: Path, sep: str, skiprows: int, encoding: str) -> Iterator[pd.DataFrame]:
     """The rows below the header. Short ones are filled, and empty unnamed columns left out."""
     with _opened(path, encoding) as text:
-        (header,) = _split_quoted(
-            path, [next(islice(text, skiprows, None))], text, sep, skiprows + 1
-        )
+        (header,) = _split(path, [next(islice(text, skiprows, None))], text, sep, skiprows + 1)
         names, first_row, used = [name.strip() for name in header], skiprows + 2, None
         while lines := text.readlines(CHUNK_CHARACTERS):
-            if any('"' in line for line in lines):
-                rows = pyarrow.array(_split_quoted(path, lines, text, sep, first_row))
+            if columns := _split_regular(lines, sep, len(names)):
+                is_wrong = np.zeros(len(lines), bool)
             else:
-                rows = compute.split_pattern(compute.utf8_rtrim(lines, "\r\n"), sep)
-            is_wrong = compute.list_value_length(rows).to_numpy() > len(names)
-            cells = compute.list_slice(rows, 0, len(names), return_fixed_size_list=True)
-            columns = [compute.list_element(cells, at).fill_null("") for at in range(len(names))]
+                rows = pyarrow.array(_split(path, lines, text, sep, first_row))
+                is_wrong = compute.list_value_length(rows).to_numpy() > len(names)
+                rows = compute.list_slice(rows, 0, len(names), return_fixed_size_list=True)
+                columns = [compute.list_element(rows, at).fill_null("") for at in range(len(names))]
             filled = {
                 at: compute.binary_length(compute.utf8_trim_whitespace(column)).to_numpy() > 0
                 for at, column in enumerate(columns)
@@ -69,7 +69,7 @@ def read_cells(path: Path, sep: str, skiprows: int, encoding: str) -> Iterator[p
                     "quotes."
                 )
             yield as_frame([columns[at] for at in used], [names[at] for at in used], first_row)
-            first_row += len(rows)
+            first_row += len(is_wrong)
 
 
 def as_frame(columns: list[pyarrow.Array], names: list[str], first_row: int) -> pd.DataFrame:
@@ -93,9 +93,27 @@ def _opened(path: Path, encoding: str | None) -> Iterator[TextIO]:
         csv.field_size_limit(limit)
 
 
-def _split_quoted(
-    path: Path, lines: list[str], rest: TextIO, sep: str, first_row: int
-) -> list[list[str]]:
+def _split_regular(lines: list[str], sep: str, n_columns: int) -> list[pyarrow.Array] | None:
+    """The columns, if each line is one whole row. Arrow splits those several times as fast."""
+    # After one more line, a quote that the last row leaves open spans lines too.
+    data = "".join([*lines[:-1], lines[-1].rstrip("\r\n"), "\n\n"]).encode()
+    names = list(map(str, range(n_columns)))
+    try:
+        table = pyarrow.csv.read_csv(
+            pyarrow.BufferReader(data),
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data), column_names=names),
+            pyarrow.csv.ParseOptions(
+                delimiter=sep, newlines_in_values=True, ignore_empty_lines=False
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pyarrow.string())),
+        )
+    except pyarrow.ArrowInvalid:
+        return None
+    columns = [column.combine_chunks()[:-1] for column in table.columns]
+    return columns if len(table) == len(lines) + 1 else None
+
+
+def _split(path: Path, lines: list[str], rest: TextIO, sep: str, first_row: int) -> list[list[str]]:
     """The rows that start in `lines`. The last may go on in `rest`."""
 
     def taken() -> Iterator[str]:

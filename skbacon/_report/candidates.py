@@ -22,7 +22,7 @@ from skbacon._metrics.forecast import Forecast, read_forecast
 from skbacon._streams.layer import OutputLayer
 from skbacon._streams.outputs import Outputs, apply_steps
 
-TEMPERATURE, LOGIT, GEOMETRIC = "Temperature", "Logit", "Geometric"
+TEMPERATURE, LOGIT, GEOMETRIC, SUBGROUP = "Temperature", "Logit", "Geometric", "Subgroup"
 # The width of BACON's kernel, in degrees, that does best on most networks.
 KDE_DELTA = 4
 
@@ -37,6 +37,8 @@ class Source(NamedTuple):
     inner_layers: dict[str, int] | None = None
     # If not, the kind of the scores.
     input: str = "logits"
+    # Their names, in a data frame that may hold other columns too.
+    columns: list[str] | None = None
 
     def prepare(self, calibrator: Any) -> Any:
         """A clone of an unfitted calibrator, with its empty parameters filled for these rows."""
@@ -46,7 +48,9 @@ class Source(NamedTuple):
         return fill_empty(filled, network=self.layer, inner_layers=self.inner_layers or ())
 
     def input_of(self, model: Any, X: Any) -> Any:
-        """The rows as a prepared model takes them: with the inner layers only if it reads them."""
+        """The rows as a prepared model takes them: with other columns only if it reads them."""
+        if self.columns and "features" not in model.get_params():
+            return X[self.columns]
         if self.layer is None or not self.inner_layers:
             return X
         values = model.get_params().items()
@@ -60,7 +64,9 @@ class Source(NamedTuple):
             self.layer is None and self.input == "proba",
         )
         if self.layer is None:
-            scores = np.asarray(X, np.float64).reshape(len(y), -1)
+            scores = np.asarray(X[self.columns] if self.columns else X, np.float64).reshape(
+                len(y), -1
+            )
         else:
             scores = LogitTransformer(self.layer).fit_transform(X[:, : self.layer.weight.shape[1]])
         scores = apply_steps(column_steps(classes, self.input), Outputs(scores, {})).scores

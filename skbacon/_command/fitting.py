@@ -1,0 +1,94 @@
+"""The command on labelled rows: compare calibrators, and use the one that is recommended."""
+
+import copy
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from skbacon._arrays.operations import Array
+from skbacon._command import applying, jobs
+from skbacon._command.recipes import recipe
+from skbacon._inputs.warnings import silenced
+from skbacon._inputs.wrappers import innermost
+from skbacon._io.models import save_calibrator
+from skbacon._io.npz import load_decision_vectors
+from skbacon._report import findings, page, words
+from skbacon._report.candidates import SUBGROUP, TEMPERATURE, can_adapt
+from skbacon._report.findings import RAW, Findings
+
+
+def run_fit(
+    args: Namespace, drafts: dict[str, Path], with_warnings: Callable[[list[str]], list[str]]
+) -> Findings:
+    """Print the verdict, write the drafts, and return what --json holds."""
+    job = _read_job(args)
+    comparison = jobs.compare(job)
+    adaptable = [name for name, model in comparison.models.items() if can_adapt(model)]
+    found = findings.find(comparison, adaptable if args.adapt else None)
+    print(words.as_text(found), "", sep="\n", flush=True)
+    if job.data is not None:
+        found |= findings.find_in_file(comparison, job.data)
+
+    name = found["recommended"]
+    model = _leave_as_is(comparison.models[TEMPERATURE]) if name == RAW else comparison.models[name]
+    if args.apply:
+        found |= applying.apply(args, model, drafts)
+    elif args.write:
+        assert job.table is not None
+        columns = job.source.columns or []
+        classes = dict(zip(columns, job.source.labels[-len(columns) :], strict=True))
+        rows = applying.NewRows(job.X, job.table, classes)
+        with drafts["write"].open("wb") as file:
+            applying.write_rows(file, rows, _own_rows(job, comparison, name), model.classes_)
+    if args.save:
+        save_calibrator(model, drafts["save"])
+
+    if args.adapt:
+        job.notes.append("With --adapt, only the methods that can adapt to drift are recommended.")
+    if job.adjusted and name != SUBGROUP:
+        job.notes.append("The columns of --adjust-for gain nothing beyond noise, and are not used.")
+    if jobs.SEARCHED in comparison.models:
+        searched = comparison.models[jobs.SEARCHED][-1].best_params_
+        job.notes.append(
+            "The search chose delta = {delta} and {density} densities.".format(**searched)
+        )
+    found["code"] = (
+        "# No calibrator is needed. Use the model's own probabilities."
+        if name == RAW
+        else recipe(job, model, str(args.file or "vectors.npz"), args.label)
+    )
+    found["notes"] = with_warnings(job.notes)
+    title = args.file.name if args.file else "a small CNN on digits"
+    drafts["out"].write_text(page.as_html(title, found, comparison), encoding="utf-8")
+    return found
+
+
+def _read_job(args: Namespace) -> jobs.Job:
+    if args.is_table:
+        return jobs.table_job(args)
+    if args.file:
+        return jobs.vectors_job(load_decision_vectors(args.file))
+    from skbacon._command.demo import digits_vectors
+
+    print("Training a small CNN on scikit-learn's digits.", flush=True)
+    return jobs.vectors_job(digits_vectors(), searches=True)
+
+
+def _own_rows(job: jobs.Job, comparison: findings.Comparison, name: str) -> Array:
+    """The cross-fitted probabilities of the file's own rows."""
+    if comparison.is_cross_fitted and len(comparison.X) == len(job.y):
+        return comparison.forecasts[name].proba
+    if name == RAW:
+        return job.source.raw_forecast(job.X, job.y).proba
+    with silenced():
+        model = job.source.prepare(job.calibrators[name])
+        proba: Array = model.fit_predict_proba(job.source.input_of(model, job.X), job.y)
+    return proba
+
+
+def _leave_as_is(scaler: Any) -> Any:
+    """A model that gives the raw probabilities: temperature scaling with a temperature of 1."""
+    model = copy.deepcopy(scaler)
+    innermost(model)[0].temperature_ = 1.0
+    return model
