@@ -48,6 +48,8 @@ class Source(NamedTuple):
     input: str | None = None
     column_labels: Array | None = None
     column_names: Array | None = None
+    # The other columns that a data frame of scores must have, with their kinds.
+    features: Mapping[str, str] = {}
     # Why the model cannot be exported.
     refusal: str | None = None
 

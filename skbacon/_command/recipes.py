@@ -8,6 +8,7 @@ from sklearn.pipeline import Pipeline
 
 from skbacon._base.description import describe
 from skbacon._command.jobs import Job
+from skbacon._io.scores import MISSING
 from skbacon._io.tables import Table
 
 # What pandas assumes anyway.
@@ -31,6 +32,8 @@ def recipe(job: Job, model: Any, path: str, label: str) -> str:
         variables = {"classes": repr(job.source.labels.tolist()), "scores": "columns"}
         imports = ["import pandas as pd"]
         read = [f"columns = {columns!r}", f"table = {_read(job.table, label, columns, kinds)}"]
+        if job.source.input == "log_proba":
+            read.append("table[columns] = table[columns].fillna(float('-inf'))")
         X, y = "table" if kinds else "table[columns]", f"table[{label!r}].astype(str)"
     calls = ", ".join(_call(step, variables) for step in steps)
     return "\n".join(
@@ -70,6 +73,9 @@ def _read(table: Table, label: str, columns: list[str], kinds: Mapping[str, str]
     options = table.options | {"decimal": "," if has_commas else ".", "parse_dates": dates}
     unusual = (f"{key}={value!r}" for key, value in options.items() if value != _DEFAULTS[key])
     converters = ", ".join(f"{name!r}: str.strip" for name in (label, *texts))
-    arguments = ", ".join([repr(str(table.path)), *unusual, f"converters={{{converters}}}"])
+    arguments = [repr(str(table.path)), *unusual, f"converters={{{converters}}}"]
+    if any(table.text(name).isin({*MISSING} - {""}).any() for name in (label, *texts)):
+        others = f"columns + {[name for name in kinds if name not in texts]}"
+        arguments += ["keep_default_na=False", f"na_values=dict.fromkeys({others}, {MISSING})"]
     blanks = ".replace('', None)" * bool(texts)
-    return f"pd.read_csv({arguments}){blanks}.dropna(subset=columns, how='all')"
+    return f"pd.read_csv({', '.join(arguments)}){blanks}.dropna(subset=columns, how='all')"

@@ -213,7 +213,7 @@ class SubgroupCalibrator(Calibrator, Wrapper):
             first.classes,
             self._read,
             [*first.steps, Step(correct_subgroups, self._map)],
-            first.source if self._score_names else Source(),
+            first.source._replace(features=self.feature_types_) if self._score_names else Source(),
             priors=first.priors,
             implied_priors=first.implied_priors,
         ).refusing_export(self, "It reads a data frame. Store it with save_calibrator.")

@@ -151,11 +151,11 @@ def test_a_cell_that_is_not_of_its_columns_kind_is_named(cells, kind, cause):
 
 def test_a_model_from_python_gets_every_kind_of_column_from_csv_and_parquet():
     random = np.random.default_rng(0)
-    flags = random.random((2000, 5)) < 0.5
+    flags = random.integers(2, size=(2000, 5))
     table = pd.DataFrame(
         {
             "z": random.normal(size=2000),
-            "flag": flags[:, 0],
+            "flag": flags[:, 0] == 1,
             "code": pd.Categorical(flags[:, 1] * 7),
             "day": pd.Timestamp("2024-03-01", tz="Asia/Tokyo") + flags[:, 2] * pd.Timedelta("1h"),
             "born": [datetime.date(1990 + each, 1, 1) for each in flags[:, 3].tolist()],

@@ -5,6 +5,8 @@ import json
 import os
 import pickle
 import re
+import subprocess
+import sys
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -13,11 +15,18 @@ import pandas as pd
 import pytest
 import skops.io
 from numpy.testing import assert_allclose
-from scipy.special import expit, softmax
+from scipy.special import expit, log_softmax, softmax
 from sklearn.linear_model import LogisticRegression
 from tqdm import tqdm
 
-from skbacon import DecisionNetClassifier, LogitCalibrator, TemperatureScaler
+import skbacon
+from skbacon import (
+    DecisionNetClassifier,
+    LogitCalibrator,
+    MinimumCostClassifier,
+    TemperatureScaler,
+    save_calibrator,
+)
 from skbacon.__main__ import main
 from skbacon._io import delimited
 from skbacon._report import page
@@ -222,3 +231,59 @@ def test_chunks_and_a_pipe_give_the_rows_of_a_whole_file(monkeypatch):
     run(f"--load model.skops --apply /dev/fd/{reading} --write parts.csv")
     os.close(reading)
     assert Path("parts.csv").read_bytes() == Path("whole.csv").read_bytes()
+
+
+@pytest.mark.usefixtures("_no_page")
+def test_an_apis_top_log_probabilities_with_a_class_named_none():
+    logits, y = make_scores(400, 3, 0, 2)
+    names, shown = ["A", "B", "None"], log_softmax(logits, axis=1).round(5)
+    X = pd.DataFrame(shown, columns=names).where(shown > shown.min(1, keepdims=True))
+    X.assign(y=(y := np.array(names)[y])).to_csv("top.csv", index=False)
+    run("top.csv --label y --input log_proba --save model.skops --json figures.json")
+    X[:9].to_csv("new.csv", index=False)
+    run("--load model.skops --apply new.csv --write out.csv")
+    exec(json.loads(Path("figures.json").read_text(encoding="utf-8"))["code"], built := {})
+    expected = TemperatureScaler(input="log_proba").fit(X.fillna(-np.inf), y)
+    for proba in (
+        pd.read_csv("out.csv")[names],
+        built["model"].predict_proba(X[:9].fillna(-np.inf)),
+    ):
+        assert_allclose(proba, expected.predict_proba(X[:9].fillna(-np.inf)), atol=1e-6)
+
+
+def test_a_saved_rule_makes_the_predictions():
+    model = TemperatureScaler().fit(*make_table(n_rows=60))
+    rule = MinimumCostClassifier(model, [[0, 9, 9], [1, 0, 1], [1, 1, 0]]).fit()
+    save_calibrator(rule, "rule.skops")
+    X, _ = make_table(n_rows=60, seed=1)
+    run("--load rule.skops --apply scores.csv --write out.csv")
+    written = pd.read_csv("out.csv")["prediction"].tolist()
+    assert written == rule.predict(X).tolist() != model.predict(X).tolist()
+
+
+def test_work_on_scores_needs_no_torch():
+    X, y = make_table(n_rows=60)
+    X.assign(y=y, site=["a", "b"] * 30).to_csv("scores.csv", index=False)
+    stored = Path(__file__).parents[1] / "fixtures/0.2.0/command"
+    script = f"""
+import sys
+
+class Absent:
+    def find_spec(self, name, *_):
+        if name in ("torch", "skorch"):
+            asked.append(name)
+            raise ModuleNotFoundError(name)
+
+asked = []
+sys.meta_path.insert(0, Absent())
+from skbacon import load_calibrator
+from skbacon.__main__ import main
+
+main("scores.csv --label y --input logits --adjust-for site --save m.skops".split())
+main("--load m.skops --apply scores.csv --write out.csv".split())
+main("--load m.skops --apply scores.csv --label y --period site --choose 1 --write o.csv".split())
+load_calibrator({str(stored / "model.skops")!r})
+assert not asked
+"""
+    environment = os.environ | {"PYTHONPATH": str(Path(skbacon.__file__).parents[1])}
+    subprocess.run([sys.executable, "-c", script], check=True, env=environment)
