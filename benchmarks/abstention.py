@@ -8,11 +8,11 @@ import warnings
 
 import numpy as np
 import pandas as pd
-from mapie.risk_control import BinaryClassificationController
 
 import skbacon
 from benchmarks import sets
-from benchmarks.sets import Array, show, spread
+from benchmarks.guarantees import Stored, mapie_threshold
+from benchmarks.sets import show, spread
 from skbacon import DecisionVectors
 
 _DRAWS, _ROWS, _CONFIDENCE = 50, 2000, 0.9
@@ -23,16 +23,6 @@ _GRIDS = {
 }
 
 
-class _Stored:
-    """A classifier whose input is its probabilities, so that they are computed once."""
-
-    def __init__(self, n_classes: int) -> None:
-        self.classes_ = np.arange(n_classes)
-
-    def predict_proba(self, proba: Array) -> Array:
-        return proba
-
-
 def abstention(data: DecisionVectors) -> pd.DataFrame:
     """The share of the rows that is accepted, and that of the draws that break the bound."""
     if data.settings.get("scores_only") or data.settings.get("other_test_shares"):
@@ -41,32 +31,22 @@ def abstention(data: DecisionVectors) -> pd.DataFrame:
     ours = sets.geometric(data).predict_proba(data.inputs("test"))
     scaled = sets.on_logits(skbacon.TemperatureScaler, data).predict_proba(data.test_features)
     max_error = np.mean(scaled.argmax(1) != y) / 2
-    rule = skbacon.Abstainer(_Stored(ours.shape[1]), max_error=max_error, confidence=_CONFIDENCE)
+    rule = skbacon.Abstainer(Stored(ours.shape[1]), max_error=max_error, confidence=_CONFIDENCE)
     for _ in range(_DRAWS):
         rows = random.choice(len(y), _ROWS)
         for model, proba in {"Geometric": ours, "Temperature": scaled}.items():
             confidence, is_wrong = proba.max(1), proba.argmax(1) != y
             thresholds = {"Abstainer": rule.fit(proba[rows], y[rows]).threshold_}
+            # Accepting a row is predicting that it is right, so the error is 1 less the precision.
+            asked = confidence[rows], 1 - is_wrong[rows], "precision", 1 - max_error, _CONFIDENCE
             for name, grid in _GRIDS.items():
-                thresholds[name] = _mapie(confidence[rows], is_wrong[rows], max_error, grid)
+                thresholds[name] = mapie_threshold(*asked, list_predict_params=grid)
             for name, threshold in thresholds.items():
                 accepted = confidence >= threshold
                 is_broken = is_wrong[accepted].sum() > max_error * accepted.sum()
                 results.append((f"{name} on {model}", 100 * accepted.mean(), 100 * is_broken))
     table = pd.DataFrame(results, columns=["method", "accepted (%)", "bound broken (%)"])
     return table.groupby("method", sort=False).mean()
-
-
-def _mapie(confidence: Array, is_wrong: Array, max_error: float, grid: Array) -> float:
-    """Accepting a row is predicting that it is right, so the error is 1 less the precision."""
-    controller = BinaryClassificationController(
-        lambda each: np.c_[1 - each, each],
-        "precision",
-        1 - max_error,
-        _CONFIDENCE,
-        list_predict_params=grid,
-    ).calibrate(confidence, 1 - is_wrong)
-    return np.inf if controller.best_predict_param is None else controller.best_predict_param
 
 
 def main() -> None:
