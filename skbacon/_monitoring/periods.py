@@ -2,6 +2,7 @@
 
 import calendar
 import re
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,10 @@ _MONTHS = {name.lower(): number for number, name in enumerate(calendar.month_abb
 _MONTH = (
     rf"(?<![a-z])({'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?(?![a-z])"
 )
-_TIME = r"(?i)[T\s,]+\d\d?:\d\d[\d:.,]*\s*(?:[ap]m)?\s*(?:[a-z]{1,4}|[+-][\d:]+)?$"
+_TIME = r"(?i)[T\s,]+\d\d?:\d\d[\d:.,]*\s*(?:[ap]m)?\s*(?:[a-z]{1,4}|[+-][\d:]+)?(?= ?\d{4}$|$)"
 _WHOLE_HOUR = r"(?i)[T\s,](\d\d?):00(?::00[.0]*)?\s*(?:([ap])m|[a-z+-]|$)"
-_NUMERIC_DATE = r"\d\d?\s?[./-]\s?\d\d?\s?[./-]\s?(?:\d\d|\d{4})"
+# A date may follow a word, such as its weekday.
+_NUMERIC_DATE = r"(?:\D+\s)?\d\d?\s?[./-]\s?\d\d?\s?[./-]\s?(?:\d\d|\d{4})"
 
 
 class PeriodError(ValueError):
@@ -99,7 +101,9 @@ def _read_numeric_dates(text: "pd.Series[str]") -> "pd.Series[Any]":
     orders = [["day", "month", "year"]]
     if not text.str.contains(".", regex=False).all():  # No custom puts the month first with dots.
         orders.append(["month", "day", "year"])
-    if text.str.fullmatch(r"\d\d-\d\d-\d\d").all():
+    # A short year may come first after the manner of ISO, or where the last number varies more.
+    is_short, n_distinct = parts[2].max() < 100, parts.nunique()
+    if is_short and (text.str.contains("-").all() or n_distinct[0] < n_distinct[2]):
         orders.append(["year", "month", "day"])
     readings = []
     for order in orders:
@@ -119,13 +123,30 @@ def _read_numeric_dates(text: "pd.Series[str]") -> "pd.Series[Any]":
 
 def _in_order(names: list[str]) -> list[str]:
     """Sort names of one pattern by their year and then their numbers. Leave others as they came."""
-    keys, patterns = {}, set()
+    keys, patterns, yearless = {}, set(), {}
     for name in names:
         # Spreadsheets write a month as Jan-24.
         text = re.sub(r"^([a-z]{3})-(\d\d)$", r"\1-20\2", name.lower())
-        text = re.sub(_MONTH, lambda month: f" {_MONTHS[month[1]]} ", text)
+        text = re.sub(_MONTH, lambda month: f" month {_MONTHS[month[1]]} ", text)
         numbers = re.findall(r"^-\d+|\d+", text)
         years = [each for each in numbers if re.fullmatch(r"(19|20)\d\d", each)]
         keys[name] = [int(each) for each in (years[:1] * (len(numbers) > 1)) + numbers]
         patterns.add(re.sub(r"[\d\W]", "", text))
-    return sorted(names, key=keys.__getitem__) if len(patterns) == 1 else names
+        if not years and (part := re.search(r"\b(m|w)(?:onth|eek|k)?\W*(\d+)", text)):
+            yearless[part[1], int(part[2])] = name
+    if len(patterns) > 1:
+        return names
+    ordered = sorted(names, key=keys.__getitem__)
+    doubtful = [
+        (yearless[unit, 1], yearless[unit, last])
+        for unit, last in (("m", 12), ("w", 52))
+        if {(unit, 1), (unit, last)} <= yearless.keys() and len(yearless) < 0.9 * last
+    ]
+    if patterns <= {"", "q", "w", "month"} and all(len(key) == 2 for key in keys.values()):
+        doubtful += [
+            (one, other) for one, other in pairwise(ordered) if keys[one][1] > keys[other][1]
+        ]
+    if doubtful:  # Such as December and January, or 12/23 and 01/24.
+        first, second = doubtful[0]
+        raise PeriodError(first, f"is ambiguous: it may be before or after {second!r}")
+    return ordered

@@ -15,7 +15,7 @@ def as_html(title: str, table: pd.DataFrame, found: dict[str, Any]) -> str:
     """One page that needs no network."""
     metrics = [name for name in ("prevalence", "precision", "recall", "accuracy") if name in table]
     drawn = (
-        [*metrics, "log_loss"]
+        [*metrics, "log_loss"][:4]
         if table["n_labels"].any()
         else [name for name in metrics if f"expected_{name}" in table]
     )

@@ -20,6 +20,7 @@ def group(*text):
         *["%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d.%m.%y", "%m/%d/%y"],
         *["%d-%b-%y", "%d %B %Y", "%b %d, %Y", "%A, %B %d, %Y", "%Y-%m-%d 00:00:00"],
         *["%Y-%m-%dT12:00:00Z", "%m/%d/%Y 12:00:00 AM", "%Y-%m-%d 09:30:11.5+01:00"],
+        *["%a %d/%m/%Y", "%a %b %d 10:15:00 %Y", "%a %b %d 10:15:00 UTC %Y"],
     ],
 )
 def test_dates_are_read_in_the_usual_spellings(spelling):
@@ -32,6 +33,8 @@ def test_dates_are_read_in_the_usual_spellings(spelling):
         ["-1", "2", "10"],
         ["week 2", "week 9", "week 10"],
         ["2023-W52", "2024-W2", "2024-W10"],
+        ["03/24", "04/24", "11/24"],
+        [f"week {week}" for week in range(1, 60)],
         ["Q4 2023", "Q1 2024", "Q2 2024"],
         ["12/2023", "1/2024", "10/2024"],
         ["Dec 2023", "February 2024", "Apr 2024"],
@@ -41,7 +44,7 @@ def test_dates_are_read_in_the_usual_spellings(spelling):
     ],
 )
 def test_other_periods_are_sorted_by_time(names):
-    assert group(*names[::-1]) == ([2, 1, 0], names)
+    assert group(*names[::-1]) == (list(range(len(names)))[::-1], names)
 
 
 def test_what_belongs_together_is_one_period():
@@ -58,6 +61,11 @@ def test_names_without_a_pattern_stay_in_the_logs_order():
     ("text", "message"),
     [
         (["01/01/2024", "01/02/2024"], "'01/02/2024' is ambiguous.*01 February.*02 January"),
+        (["24/01/22", "24/01/29", "24/02/05"], "'24/01/22' is ambiguous.*2022.*2024"),
+        (["12/23", "01/24"], "'01/24' is ambiguous: it may be before or after '12/23'"),
+        (["Q4 23", "Q1 24"], "'Q1 24' is ambiguous"),
+        (["Dec 30", "Jan 6"], "'Jan 6' is ambiguous"),
+        (["week 52", "week 1", "week 2"], "'week 1' is ambiguous.*'week 52'"),
         (["24-01-15"], "'24-01-15' is ambiguous"),
         (["13/01/2024", "14/01/2024", "01/15/2024"], "'01/15/2024' is not a date in the order"),
         (["2024-02-28", "2024-02-30"], "'2024-02-30' is not a valid date"),
