@@ -15,7 +15,8 @@ _MONTHS = {name.lower(): number for number, name in enumerate(calendar.month_abb
 _MONTH = (
     rf"(?<![a-z])({'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?(?![a-z])"
 )
-_TIME = r"(?i)[T\s,]+\d\d?:\d\d[\d:.,]*\s*(?:[ap]m)?\s*(?:[a-z]{1,4}|[+-][\d:]+)?(?= ?\d{4}$|$)"
+# A time with its zone, and the year that may follow them.
+_TIME = r"(?i)[T\s,]+\d\d?:\d\d[\d:.,]*(?:\s*[ap]m)?(?:\s*(?:[a-z]{1,4}|[+-][\d:]+))?( \d{4}|)$"
 _WHOLE_HOUR = r"(?i)[T\s,](\d\d?):00(?::00[.0]*)?\s*(?:([ap])m|[a-z+-]|$)"
 # A date may follow a word, such as its weekday.
 _NUMERIC_DATE = r"(?:\D+\s)?\d\d?\s?[./-]\s?\d\d?\s?[./-]\s?(?:\d\d|\d{4})"
@@ -57,7 +58,7 @@ def group_text(text: "pd.Series[str]") -> tuple[Array, list[str]]:
     """
     codes, found = pd.factorize(text)
     spellings = pd.Series(found, dtype="string[pyarrow]").str.strip()
-    of_spelling, days = pd.factorize(spellings.str.replace(_TIME, "", regex=True))
+    of_spelling, days = pd.factorize(spellings.str.replace(_TIME, r"\1", regex=True))
     _check_count(len(days))
     names = _standard_names(pd.Series(days, dtype=object))
     if len(days) < len(spellings) <= MAX_PERIODS:
