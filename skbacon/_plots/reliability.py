@@ -185,7 +185,8 @@ class ReliabilityDisplay:
         table, name = self.table, None if self.name is None else plain(self.name)
         if "observed" in table:
             self.count_ax_ = draw_smooth(ax, table, self.histogram, name or "Observed")
-            finish(ax, "" if self.label is None else f"Risk of “{plain(self.label)}”")
+            title = "" if self.label is None else f"Risk of “{plain(self.label)}”"
+            finish(ax, ax.get_title() or title)
             return self
         gaps = (table["accuracy"] - table["confidence"]).abs()
         if "label" in table:
