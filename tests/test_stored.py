@@ -81,6 +81,6 @@ def test_decision_vectors(path):
 def test_the_studys_results_give_the_tables_that_they_gave():
     results = pd.read_csv(FIXTURES / "0.1.0/results.csv.gz")
     printed = (FIXTURES / "0.1.0/tables.md").read_text(encoding="utf-8")
-    tables = make_tables(PRESETS["smoke"], results, {})
+    tables = make_tables(PRESETS["smoke"], results)
     for title in "Table 2: ECE", "Table 3: ACE", "Every method on ResNet-18":
         assert tables[title].to_markdown() in printed

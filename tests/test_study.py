@@ -63,6 +63,19 @@ def test_a_killed_run_resumes_on_a_cluster(finished, tmp_path, cluster, monkeypa
     assert_allclose(again.output_layer.weight, first.output_layer.weight, atol=0.01)
 
 
+def test_a_run_goes_on_from_its_results_alone(finished, tmp_path, monkeypatch):
+    monkeypatch.setattr(study, "analyse", lambda *_: None)
+    whole = pd.read_csv(finished / "results.csv")
+    whole.query("network != 'ResNet-18' or seed != 2").to_csv(tmp_path / "kept.csv", index=False)
+    run(tmp_path, "--results", str(tmp_path / "kept.csv"))
+    assert [path.name for path in (tmp_path / "vectors").iterdir()] == ["ResNet-18-seed02.npz"]
+    again, before = (
+        each.query("network == 'ResNet-18' and seed == 2 and method == 'Temperature'")["value"]
+        for each in (pd.read_csv(tmp_path / "kept.csv"), whole)
+    )
+    assert_allclose(again, before, atol=1e-3)
+
+
 def test_other_settings_are_refused(finished, tmp_path, capsys):
     for split in "train", "test":
         for label in range(10):

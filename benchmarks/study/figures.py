@@ -15,15 +15,17 @@ from skbacon import AngleDisplay, BaconClassifier, LogitTransformer, Reliability
 _COLOURS = {method: f"C{index}" for index, method in enumerate(PAPERS_METHODS)}
 
 
-def make_figures(
-    results: pd.DataFrame, examples: Mapping[str, Seed]
-) -> Iterator[tuple[str, str, Figure]]:
-    """Each figure, after its file name and its caption. `examples` has a seed a network."""
-    papers = results[results["method"].isin(PAPERS_METHODS)]
+def example_figures(examples: Mapping[str, Seed]) -> Iterator[tuple[str, str, Figure]]:
+    """Each figure of one seed a network, after its file name and its caption."""
     yield "confusion", "Validation confusion matrices (Fig. 1)", _confusion(examples)
     yield "angles", "Angles at one node, by label (Fig. 3)", _angles(examples)
     yield ("reliability", "Fixed bins (Figs. 5, 8 and 9)", _reliability(examples, "fixed"))
     yield ("adaptive", "Adaptive bins of one class (Fig. 12)", _reliability(examples, "adaptive"))
+
+
+def result_figures(results: pd.DataFrame) -> Iterator[tuple[str, str, Figure]]:
+    """The same for the figures that need only results.csv."""
+    papers = results[results["method"].isin(PAPERS_METHODS)]
     yield ("seeds", "ECE and ACE of each seed (Figs. 6, 7, 10 and 11)", _seeds(overall(papers)))
     yield "mce", "MCE against its bin's count (Fig. 14)", _mce(overall(papers))
     yield "classes", "Class error against class accuracy (Fig. 15)", _classes(papers)
@@ -155,7 +157,7 @@ def _classes(results: pd.DataFrame) -> Figure:
 
 def _methods(results: pd.DataFrame) -> Figure:
     networks = results[results["metric"] == "ace"].groupby("network", sort=False)
-    figure, axes = _grid(1, len(networks), (4.5, 3.8), sharex=True, sharey=True)
+    figure, axes = _grid(1, len(networks), (4.5 + 2 / len(networks), 3.8), sharex=True, sharey=True)
     for ax, (network, rows) in zip(axes.flat, networks, strict=True):
         values = rows.groupby("method", sort=False)["value"]
         means = values.mean()

@@ -32,8 +32,7 @@ def write_page(
     parts = [
         _HEAD,
         f"<p>Preset <code>{preset.name}</code>. Means over {n_seeds} seeds, ± 2·sd/√{n_seeds}. "
-        "ECE is taken at the network's predicted class. Every number is in "
-        '<a href="results.csv">results.csv</a>.</p>',
+        "ECE is taken at the network's predicted class.</p>",
     ]
     for title, table in tables.items():
         parts += [f"<h2>{escape(title)}</h2>", table.reset_index().to_html(index=False, border=0)]

@@ -14,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 import skbacon
 from skbacon import BaconClassifier, DecisionVectors, PriorAdapter
 
+COLUMNS = ["network", "seed", "method", "tilt", "label", "metric", "value"]
 CLASSES = np.arange(10)
 # The paper's K − 1 bins.
 BINNING = {"labels": CLASSES, "n_bins": len(CLASSES) - 1, "one_vs_rest": True}
@@ -58,6 +59,17 @@ def choose(data: DecisionVectors) -> Shared:
     ).fit(X, y)
     scaler = skbacon.TemperatureScaler(classes=CLASSES).fit(to_logits.transform(X), y)
     return Shared(DELTAS[search.best_index_], scaler)
+
+
+def stored_choice(results: pd.DataFrame) -> Shared | None:
+    """The same, from one network's results, if they hold it."""
+    values = results.groupby("metric")["value"].first()
+    if "delta" not in values:
+        return None
+    # Any fit sets the classes up, and the temperature is then replaced.
+    scaler = skbacon.TemperatureScaler().fit(2 * np.eye(10)[[*CLASSES, 1]], [*CLASSES, 0])
+    scaler.temperature_ = values["temperature"]
+    return Shared(values["delta"], scaler)
 
 
 class Seed:
@@ -134,9 +146,9 @@ class Seed:
 
 def score(data: DecisionVectors, shared: Shared) -> pd.DataFrame:
     """One seed's rows of results.csv."""
-    columns = ["network", "seed", "method", "tilt", "label", "metric", "value"]
     where = data.settings["network"], data.settings["seed"]
-    return pd.DataFrame([(*where, *row) for row in _rows(Seed(data, shared))], columns=columns)
+    rows = pd.DataFrame([(*where, *row) for row in _rows(Seed(data, shared))], columns=COLUMNS)
+    return rows.astype({"tilt": float})
 
 
 def _rows(seed: Seed) -> Iterator[tuple[Any, ...]]:
@@ -146,6 +158,8 @@ def _rows(seed: Seed) -> Iterator[tuple[Any, ...]]:
         for metric, values in seed.by_class(confidence).items() if method in PAPERS_METHODS else ():
             for label, value in values.items():
                 yield method, None, seed.data.class_names[label], metric, value
+    yield UNWEIGHTED, None, None, "delta", seed.shared.delta
+    yield TEMPERATURE, None, None, "temperature", seed.shared.scaler.temperature_
     for tilt in TILTS:
         wrong = seed.shares ** float(tilt)
         weighted = seed.bacon(wrong).predict_confidence(seed.angles)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -26,8 +27,10 @@ def vectors_path(out: Path, network: Network, seed: int) -> Path:
     return out / "vectors" / f"{network.name}-seed{seed:02}.npz"
 
 
-def train_missing(preset: Preset, known: Images, test: Images, out: Path) -> None:
-    """Train each seed that `out` does not hold yet."""
+def train_missing(
+    preset: Preset, known: Images, test: Images, out: Path, finished: Callable[[Network], set[int]]
+) -> Iterator[Network]:
+    """Train each seed that is neither in `out` nor finished. Yield its network once it is saved."""
     settings = _settings(preset, known, test)
     (out / "vectors").mkdir(parents=True, exist_ok=True)
     for path in sorted((out / "vectors").glob("*.npz")):
@@ -39,7 +42,7 @@ def train_missing(preset: Preset, known: Images, test: Images, out: Path) -> Non
             )
     for network in preset.networks:
         seeds = [s for s in range(preset.n_seeds) if not vectors_path(out, network, s).exists()]
-        if not seeds:
+        if not (seeds := sorted(set(seeds) - finished(network))):
             continue
         X, X_test = known.pixels, test.pixels
         if network.frozen:
@@ -62,6 +65,7 @@ def train_missing(preset: Preset, known: Images, test: Images, out: Path) -> Non
                 class_names=known.class_names,
                 settings=settings | {"network": network.name, "seed": seed},
             )
+            yield network
 
 
 def _settings(preset: Preset, known: Images, test: Images) -> dict[str, Any]:

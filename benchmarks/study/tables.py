@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.study.presets import Preset
-from benchmarks.study.scoring import PAPERS_METHODS, SOFTMAX, Shared
+from benchmarks.study.scoring import PAPERS_METHODS, SOFTMAX
 
 # As printed in the paper, in the order of PAPERS_METHODS.
 _PAPER = {
@@ -38,30 +38,34 @@ def margin(values: pd.Series) -> float:
     return 2 * values.std() / np.sqrt(len(values))
 
 
-def make_tables(
-    preset: Preset, results: pd.DataFrame, shared: Mapping[str, Shared]
-) -> dict[str, pd.DataFrame]:
+def as_markdown(tables: Mapping[str, pd.DataFrame]) -> str:
+    """The tables under their titles."""
+    return "\n\n".join(f"### {title}\n\n{table.to_markdown()}" for title, table in tables.items())
+
+
+def make_tables(preset: Preset, results: pd.DataFrame) -> dict[str, pd.DataFrame]:
     """Each table, by its title."""
     groups = overall(results).groupby(["network", "metric", "method"], sort=False)["value"]
     cells = groups.agg(lambda values: f"{values.mean():.4f} ± {margin(values):.4f}").sort_index()
+    networks = [each for each in preset.networks if each.name in set(results["network"])]
     tables = {}
     for title, metric in ("Table 2: ECE", "ece"), ("Table 3: ACE", "ace"):
         rows = {}
-        for network in preset.networks:
+        for network in networks:
             accuracy = groups.mean()[network.name, "accuracy", SOFTMAX]
             rows[network.name] = [f"{accuracy:.1%}", *cells[network.name, metric][PAPERS_METHODS]]
             theirs = network.counterpart
             rows[f"The paper's {theirs}"] = [_PAPER_ACCURACY[theirs], *_PAPER[metric, theirs]]
         tables[title] = pd.DataFrame(rows, ["Accuracy", *PAPERS_METHODS]).T.rename_axis("Network")
     headings = {"ece": "ECE", "ace": "ACE", "log_loss": "Log loss", "accuracy": "Accuracy"}
-    for network in preset.networks:
+    for network in networks:
         table = (
             cells[network.name].unstack("metric").loc[results["method"].unique(), list(headings)]
         )
         table = table.rename(columns=headings).rename_axis(index="Method", columns=None)
         tables[f"Every method on {network.name}"] = table.fillna("–")
-    chosen = {
-        name: [each.delta, round(each.scaler.temperature_, 3)] for name, each in shared.items()
-    }
-    chosen = pd.DataFrame(chosen, ["δ (degrees)", "Temperature"]).T.rename_axis("Network")
+    chosen = overall(results).groupby(["network", "metric"], sort=False)["value"].first().unstack()
+    chosen = chosen.reindex(columns=["delta", "temperature"]).round(3).rename_axis("Network")
+    chosen.columns = ["δ (degrees)", "Temperature"]
+    chosen["Seeds scored"] = results.groupby("network")["seed"].nunique()
     return tables | {"Chosen on the held-out seed": chosen}
