@@ -18,6 +18,23 @@ _BATCH_ROWS = 1000
 # DINOv2 would take too long on corrupted images.
 _WITHOUT_DRIFT = "cifar10-dinov2", "cifar10-longtail"
 _SHIRT = 6
+_PUBLISHED = (
+    "adrenalmnist_resnet50",
+    "agnews_gpt2",
+    "cifar100_repvgg_a2",
+    "cifar100_resnet-20",
+    "cifar100_vgg19_bn",
+    "cifar10_repvgg_a2",
+    "cifar10_resnet-20",
+    "cifar10_vgg19_bn",
+    "fvcaus_plda",
+    "iemocap_wav2vec_pt",
+    "pathmnist_resnet50",
+    "pneumoniamnist_resnet50",
+    "sst2_gpt2",
+    "sst2_gpt2_4shot",
+)
+_PUBLISHED_ROWS = 20_000
 
 
 def network_set(name: str, sources: Sources) -> dict[str, Any]:
@@ -66,8 +83,26 @@ def boosted_set(name: str, sources: Sources) -> dict[str, Any]:
     }
 
 
+def published_set(name: str, sources: Sources) -> dict[str, Any]:
+    """Another team's model, from the scores that Ferrer gathered, in two random halves."""
+    scores, y = (
+        np.load(sources.download("published", f"{name}/{file}.npy"))
+        for file in ("scores", "targets")
+    )
+    val, test = np.array_split(np.random.default_rng(0).permutation(len(y))[:_PUBLISHED_ROWS], 2)
+    return {
+        "network": OutputLayer(np.eye(scores.shape[1])),
+        "X_val": scores[val],
+        "y_val": y[val],
+        "X_test": scores[test],
+        "y_test": y[test],
+        "settings": {"set": name, "scores_only": True},
+    }
+
+
 SETS = {name: partial(network_set, name) for name in TASKS}
 SETS |= {name: partial(boosted_set, name) for name in ("fashion-boosted", "shirt-boosted")}
+SETS |= {name: partial(published_set, name) for name in _PUBLISHED}
 
 
 def main() -> None:

@@ -12,7 +12,6 @@ from functools import partial
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.request import urlretrieve
 
 import numpy as np
 import pandas as pd
@@ -31,13 +30,6 @@ from benchmarks.sources import Sources, add_source_flags
 from skbacon import GeometricCalibrator, LogitCalibrator, OutputLayer
 
 _BATCH_ROWS = 1500
-_FOLDERS = {
-    "amazon": "yftah89/PBLM-Domain-Adaptation/master/data",
-    "bank": "jamjewel/Customer-Subscription/master",
-    "mmlu": "bhaweshiitk/ConformalLLM/main",
-    "streams": "scikit-multiflow/streaming-datasets/master",
-    "usps": "tdhock/cs570-spring-2022/master/data",
-}
 
 
 class Shift(NamedTuple):
@@ -60,7 +52,7 @@ def reviews(source: str, sources: Sources) -> Shift:
         for label, name in enumerate(("negative", "positive"))
         for text in re.findall(
             "(?s)<review>(.*?)</review>",
-            _file(sources, "amazon", f"{kind}/{name}.parsed").read_text("utf-8", "replace"),
+            sources.download("amazon", f"{kind}/{name}.parsed").read_text("utf-8", "replace"),
         )
     ]
     return _by_domain(*map(pd.Series, zip(*rows, strict=True)), source, 1200, 800)
@@ -78,7 +70,7 @@ def drawings(source: str, sources: Sources) -> Shift:
 def digits(sources: Sources) -> Shift:
     """UCI's handwritten digits, and then those of the US Postal Service at the same size."""
     X, y = load_digits(return_X_y=True)
-    usps = np.loadtxt(_file(sources, "usps", "zip.train.gz"))
+    usps = np.loadtxt(sources.download("usps", "zip.train.gz"))
     small = 8 * (1 + usps[:, 1:]).reshape(-1, 8, 2, 8, 2).mean((2, 4)).reshape(-1, 64)
     domain = pd.Series(["uci"] * len(y) + ["usps"] * len(usps))
     return _by_domain(np.r_[X, small] / 16, np.r_[y, usps[:, 0]], domain, "uci", 900, 897)
@@ -94,7 +86,7 @@ def tweets(sources: Sources) -> Shift:
 
 def answers(sources: Sources) -> Shift:
     """LLaMA-13B's answers on MMLU (Kumar et al.): other subjects, and then medicine."""
-    stored = np.load(_file(sources, "mmlu", "llm_probs_gpt.zip"))
+    stored = np.load(sources.download("mmlu", "llm_probs_gpt.zip"))
     names = sorted(name for name in stored if re.fullmatch(r"llm\w+/\w+_scores", name))
     proba = [stored[name].mean(0) for name in names]
     y = np.concatenate([stored[name.replace("scores", "targets")] for name in names])
@@ -105,7 +97,7 @@ def answers(sources: Sources) -> Shift:
 
 def weather(sources: Sources) -> Shift:
     """Rain in Nebraska (Elwell and Polikar) over fifty years."""
-    table = pd.read_csv(_file(sources, "streams", "weather.csv"))
+    table = pd.read_csv(sources.download("streams", "weather.csv"))
     y, day = table.pop("target"), table.index
     batches = {f"from-{start}": (start <= day) & (day < start + 1500) for start in (9000, 16500)}
     batches["cold-days"] = table["feat_1"] < table["feat_1"].quantile(0.2)
@@ -114,7 +106,7 @@ def weather(sources: Sources) -> Shift:
 
 def marketing(sources: Sources) -> Shift:
     """A bank's calls (Moro et al.) in their order. Ever more of the later ones succeed."""
-    with zipfile.ZipFile(_file(sources, "bank", "bank-additional.zip")) as archive:
+    with zipfile.ZipFile(sources.download("bank", "bank-additional.zip")) as archive:
         table = pd.read_csv(archive.open("bank-additional/bank-additional-full.csv"), sep=";")
     y, call = table.pop("y") == "yes", table.index
     X = pd.get_dummies(table.iloc[:, :12].drop(columns="month"), dtype=float)
@@ -218,13 +210,6 @@ def load(folder: Path) -> Iterator[tuple[str, Any, Any, list[tuple[str, Any, Any
 def _by_domain(X: Any, y: Any, domain: pd.Series, source: str, n_train: int, n_val: int) -> Shift:
     others = {name: domain == name for name in domain.unique() if name != source}
     return Shift(X, y, domain == source, others, n_train, n_val)
-
-
-def _file(sources: Sources, name: str, file: str) -> Path:
-    if not (path := sources.data / name / file).exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        urlretrieve(f"https://raw.githubusercontent.com/{_FOLDERS[name]}/{file}", path)
-    return path
 
 
 def _ethicml(file: str) -> pd.DataFrame:
