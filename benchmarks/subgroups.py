@@ -1,7 +1,8 @@
 """Compare SubgroupCalibrator and audit_subgroups with MCGrad on the tables of `benchmarks.tables`.
 
 Each method is fitted on a table's first half and scored on its second. MCGrad has its defaults, and
-starts from LogitCalibrator's probabilities, as SubgroupCalibrator does.
+starts from LogitCalibrator's probabilities, as SubgroupCalibrator does. Only ours is timed
+with that first step.
 """
 
 import argparse
@@ -21,7 +22,7 @@ from benchmarks import tables
 from benchmarks.sets import Array
 from skbacon import LogitCalibrator, SubgroupCalibrator, audit_subgroups
 
-_SIZES, _SHUFFLES, _AUDITS = (300, 1000, 10_000), 3, 20
+_SIZES, _SHUFFLES, _AUDITS = (300, 1000, 10_000), 3, 10
 
 
 class Peer:
@@ -33,7 +34,8 @@ class Peer:
         self.categories = features.columns.drop(self.numbers).tolist()
         self.first = _plain(X, y)
         rows, columns = self._prepared(X).assign(label=y), (self.categories, self.numbers)
-        self.model = MCGrad().fit(rows, "score", "label", None, *columns)
+        self.model = MCGrad()
+        self.seconds = _seconds(self.model.fit, rows, "score", "label", None, *columns)
         return self
 
     def predict_proba(self, X: pd.DataFrame) -> Array:
@@ -49,8 +51,9 @@ def quality(X: pd.DataFrame, y: Array, X_test: pd.DataFrame, y_test: Array) -> d
     """The change in log loss (%), the CPU seconds of a fit, and whether the audit then fails."""
     before = _plain(X, y).predict_proba(X_test[["score"]])
     results = {"rows": len(X), "fails: before": _fails(y_test, before, X_test)}
-    for name, model in {"ours": _ours(), "MCGrad": Peer()}.items():
-        results[f"seconds: {name}"] = _seconds(model.fit, X, y)
+    ours, peer = _ours(), Peer().fit(X, y)
+    results |= {"seconds: ours": _seconds(ours.fit, X, y), "seconds: MCGrad": peer.seconds}
+    for name, model in {"ours": ours, "MCGrad": peer}.items():
         proba = model.predict_proba(X_test)
         results[f"change: {name}"] = 100 * (log_loss(y_test, proba) / log_loss(y_test, before) - 1)
         results[f"fails: {name}"] = _fails(y_test, proba, X_test)
@@ -96,7 +99,7 @@ def speed(n_rows: int = 100_000, n_columns: int = 30) -> pd.Series:
         {
             "audit_subgroups": _seconds(audit_subgroups, y, rows["score"], X),
             "SubgroupCalibrator.fit": _seconds(_ours().fit, rows, y),
-            "MCGrad.fit": _seconds(Peer().fit, rows, y),
+            "MCGrad.fit": Peer().fit(rows, y).seconds,
         }
     )
 
@@ -152,7 +155,10 @@ def main() -> None:
         table = pd.DataFrame.from_dict(results, "index")
         kinds = np.where(table.index.isin(tables.HELD_OUT), "mean, held out", "mean, development")
         means = table.groupby(kinds).mean()
-        print(pd.concat([table, means, table.mean().to_frame("mean").T]).round(2).to_string())
+        print(
+            pd.concat([table, means, table.mean().to_frame("mean").T]).round(2).to_string(),
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -26,6 +26,7 @@ from skbacon import (
     OutputLayer,
     PriorAdapter,
     SetPredictor,
+    SubgroupCalibrator,
     TemperatureScaler,
 )
 
@@ -80,7 +81,7 @@ class Adapter(ClassifierMixin, BaseEstimator):
 
     def _fit_calibrator(self, X, y, sample_weight):
         model = clone(self.calibrator)
-        if isinstance(model, PriorAdapter):
+        if isinstance(model, PriorAdapter | SubgroupCalibrator):
             model.set_params(estimator=self.network_)
         elif isinstance(model, GeometricCalibrator):
             model.set_params(network=self.network_)
@@ -89,7 +90,7 @@ class Adapter(ClassifierMixin, BaseEstimator):
     def _input(self, X):
         check_is_fitted(self, "network_")
         X = validate_data(self, X, reset=False, dtype=np.float64)
-        if isinstance(self.calibrator, PriorAdapter | GeometricCalibrator):
+        if isinstance(self.calibrator, PriorAdapter | GeometricCalibrator | SubgroupCalibrator):
             return X
         logits = LogitTransformer(self.network_).fit_transform(X).round(6)
         is_bacon = isinstance(self.calibrator, BaconClassifier)
@@ -183,6 +184,7 @@ def test_calibrators_of_one_column_per_class(estimator, check):
         Adapter(GeometricCalibrator()),
         Adapter(PriorAdapter(None, source_priors="uniform")),
         Adapter(DenseCalibrator()),
+        Adapter(SubgroupCalibrator()),
         *map(Wrapping, ["drift", "cost", "abstain", "recall", "sets"]),
         HoldoutCalibrator(LogisticRegression(), random_state=0),
         Angles(),
@@ -205,6 +207,7 @@ def test_every_check_passes_given_a_network(estimator, check):
         Abstainer(None),
         GuaranteedThreshold(None),
         SetPredictor(None),
+        SubgroupCalibrator(),
         MinimumCostClassifier(None, None),
     ],
     ids=repr,

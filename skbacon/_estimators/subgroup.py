@@ -74,7 +74,7 @@ class SubgroupCalibrator(Calibrator, Wrapper):
         A row for each cell of each table, with the most useful table first: its ``feature``,
         ``subgroup`` and ``n_rows``, and with more than two classes, the ``label``. The odds of a
         row in that subgroup are multiplied by ``odds_ratio``, and ``slope`` times its log odds'
-        distance from `pivot_` is added to them. It is empty if no column helps.
+        distance from `pivot_` is added to them. Columns that do not help are left out.
     pivot_ : float
         The log odds that no slope changes. With more than two classes it is 0, and log odds are
         taken against the most probable class.

@@ -17,6 +17,8 @@ _FINE_SHARES = np.r_[0.5, 1, 2.5, 5:96:5, 97.5, 99, 99.5] / 100
 _COARSE_SHARES = np.array([5, 15, 30, 50, 70, 85, 95]) / 100
 # In a pair, only a column's most common categories take part.
 _PAIRED_CATEGORIES = 12
+# Amounts with this many pairs of values that are 1 apart would also have some that are equal.
+_RUNNING_IDS = 20
 
 
 class Binned(NamedTuple):
@@ -27,6 +29,14 @@ class Binned(NamedTuple):
     # A column for each pattern over the bins. Their weights are independent, with equal variance.
     # None stands for a value of its own in each bin, which would take a large matrix.
     patterns: Array | None
+
+
+def can_inform(values: Array) -> bool:
+    """Whether a column varies, and is no running number: many values in a row, and none twice."""
+    distinct, counts = np.unique(values, return_counts=True)
+    known = distinct[is_known := np.isfinite(distinct)]
+    is_id = (counts[is_known] == 1).all() and (np.diff(known) == 1).sum() >= _RUNNING_IDS
+    return len(distinct) > 1 and not is_id
 
 
 def bin_column(

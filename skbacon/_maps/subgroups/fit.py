@@ -9,9 +9,10 @@ import pandas as pd
 from scipy.special import expit, logsumexp
 
 from skbacon._arrays.operations import Array
+from skbacon._arrays.rows import sum_by
 from skbacon._inputs.covariates import Column, hash_rows
 from skbacon._inputs.target import Target
-from skbacon._maps.subgroups.axes import bin_column
+from skbacon._maps.subgroups.axes import bin_column, can_inform
 from skbacon._maps.subgroups.tables import SubgroupMap
 from skbacon._maps.subgroups.working import Rows, Term
 
@@ -24,9 +25,11 @@ _ROUNDS, _SWEEPS = 2, 4
 # In nats over all the rows: a table that should save less is dropped, and a sweep is the last.
 _LEAST_GAIN, _TOLERANCE = 0.05, 0.1
 # Until the evidence outweighs these odds, useless columns may cost only this share of the log loss.
-_ODDS_AGAINST, _MAX_COST = 20, 0.002
+_ODDS_AGAINST, _MAX_COST = 5, 0.002
 # Fewer distinct rows than this are taken to be a table of counts.
 _MIN_DISTINCT_ROWS = 100
+# Up to this correlation between the errors of equal rows is put down to real effects.
+_REAL_CORRELATION = 0.1
 
 
 def fit_subgroups(
@@ -38,13 +41,17 @@ def fit_subgroups(
 ) -> SubgroupMap:
     """Fit a correction to calibrated probabilities. Every row must have a positive weight."""
     scores = np.log(proba.clip(1e-30))
-    weights = target.weights / _copies(scores, target, covariates)
+    places = [place for place, values in enumerate(covariates.T) if can_inform(values)]
+    # With the scores and without: one person's rows may differ in those alone.
+    keys = [hash_rows(covariates[:, places], other) for other in (scores, np.ones((len(proba), 1)))]
+    errors = (target.y[:, None] == np.arange(target.n_classes)) - proba
+    weights = target.weights / max(_copies(each, errors, target.weights) for each in keys)
     rows = Rows(scores, target.y, weights, groups)
     start, proba = rows.log_odds.copy(), rows.proba()
-    binned = [bin_column(each, place, covariates, weights) for place, each in enumerate(columns)]
+    binned = {place: bin_column(columns[place], place, covariates, weights) for place in places}
     shared = [Term((), 0), Term((), 0, is_slope=True)]
-    singles = [Term((axis,), _SINGLE_ODDS) for alone, _ in binned for axis in alone]
-    slopes = [Term((coarse,), _SLOPE_ODDS, is_slope=True) for _, coarse in binned]
+    singles = [Term((axis,), _SINGLE_ODDS) for alone, _ in binned.values() for axis in alone]
+    slopes = [Term((coarse,), _SLOPE_ODDS, is_slope=True) for _, coarse in binned.values()]
     kinds = [singles, slopes]
 
     def try_out(kind: list[Term], most: int | None = None) -> Array:
@@ -67,7 +74,7 @@ def fit_subgroups(
             try_out(kind, _TRIED_PAIRS if kind is pairs else None)
 
     # The mean Bayes factor of all the tables. If no column matters, its expectation is 1.
-    sizes = len(singles), len(slopes), comb(len(columns), 2)
+    sizes = len(singles), len(slopes), comb(len(places), 2)
     means = [
         logsumexp(each) - np.log(size) for each, size in zip(first, sizes, strict=True) if size
     ]
@@ -75,7 +82,7 @@ def fit_subgroups(
     cost = weights @ (proba * (1 - proba) * (rows.log_odds - start) ** 2).sum(1) / 2
     loss = -weights @ scores[np.arange(len(scores)), target.y]
     scale = max(belief, _harmless_scale(cost, _MAX_COST * loss))
-    used = [term for kind in kinds for term in kind if term.values is not None]
+    used = [term for kind in kinds for term in kind if term.gain * scale > _LEAST_GAIN]
     used.sort(key=lambda term: -term.gain)
     tables = [term.table(scale, target.weights) for term in (used + shared if used else [])]
     return SubgroupMap(tables=tables, pivot=rows.pivot)
@@ -113,15 +120,17 @@ def _harmless_scale(cost: float, limit: float) -> float:
     return float(min((np.sqrt(2 + limit) - np.sqrt(2)) / np.sqrt(cost), 1)) if cost else 1.0
 
 
-def _copies(scores: Array, target: Target, covariates: Array) -> float:
-    """The weight that stands for one independent row.
+def _copies(keys: Array, errors: Array, weights: Array) -> float:
+    """The weight that stands for one independent row, judged by the rows that have equal `keys`.
 
-    Equal rows with different labels are separate cases. Those that always agree are copies of one,
-    as under survey weights or oversampling, and are no more evidence than it.
+    Survey weights, oversampling and one person's visits give equal rows equal errors, which are no
+    more evidence than one. Real effects make errors alike too, but far less so.
     """
-    units = pd.factorize(hash_rows(scores, covariates))[0]
-    totals = np.bincount(units, target.weights)[units]
-    is_pure = pd.Series(target.y).groupby(units).transform("nunique").to_numpy() == 1
-    copies = np.where(is_pure & (units.max() >= _MIN_DISTINCT_ROWS), totals, totals.clip(max=1))
-    misses = np.expm1(scores[np.arange(len(scores)), target.y]) ** 2
-    return float(np.average(copies, weights=target.weights * (misses + 1e-12)))
+    units = pd.factorize(keys)[0]
+    squares, n_units = weights * (errors**2).sum(1) + 1e-300, units.max() + 1
+    if n_units < _MIN_DISTINCT_ROWS:
+        return 1.0
+    # Kish's design effect is 1 + (size − 1) × correlation.
+    effect = (sum_by(units, errors, n_units, weights) ** 2).sum() / squares.sum()
+    size = np.average(np.bincount(units, weights)[units], weights=squares)
+    return float(max((effect - _REAL_CORRELATION * size) / (1 - _REAL_CORRELATION), 1))
