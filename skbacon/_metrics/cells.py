@@ -20,8 +20,8 @@ class Cells(NamedTuple):
     """A curve's cells, in rising order of confidence."""
 
     # Both have a row for each cell, and a column for each row of the forecast.
-    members: sparse.csr_array
-    residuals: sparse.csr_array
+    members: sparse.csc_array
+    residuals: sparse.csc_array
     sizes: Array
     confidence: Array
     # With bins of equal width, each cell's bin. Bins of equal count move with the resample.
@@ -40,7 +40,8 @@ class Cells(NamedTuple):
 
     def _bin(self, sizes: Array, residuals: Array) -> tuple[Array, Array]:
         if self.bins is None:
-            middle = (sizes.cumsum(0) - sizes / 2) / np.maximum(sizes.sum(0), 1)
+            totals = sizes.cumsum(0, np.float64)
+            middle = (totals - sizes / 2) / np.maximum(totals[-1], 1)
             bins = np.minimum((middle * self.n_bins + 1e-9).astype(np.intp), self.n_bins - 1)
         else:
             bins = self.bins[:, None]
@@ -61,7 +62,7 @@ def make_cells(curve: Curve, n_rows: int, n_bins: int) -> Cells:
     _, firsts, of_value = np.unique(keys, return_index=True, return_inverse=True)
     cell, rows = of_value[rank], np.arange(n_rows)[curve.rows]
     members, residuals = (
-        sparse.csr_array((each, (cell, rows)), (len(firsts), n_rows))
+        sparse.csc_array((each, (cell, rows)), (len(firsts), n_rows), np.float32)
         for each in (np.ones(len(cell)), curve.is_hit - curve.confidence)
     )
     sizes = np.bincount(cell)

@@ -1,5 +1,7 @@
 """The headline metrics of forecasts of the same rows, with intervals."""
 
+import copy
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -10,7 +12,7 @@ from tqdm.auto import tqdm
 from skbacon._arrays.operations import Array
 from skbacon._arrays.rows import LARGE_CHUNK, row_chunks
 from skbacon._metrics.bins import make_bins, make_curves
-from skbacon._metrics.cells import make_cells
+from skbacon._metrics.cells import Cells, make_cells
 from skbacon._metrics.errors import ACE_THRESHOLD, largest_gap, mean_gap, weighted_gap
 from skbacon._metrics.forecast import Forecast
 
@@ -39,11 +41,26 @@ def resample_all(
     seed: int,
 ) -> dict[str, Resampled]:
     """Give every forecast the same resamples: of the groups, or else of the rows."""
+    parts = {name: _prepare(each, n_bins) for name, each in forecasts.items()}
+    n_rows, random = len(next(iter(forecasts.values())).truth), np.random.default_rng(seed)
+    units = np.arange(n_rows) if groups is None else groups
+    n_units, resamples = units.max() + 1, defaultdict(list)
+    chunks = list(row_chunks(n_bootstrap, n_rows, values=LARGE_CHUNK // 2))
+    for chunk in tqdm(chunks, desc="Bootstrap", delay=2, leave=False, disable=None):
+        draws = (random.integers(n_units, size=n_units) for _ in range(n_bootstrap)[chunk])
+        counts = np.array([np.bincount(each, minlength=n_units) for each in draws], np.float32)
+        weights = np.ascontiguousarray(counts.T)[units]
+        wide = weights.astype(np.float64)  # Two forecasts' losses may differ by very little.
+        for name, (_, losses, cells) in parts.items():
+            binned = _binned_errors([each.resampled(weights) for each in cells])
+            resamples[name].append(np.c_[(losses @ wide / wide.sum(0)).T, binned])
     return {
-        name: _resample(forecast, groups, n_bins, n_bootstrap, np.random.default_rng(seed))
-        for name, forecast in tqdm(
-            forecasts.items(), desc="Bootstrap", delay=2, leave=False, disable=None
+        name: Resampled(
+            estimate,
+            np.concatenate(resamples[name]),
+            _calibrated(forecasts[name], cells, units, copy.deepcopy(random)),
         )
+        for name, (estimate, _, cells) in parts.items()
     }
 
 
@@ -73,13 +90,8 @@ def log_losses(forecast: Forecast) -> Array:
     return np.asarray(-np.log(np.maximum(own, np.finfo(float).eps)))
 
 
-def _resample(
-    forecast: Forecast,
-    groups: Array | None,
-    n_bins: int,
-    n_bootstrap: int,
-    random: np.random.Generator,
-) -> Resampled:
+def _prepare(forecast: Forecast, n_bins: int) -> tuple[Array, Array, list[Cells]]:
+    """The `METRICS`, each row's value of those that are means, and the cells of the others."""
     proba, truth = forecast.proba, forecast.truth
     own, is_right = proba[np.arange(len(truth)), truth], forecast.predicted == truth
     losses = np.stack(
@@ -89,24 +101,22 @@ def _resample(
     by_class = list(make_curves(forecast, "quantile", "classwise", threshold=ACE_THRESHOLD))
     bins, class_bins = (make_bins(each, forecast.weights, n_bins) for each in (top, by_class))
     estimate = np.r_[losses.mean(1), weighted_gap(bins), mean_gap(class_bins), largest_gap(bins)]
-
     cells = [make_cells(each, len(truth), n_bins) for each in top + by_class if len(each.is_hit)]
-    units = np.arange(len(truth)) if groups is None else groups
-    n_units, resamples = units.max() + 1, []
-    for part in row_chunks(n_bootstrap, len(truth), values=LARGE_CHUNK // 2):
-        draws = (random.integers(n_units, size=n_units) for _ in range(n_bootstrap)[part])
-        counts = np.array([np.bincount(each, minlength=n_units) for each in draws])
-        weights = counts.T[units].astype(np.float64, order="C")
-        binned = _binned_errors([each.resampled(weights) for each in cells])
-        resamples.append(np.c_[(losses @ weights / weights.sum(0)).T, binned])
+    return estimate, losses, cells
+
+
+def _calibrated(
+    forecast: Forecast, cells: list[Cells], units: Array, random: np.random.Generator
+) -> Array:
+    """`BINNED` of labels that are drawn from the forecast."""
     calibrated = _binned_errors([each.calibrated(_N_NULL_DRAWS, random) for each in cells])
     # The rows of a group err together, which the labels that are drawn here do not.
-    residuals = is_right - forecast.top - np.mean(is_right - forecast.top)
+    residuals = (forecast.predicted == forecast.truth) - forecast.top
+    residuals = residuals - residuals.mean()
     inflation = max(
         (np.bincount(units, residuals) ** 2).sum() / max(residuals @ residuals, 1e-300), 1
     )
-    calibrated = np.minimum(calibrated * np.sqrt(inflation), 1)
-    return Resampled(estimate, np.concatenate(resamples), calibrated)
+    return np.asarray(np.minimum(calibrated * np.sqrt(inflation), 1))
 
 
 def _binned_errors(curves: list[tuple[Array, Array]]) -> Array:

@@ -88,6 +88,7 @@ def _draw_diagonal(ax: "Axes", label: str = "Calibrated") -> None:
 
 
 def _count_axes(ax: "Axes", xlabel: str) -> "Axes":
+    from matplotlib.ticker import EngFormatter
     from matplotlib.transforms import ScaledTranslation, blended_transform_factory
 
     ax.tick_params(labelbottom=False)
@@ -97,6 +98,7 @@ def _count_axes(ax: "Axes", xlabel: str) -> "Axes":
     counts = ax.inset_axes((0, -0.8, 1, 0.65), transform=transform, sharex=ax)
     counts.set(xlabel=xlabel, ylabel="Count", yscale="log")
     counts.minorticks_off()
+    counts.yaxis.set_major_formatter(EngFormatter(sep=""))
     return counts
 
 
