@@ -8,7 +8,7 @@ from skbacon._arrays.fingerprints import fingerprint, number_distinct
 from skbacon._arrays.operations import Array, namespace, row_max, row_sum, softmax
 from skbacon._inputs.target import Target
 from skbacon._inputs.warnings import silenced
-from skbacon._maps.geometric.evidence import BENDING, GEOMETRIC
+from skbacon._maps.geometric.evidence import BENDING, CONSTANTS, GEOMETRIC
 from skbacon._maps.geometric.fit import CalibrationRows, Settings
 from skbacon._maps.missing import find_masks, warn_of_masked_labels
 from skbacon._maps.temperature import TemperatureMap, apply_temperature, fit_temperature
@@ -21,6 +21,8 @@ MAX_GAP = 40.0
 _MAX_SURPRISE = 10
 # Logits have few dimensions, which this many references of a class cover.
 _REFERENCES_PER_CLASS = 400
+# Of more than a few classes, a row's likeliest are searched. The rest take time and add little.
+_FEW_CLASSES, _SEARCHED_SHARE = 8, 0.4
 # Scores that repeat need this many distinct rows a class for neighbours to be weighed.
 _MIN_VALUES_PER_CLASS = 10
 # A few weights are fitted well on the first number of values of evidence. Up to the second are
@@ -39,11 +41,15 @@ class ScoreMap(TypedDict):
 
 def score_settings(rows: CalibrationRows) -> Settings:
     """What is pooled when there are only scores. Two classes' scores lie on a line."""
-    n_classes = rows.target.n_classes
+    n_classes, constants = rows.target.n_classes, CONSTANTS.copy()
+    if n_classes > _FEW_CLASSES:
+        n_searched = int(np.ceil(_SEARCHED_SHARE * n_classes))
+        constants["n_candidates"] = min(n_searched, constants["n_candidates"])
     return Settings(
         sources=BENDING + (GEOMETRIC if n_classes > 2 and not _are_coarse(rows) else ()),
         max_references=_REFERENCES_PER_CLASS * n_classes,
         max_terms=int(np.clip(_TERMS_PER_PAIR * n_classes**2, _MIN_TERMS, _MAX_TERMS)),
+        constants=constants,
     )
 
 
