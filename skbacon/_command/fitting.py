@@ -9,7 +9,6 @@ from typing import Any
 from skbacon._arrays.operations import Array
 from skbacon._command import applying, jobs
 from skbacon._command.recipes import recipe
-from skbacon._inputs.warnings import silenced
 from skbacon._inputs.wrappers import innermost
 from skbacon._io.models import save_calibrator
 from skbacon._io.npz import load_decision_vectors
@@ -31,16 +30,16 @@ def run_fit(
         found |= findings.find_in_file(comparison, job.data)
 
     name = found["recommended"]
-    model = _leave_as_is(comparison.models[TEMPERATURE]) if name == RAW else comparison.models[name]
+    model, proba = _finish(job, comparison, name, cross_fits=bool(args.write and not args.apply))
     if args.apply:
         found |= applying.apply(args, model, drafts)
-    elif args.write:
+    elif proba is not None:
         assert job.table is not None
         columns = job.source.columns or []
         classes = dict(zip(columns, job.source.labels[-len(columns) :], strict=True))
         rows = applying.NewRows(job.X, job.table, classes)
         with drafts["write"].open("wb") as file:
-            applying.write_rows(file, rows, _own_rows(job, comparison, name), model.classes_)
+            applying.write_rows(file, rows, proba, model.classes_)
     if args.save:
         save_calibrator(model, drafts["save"])
 
@@ -75,16 +74,19 @@ def _read_job(args: Namespace) -> jobs.Job:
     return jobs.vectors_job(digits_vectors(), searches=True)
 
 
-def _own_rows(job: jobs.Job, comparison: findings.Comparison, name: str) -> Array:
-    """The cross-fitted probabilities of the file's own rows."""
-    if comparison.is_cross_fitted and len(comparison.X) == len(job.y):
-        return comparison.forecasts[name].proba
-    if name == RAW:
-        return job.source.raw_forecast(job.X, job.y).proba
-    with silenced():
-        model = job.source.prepare(job.calibrators[name])
-        proba: Array = model.fit_predict_proba(job.source.input_of(model, job.X), job.y)
-    return proba
+def _finish(
+    job: jobs.Job, comparison: findings.Comparison, name: str, *, cross_fits: bool
+) -> tuple[Any, Array | None]:
+    """A calibrator fitted on all the rows, and if asked, their cross-fitted probabilities."""
+    model = comparison.models[TEMPERATURE if name == RAW else name]
+    X, scored_all = job.source.input_of(model, job.X), comparison.X is job.X
+    if cross_fits and name != RAW:
+        proba = comparison.forecasts[name].proba
+        return model, proba if scored_all else model.fit_predict_proba(X, job.y)
+    if not (scored_all or job.test):  # So far it has seen only a sample.
+        model.fit(X, job.y)
+    raw = job.source.raw_forecast(job.X, job.y).proba if cross_fits else None
+    return _leave_as_is(model) if name == RAW else model, raw
 
 
 def _leave_as_is(scaler: Any) -> Any:

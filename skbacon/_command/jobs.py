@@ -3,6 +3,7 @@
 import json
 from argparse import Namespace
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ from skbacon._metrics.scorers import neg_ece_scorer
 from skbacon._report import candidates
 from skbacon._report.candidates import LOGIT, SUBGROUP, TEMPERATURE, Source
 from skbacon._report.findings import RAW, Comparison
+from skbacon._streams.sampling import N_FOLDS
 
 SEARCHED = "BACON (searched)"
 _GRID = {"delta": [0.45, 1, 2, 4], "density": ["parametric", "kde"]}
@@ -131,13 +133,12 @@ def vectors_job(data: DecisionVectors, *, searches: bool = False) -> Job:
 
 
 def compare(job: Job) -> Comparison:
-    """Fit each calibrator on all the rows, and forecast rows that it has not seen."""
+    """Fit each calibrator, and forecast rows that it has not seen."""
     (X, y), features, source = job.test or (job.X, job.y), job.features, job.source
-    n_scored, others = _count_rows_to_score(y), None
-    # Of many rows, a sample is scored by one fit on the others. Fewer are cross-fitted.
-    if len(y) > n_scored * (1 if job.test else 2):
-        is_scored = np.random.default_rng(0).permutation(len(y)) < n_scored
-        rows, others = np.flatnonzero(is_scored), None if job.test else np.flatnonzero(~is_scored)
+    known = job.X, job.y
+    if (sample := _sample(y, has_test=job.test is not None)) is not None:
+        rows, others = sample
+        known = known if job.test else (take_rows(X, others), y[others])
         X, y = take_rows(X, rows), y[rows]
         features = None if features is None else features.iloc[rows]
     models, forecasts = {}, {RAW: source.raw_forecast(X, y)}
@@ -145,24 +146,29 @@ def compare(job: Job) -> Comparison:
         job.calibrators.items(), desc="Fitting", delay=2, leave=False, disable=None
     ):
         model = models[name] = source.prepare(calibrator)
-        inputs = source.input_of(model, job.X)
+        inputs = source.input_of(model, known[0])
         if X is job.X:
             forecasts[name] = read_forecast(y, model.fit_predict_proba(inputs, y), model.classes_)
-            continue
-        model.fit(inputs, job.y)
-        if others is not None:
-            with silenced():
-                model = source.prepare(calibrator).fit(take_rows(inputs, others), job.y[others])
-        forecasts[name] = source.forecast(model, X, y)
+        else:
+            # What a sample warns of may not hold for all the rows.
+            with nullcontext() if job.test else silenced():
+                forecasts[name] = source.forecast(model.fit(inputs, known[1]), X, y)
     about = job.positive, features, list(job.adjusted)
     return Comparison(source, models, forecasts, X, len(job.y), job.test is None, *about)
 
 
-def _count_rows_to_score(y: Array) -> int:
-    """A rare event needs more rows than other problems do."""
-    counts = np.bincount(pd.factorize(y)[0])
+def _sample(y: Array, *, has_test: bool) -> tuple[Array, Array] | None:
+    """Of very many rows, some to score and others to fit on, each with the classes' shares."""
+    codes = pd.factorize(y)[0]
+    counts = np.bincount(codes)
     n_needed = _MIN_EVENTS * len(y) // counts.min() if len(counts) == 2 else 0
-    return int(np.clip(n_needed, *_SCORED_ROWS))
+    n_scored = int(np.clip(n_needed, *_SCORED_ROWS))
+    if len(y) <= n_scored * (1 if has_test else 2):
+        return None
+    order = np.lexsort([np.random.default_rng(0).random(len(y)), codes])
+    is_scored = np.arange(len(y)) * n_scored % len(y) < n_scored
+    others, n_fitted = order[~is_scored], min(len(y) - n_scored, (N_FOLDS - 1) * n_scored)
+    return np.sort(order[is_scored]), np.sort(others[np.arange(n_fitted) * len(others) // n_fitted])
 
 
 def _as_array(labels: "pd.Series[str]") -> Array:

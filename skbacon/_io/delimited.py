@@ -1,6 +1,7 @@
 """Split delimited text into cells, a chunk at a time."""
 
 import csv
+import io
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -28,14 +29,16 @@ def find_options(
     """The encoding, and the header's line and delimiter: those that give the most wanted names."""
     if encoding is None:
         with path.open("rb") as file:
-            line = next((line for line in file if not line.isascii()), b"ASCII")
+            blocks = iter(lambda: file.read(2**16) + file.readline(), b"")
+            lines = (line for each in blocks if not each.isascii() for line in io.BytesIO(each))
+            line = next((line for line in lines if not line.isascii()), b"ASCII")
         encoding = EncodingDetector.strip_byte_order_mark(line)[1] or (
             UnicodeDammit(line, user_encodings=["utf-8", "windows-1252"]).original_encoding
         )
     with _opened(path, encoding) as text:
-        lines, ranks = text.readlines(2**20), {}
+        first, ranks = text.readlines(2**20), {}
         for number, sep in product(range(_MAX_TITLE_LINES), _DELIMITERS):
-            names = next(csv.reader(lines[number:], delimiter=sep), [])
+            names = next(csv.reader(first[number:], delimiter=sep), [])
             ranks[number, sep] = count_wanted(names), len(names) > 1, -number, len(names)
     number, sep = max(ranks, key=ranks.__getitem__)
     return {"sep": sep, "skiprows": number, "encoding": encoding} if ranks[number, sep][0] else None
@@ -46,10 +49,11 @@ def read_cells(path: Path, sep: str, skiprows: int, encoding: str) -> Iterator[p
     with _opened(path, encoding) as text:
         (header,) = _split(path, [next(islice(text, skiprows, None))], text, sep, skiprows + 1)
         names, first_row, used = [name.strip() for name in header], skiprows + 2, None
-        while lines := text.readlines(CHUNK_CHARACTERS):
-            if columns := _split_regular(lines, sep, len(names)):
-                is_wrong = np.zeros(len(lines), bool)
+        while block := text.read(CHUNK_CHARACTERS) + text.readline():
+            if columns := _split_regular(block, sep, len(names)):
+                is_wrong = np.zeros(len(columns[0]), bool)
             else:
+                lines = io.StringIO(block, newline="").readlines()
                 rows = pyarrow.array(_split(path, lines, text, sep, first_row))
                 is_wrong = compute.list_value_length(rows).to_numpy() > len(names)
                 rows = compute.list_slice(rows, 0, len(names), return_fixed_size_list=True)
@@ -93,10 +97,10 @@ def _opened(path: Path, encoding: str | None) -> Iterator[TextIO]:
         csv.field_size_limit(limit)
 
 
-def _split_regular(lines: list[str], sep: str, n_columns: int) -> list[pyarrow.Array] | None:
+def _split_regular(block: str, sep: str, n_columns: int) -> list[pyarrow.Array] | None:
     """The columns, if each line is one whole row. Arrow splits those several times as fast."""
     # After one more line, a quote that the last row leaves open spans lines too.
-    data = "".join([*lines[:-1], lines[-1].rstrip("\r\n"), "\n\n"]).encode()
+    data = (block.removesuffix("\n") + "\n\n").encode()
     names = list(map(str, range(n_columns)))
     try:
         table = pyarrow.csv.read_csv(
@@ -110,7 +114,7 @@ def _split_regular(lines: list[str], sep: str, n_columns: int) -> list[pyarrow.A
     except pyarrow.ArrowInvalid:
         return None
     columns = [column.combine_chunks()[:-1] for column in table.columns]
-    return columns if len(table) == len(lines) + 1 else None
+    return columns if len(table) == data.count(b"\n") else None
 
 
 def _split(path: Path, lines: list[str], rest: TextIO, sep: str, first_row: int) -> list[list[str]]:

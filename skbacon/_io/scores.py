@@ -17,6 +17,7 @@ NUMBER = r"[+\-−]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+\-−]?\d+)?\s?%?|(?i:inf
 # How programs and spreadsheets write that a value is missing.
 MISSING = "", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "None"
 WHOLE_NUMBER = r"^(-?\d+)[.,]0+$"
+_NOT_A_NUMBER = "Write a plain number, or delete the row."
 # For each kind of score, the lowest and the highest value, and what to say of any other.
 _RANGES = {
     "proba": (0, 1, "A probability lies from 0 to 1. For logits, pass --input logits."),
@@ -72,18 +73,19 @@ def find_label(text: str, classes: Any) -> Any:
 def read_scores(table: Table, columns: Sequence[str], kind: str) -> pd.DataFrame:
     """The score columns as numbers, checked to be of their kind."""
     low, high, rule = _RANGES[kind]
-    scores = np.empty((len(table.cells), len(columns)))
-    for at, name in enumerate(columns):
-        values = read_numbers(table, name)
-        if kind == "log_proba":
-            values = values.fillna(-np.inf)
-        if values.hasnans:
-            raise table.error_at(values.isna(), name, "Write a plain number, or delete the row.")
-        if (is_wrong := ~values.between(low, high)).any():
-            raise table.error_at(is_wrong, name, rule)
-        scores[:, at] = values
+    scores = np.column_stack([read_numbers(table, name) for name in columns])
+    if kind == "log_proba":
+        scores[np.isnan(scores)] = -np.inf
+    if not (is_right := (scores >= low) & (scores <= high)).all():
+        row, at = np.argwhere(~is_right)[0]
+        problem = _NOT_A_NUMBER if np.isnan(scores[row, at]) else rule
+        raise table.error_at(pd.Series(~is_right[:, at], table.cells.index), columns[at], problem)
     frame = pd.DataFrame(scores, table.cells.index, list(columns), copy=False)
-    if kind == "logits" and (is_wrong := (frame == -np.inf).all(axis=1)).any():
+    if (
+        kind == "logits"
+        and scores.min() == -np.inf
+        and (is_wrong := (frame == -np.inf).all(axis=1)).any()
+    ):
         raise table.error_at(is_wrong, columns[0], "A row needs a finite logit.")
     if kind == "proba" and len(columns) > 1 and len(sums := wrong_sums(scores)):
         row = (frame.sum(axis=1) - sums[0]).abs().idxmin()
@@ -109,7 +111,7 @@ def read_numbers(table: Table, name: str) -> "pd.Series[float]":
     cells = table.text(name)
     cells = cells[~cells.isin(MISSING)]
     if (is_wrong := ~cells.str.fullmatch(NUMBER)).any():
-        raise table.error_at(is_wrong, name, "Write a plain number, or delete the row.")
+        raise table.error_at(is_wrong, name, _NOT_A_NUMBER)
     has_comma = cells.str.contains(",", regex=False)
     if has_comma.any() and cells.str.contains(".", regex=False).any():
         raise table.error_at(

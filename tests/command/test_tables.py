@@ -25,9 +25,11 @@ from skbacon import (
     LogitCalibrator,
     MinimumCostClassifier,
     TemperatureScaler,
+    load_calibrator,
     save_calibrator,
 )
 from skbacon.__main__ import main
+from skbacon._command import jobs
 from skbacon._io import delimited
 from skbacon._report import page
 from tests.problems import make_scores
@@ -287,3 +289,17 @@ assert not asked
 """
     environment = os.environ | {"PYTHONPATH": str(Path(skbacon.__file__).parents[1])}
     subprocess.run([sys.executable, "-c", script], check=True, env=environment)
+
+
+@pytest.mark.usefixtures("_no_page")
+@pytest.mark.parametrize(("temperature", "flags"), [(3, ""), (3, "--write own.csv"), (1, "")])
+def test_a_sample_is_scored_but_the_saved_model_has_seen_every_row(temperature, flags, monkeypatch):
+    monkeypatch.setattr(jobs, "_SCORED_ROWS", (200, 200))
+    X, y = make_table(n_rows=1500, temperature=temperature)
+    assert figures(f"--save model.skops {flags}")["n_scored_rows"] == 200
+    model = TemperatureScaler().fit(X, y)
+    expected = softmax(X[model.classes_], axis=1) if temperature == 1 else model.predict_proba(X)
+    assert_allclose(load_calibrator("model.skops").predict_proba(X), expected, atol=1e-9)
+    if flags:
+        written = pd.read_csv("own.csv")[model.classes_]
+        assert_allclose(written, model.fit_predict_proba(X, y), atol=1e-6)
