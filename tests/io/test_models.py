@@ -6,13 +6,16 @@ import os
 import subprocess
 import sys
 import zipfile
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 import pytest
 import skops.io
 import torch
+import transformers
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -25,17 +28,21 @@ from skbacon import (
     DecisionNetClassifier,
     DriftAdapter,
     GeometricCalibrator,
+    GuaranteedThreshold,
     LogitCalibrator,
     LogitTransformer,
     MinimumCostClassifier,
     OutputLayer,
     PriorAdapter,
+    SetPredictor,
+    SubgroupCalibrator,
     TemperatureScaler,
     load_calibrator,
     save_calibrator,
 )
 from skbacon._base.estimator import Estimator
 from skbacon._inputs.wrappers import unwrap
+from tests.network.test_transformers import TEXTS, build, pipeline_of
 from tests.networks import draw_labels
 from tests.problems import D
 from tests.test_stored import FIXTURES, load
@@ -237,3 +244,43 @@ skbacon.load_calibrator({str(path)!r}).predict_proba([[1, 2, 3, 4]])
 print([name for name in sys.modules if "torch" in name.split(".")])
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+@pytest.mark.parametrize("kind", ["scores", "estimator"])
+def test_subgroups_and_guarantees(kind, path):
+    random = np.random.default_rng(0)
+    group, score = random.integers(3, size=1800), random.normal(size=1800)
+    y = np.where(random.random(1800) < expit(score + group - 1), "yes", "no")
+    columns = {
+        "text": np.array(["a", "b", None])[group],
+        "flag": group == 0,
+        "day": pd.to_datetime(group, unit="D", utc=True),
+        "band": pd.cut(group, 3),
+        "amount": np.array([Decimal(1), Decimal(2), None])[group],
+    }
+    X = pd.DataFrame({"score": score, **columns})
+    other = LogisticRegression().fit(X[["score"]], y) if kind == "estimator" else None
+    model = SubgroupCalibrator(other, scores=None if other else pd.Index(["score"]))
+    model.fit(X[:1200], y[:1200])
+    rules = {
+        "predict": GuaranteedThreshold(model, min_recall=0.8, pos_label="yes"),
+        "predict_set": SetPredictor(model, per_class=True),
+    }
+    for method, rule in rules.items():
+        save_calibrator(rule.fit(X[1200:], y[1200:]), path)
+        loaded = load_calibrator(path, other)
+        assert_array_equal(getattr(loaded, method)(X), getattr(rule, method)(X))
+        assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))
+    assert len(model.effects_)
+    pd.testing.assert_frame_equal(loaded.estimator.effects_, model.effects_)
+
+
+def test_beside_save_pretrained(path):
+    pipeline = pipeline_of(build("bert", id2label=dict(enumerate("zxy"))))
+    model = GeometricCalibrator(pipeline).fit(TEXTS, list("xyz" * 4)[:11])
+    pipeline.save_pretrained(path.parent)
+    save_calibrator(model, path)
+    loaded = load_calibrator(path, transformers.pipeline("text-classification", str(path.parent)))
+    assert_allclose(loaded.predict_proba(["a b c"]), model.predict_proba(["a b c"]), atol=1e-5)
+    with pytest.raises(ValueError, match="does not have the output layer"):
+        load_calibrator(path, pipeline_of(build("bert")))
