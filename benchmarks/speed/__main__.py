@@ -1,6 +1,7 @@
 """Time skbacon and its rivals in turn, on the same data and threads."""
 
 import argparse
+import time
 import warnings
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pandas as pd
 import torch
 from threadpoolctl import threadpool_limits
 
-from benchmarks.speed import rivals, scale, serving
+from benchmarks.speed import rivals, scale, serving, timing
 from benchmarks.speed.problems import Setup
 
 PARTS = {part.__name__: part for part in (*rivals.PARTS, *serving.PARTS, *scale.PARTS)}
@@ -20,7 +21,9 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1, help="for every library (default: 1)")
     parser.add_argument("--device", default="cpu", help="of the networks, such as cuda")
     parser.add_argument("--vectors", type=Path, help="an .npz file for the logit and search parts")
+    parser.add_argument("--cpu-time", action="store_true", help="for one thread of a busy machine")
     args = parser.parse_args()
+    timing.clock = time.process_time if args.cpu_time else time.perf_counter
     if args.device.startswith("cuda") and not torch.cuda.is_available():
         parser.error("torch finds no CUDA device; leave --device out")
     torch.set_num_threads(args.threads)

@@ -14,6 +14,8 @@ Rows = Iterator[dict[str, str]]
 
 _PROCESS = Path("/proc/self")
 _SECONDS, _MOST_ROUNDS = 6, 200
+# The command line may set the processor's time instead.
+clock = time.perf_counter
 
 
 class Cost(NamedTuple):
@@ -35,9 +37,9 @@ def measure(*works: Callable[[], Any], rounds: int = 1) -> list[Cost]:
         if done >= max(rounds, 3) and time.perf_counter() - start > _SECONDS:
             break
         for index in quick:
-            began = time.perf_counter()
+            began = clock()
             works[index]()
-            times[index].append(time.perf_counter() - began)
+            times[index].append(clock() - began)
     return [
         first._replace(seconds=float(np.median(each or [first.seconds])))
         for first, each in zip(firsts, times, strict=True)
@@ -69,9 +71,9 @@ def _run_cold(work: Callable[[], Any]) -> Cost:
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)  # Or freed pages would be reused unseen.
     (_PROCESS / "clear_refs").write_text("5")  # Resets the peak.
-    before, began = _megabytes("VmRSS"), time.perf_counter()
+    before, began = _megabytes("VmRSS"), clock()
     result = work()
-    return Cost(time.perf_counter() - began, _megabytes("VmHWM") - before, result)
+    return Cost(clock() - began, _megabytes("VmHWM") - before, result)
 
 
 def _megabytes(field: str) -> float:

@@ -13,7 +13,7 @@ from sklearn.base import clone
 from sklearn.datasets import load_iris
 from sklearn.metrics import log_loss
 from sklearn.utils import shuffle
-from skorch import NeuralNetClassifier
+from skorch import NeuralNet, NeuralNetClassifier
 from skorch.callbacks import EarlyStopping, InputShapeSetter
 from skorch.dataset import Dataset
 from skorch.helper import predefined_split
@@ -21,6 +21,7 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 from skbacon import DecisionNetClassifier, GeometricCalibrator, LogitTransformer
+from tests.test_stored import FIXTURES, load
 
 X, y = load_iris(return_X_y=True)
 X, y = shuffle(X - X.mean(0), y, random_state=0)
@@ -216,3 +217,13 @@ def test_a_list_of_two_inputs():
     net = DecisionNetClassifier(Pair, lr=0.5, verbose=0).fit(halves, y)
     assert_allclose(net.decision_vectors(halves), X, atol=1e-6)
     assert GeometricCalibrator(net).fit(halves, y).score(halves, y) > 0.7
+
+
+@pytest.mark.parametrize("name", ["skorch-geometric", "holdout-net"])
+def test_loading_a_pickle_leaves_skorch_as_it_was(name):
+    before = dict(vars(NeuralNet))
+    content = pickle.dumps(load(FIXTURES / f"0.2.0/{name}.pkl.gz"))
+    pickle.loads(content)
+    with pytest.raises((pickle.UnpicklingError, EOFError)):
+        pickle.loads(content[: len(content) // 2])
+    assert vars(NeuralNet)["__setstate__"] is before["__setstate__"]
