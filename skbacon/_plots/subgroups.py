@@ -181,7 +181,7 @@ def _wrapped(text: str) -> str:
 
 def _shortened(text: str, n_lines: int) -> list[str]:
     """At most `n_lines` lines. The middle gives way, since a condition ends in its value."""
-    lines = textwrap.wrap(text, _WIDTH)
+    lines = textwrap.wrap(text, _WIDTH, break_on_hyphens=False)
     if len(lines) <= n_lines:
         return lines
     return [

@@ -74,6 +74,14 @@ def test_one_fault_is_one_finding_with_its_own_counts(rows, text, members):
     assert found.ratio_high > expit(logit(risk) + 2.5)[members].sum() / expected
 
 
+def test_a_gradual_fault_is_listed_once_for_each_direction(rows):
+    y, risk = draw((rows.age - 45) / 8)
+    table = audit_subgroups(y, risk, rows[["age", "sex", "site"]])
+    older, younger = table.query("subgroup != 'all rows'").itertuples()
+    assert (older.subgroup[:5], younger.subgroup[:6]) == ("age >", "age <=")
+    assert older.ratio > 1 > younger.ratio
+
+
 def test_separate_faults_are_all_found_and_polars_agrees(rows):
     y, risk = draw(2 * (rows.site == "a") - 3 * (rows.site == "b") + 2 * (rows.stay > "7D"))
     table = audit_subgroups(y, risk, rows)

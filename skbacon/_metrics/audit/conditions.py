@@ -30,6 +30,8 @@ class Conditions(NamedTuple):
     # A row for each condition, and a column for each bin.
     holds: Array
     texts: list[str]
+    # For numbers, the column's name: conditions that differ only in their cuts have one topic.
+    topic: str = ""
     # Makes the same kind of conditions at more cuts, which is seldom needed.
     make_finer: Callable[[], "Conditions"] | None = None
 
@@ -109,7 +111,7 @@ def _of_numbers(column: Column, values: Array, min_rows: int, shares: Array) -> 
     below = {f"{name} <= {show(column, cut)}": tops <= cut for cut in cuts}
     missing = {f"{name} is missing": np.isnan(tops), f"{name} is not missing": ~np.isnan(tops)}
     return [
-        _distinct(bins, tests, min_rows)
+        _distinct(bins, tests, min_rows)._replace(topic=str(name))
         for tests in (equal | missing | above | below, above, below)
     ]
 

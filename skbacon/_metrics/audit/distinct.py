@@ -14,6 +14,8 @@ from skbacon._metrics.audit.search import ALL_ROWS, Candidate, rank_subgroups
 ALPHA = 0.05
 # How far down a ranking to look for a subgroup that is no version of an earlier one.
 _MAX_CANDIDATES = 100
+# A smooth fault has ever more versions on ever more rows. The search ends after this many.
+_MAX_VERSIONS = 20
 
 
 class Evidence(NamedTuple):
@@ -58,6 +60,15 @@ class Finding(NamedTuple):
     candidate: Candidate
     rows: Array
     log_p: float
+    is_high: bool
+
+    def is_version_of(self, other: "Finding") -> bool:
+        """Whether both are off in one way, and in mostly the same rows or only at other cuts."""
+        topics = self.candidate.topics(), other.candidate.topics()
+        if (self.is_high, self.candidate.event) != (other.is_high, other.candidate.event):
+            return False
+        shared, sizes = (self.rows & other.rows).sum(), (self.rows.sum(), other.rows.sum())
+        return all(topics) and bool(shared > (min if topics[0] == topics[1] else max)(sizes) / 2)
 
 
 def find_distinct(families: Sequence[Family], claim: Evidence, min_rows: int) -> Iterator[Finding]:
@@ -65,14 +76,19 @@ def find_distinct(families: Sequence[Family], claim: Evidence, min_rows: int) ->
     ranking = rank_subgroups(families, claim.happened, expit(claim.log_odds), min_rows)
     everything, *others = families
     repaired, is_covered = claim, np.zeros(len(claim.happened), bool)
-    listed: list[Array] = []
-    while finding := _next_failure(ranking, claim, repaired, listed):
-        yield finding
-        listed.append(finding.rows)
-        repaired, is_covered = (
-            repaired.repaired(finding.candidate.rows()),
-            is_covered | finding.rows,
-        )
+    found: list[Finding] = []
+    n_versions = 0
+    while n_versions < _MAX_VERSIONS and (
+        finding := _next_failure(ranking, claim, repaired, found)
+    ):
+        # A version is repaired all the same, or it would come back under other conditions.
+        if any(map(finding.is_version_of, found)):
+            n_versions += 1
+        else:
+            yield finding
+        found.append(finding)
+        repaired = repaired.repaired(finding.candidate.rows())
+        is_covered |= finding.rows
         # A family that was far from failing is not searched again.
         suspects = {id(each.family) for each in ranking if each.rank < 0}
         others = [family for family in others if id(family) in suspects]
@@ -82,23 +98,30 @@ def find_distinct(families: Sequence[Family], claim: Evidence, min_rows: int) ->
         )
         searched = [everything._replace(first=rest), *others]
         ranking = rank_subgroups(searched, claim.happened, expit(repaired.log_odds), min_rows)
-    for candidate in [] if listed else ranking[:_MAX_CANDIDATES]:
+    if not found:
+        yield from _closest(ranking, claim)
+
+
+def _closest(ranking: Sequence[Candidate], claim: Evidence) -> Iterator[Finding]:
+    """The worst subgroups that overlap little."""
+    listed: list[Array] = []
+    for candidate in ranking[:_MAX_CANDIDATES]:
         rows = candidate.rows()
         if all((rows & other).sum() <= min(rows.sum(), other.sum()) / 2 for other in listed):
-            yield Finding(candidate, rows, claim.test(candidate, rows)[0])
+            yield Finding(candidate, rows, *claim.test(candidate, rows))
             listed.append(rows)
 
 
 def _next_failure(
-    ranking: Sequence[Candidate], claim: Evidence, repaired: Evidence, listed: Sequence[Array]
+    ranking: Sequence[Candidate], claim: Evidence, repaired: Evidence, found: Sequence[Finding]
 ) -> Finding | None:
-    """The first that fails, and fails in the same way once the listed subgroups are repaired."""
+    """The first that fails, and fails in the same way once those found are repaired."""
     for candidate in (each for each in ranking[:_MAX_CANDIDATES] if each.rank < 0):
         left = candidate.rows()
         rows = np.ones_like(left) if candidate.text() == ALL_ROWS else left
         log_p, is_high = claim.test(candidate, rows)
-        if log_p <= np.log(ALPHA) and not any(np.array_equal(rows, other) for other in listed):
+        if log_p <= np.log(ALPHA) and not any(np.array_equal(rows, each.rows) for each in found):
             log_p_left, is_still_high = repaired.test(candidate, left)
             if log_p_left <= np.log(ALPHA) and is_still_high == is_high:
-                return Finding(candidate, rows, log_p)
+                return Finding(candidate, rows, log_p, is_high)
     return None

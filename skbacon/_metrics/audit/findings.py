@@ -40,7 +40,8 @@ def audit_subgroups(
 
     It tests all rows together, each condition on a column, and each pair of conditions. If the
     probabilities are right, the chance that any ``p_value`` is 0.05 or less is at most 5%. A
-    subgroup that is off only because it overlaps a worse one is left out.
+    subgroup that is off only because it overlaps a worse one is left out, and so is the same fault
+    at another cut.
 
     Parameters
     ----------
@@ -108,7 +109,7 @@ def audit_subgroups(
     claim = Evidence(happened, log_odds, groups_of(forecast, groups))
 
     findings, lines = islice(find_distinct(families, claim, min_rows), max_findings), []
-    for candidate, rows, log_p in sorted(findings, key=lambda finding: finding.log_p):
+    for candidate, rows, log_p, _ in sorted(findings, key=lambda finding: finding.log_p):
         observed, expected, low, high = claim.counts(candidate, rows)
         figures = rows.sum(), observed, expected, *np.divide([observed, low, high], expected)
         lines.append([candidate.text(), *figures, np.exp(min(log_p, 0)), names[candidate.event]])

@@ -31,6 +31,11 @@ class Candidate(NamedTuple):
         (first, second, _), (i, j) = self.family, self.conditions
         return " and ".join(filter(None, [first.texts[i], second.texts[j]])) or ALL_ROWS
 
+    def topics(self) -> set[str]:
+        """Its conditions without their cuts."""
+        pairs = zip(self.family[:2], self.conditions, strict=True)
+        return {each.topic or each.texts[place] for each, place in pairs} - {""}
+
     def rows(self) -> Array:
         """Whether each row is in it."""
         (first, second, _), (i, j) = self.family, self.conditions
