@@ -1,14 +1,21 @@
-"""scikit-learn's estimator checks, on every estimator."""
+"""scikit-learn's estimator checks, on every estimator.
 
+The checks make up their own X and y, which a fitted network cannot follow. So the real estimators
+get a network that takes any width, and stand-ins that fit one take only the checks that remain.
+"""
+
+import re
 from unittest.mock import patch
 
 import numpy as np
 import pytest
+import torch
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils.estimator_checks import estimator_checks_generator, parametrize_with_checks
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from torch import nn
 
 from skbacon import (
     Abstainer,
@@ -29,6 +36,7 @@ from skbacon import (
     SubgroupCalibrator,
     TemperatureScaler,
 )
+from skbacon._inputs.warnings import silenced
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -50,12 +58,6 @@ RANDOM_SPLIT = {
     f"check_sample_weight_equivalence_on_{kind}_data": "Repeated rows are split differently."
     for kind in ("dense", "sparse")
 }
-
-
-def expected_failures(estimator):
-    if getattr(estimator, "kind", None) == "recall":
-        return {"check_classifiers_train": "It predicts by a threshold, not the likeliest class."}
-    return RANDOM_SPLIT if isinstance(estimator, HoldoutCalibrator) else {}
 
 
 def name_of(check):
@@ -178,52 +180,98 @@ def test_calibrators_of_one_column_per_class(estimator, check):
         check(estimator)
 
 
-@parametrize_with_checks(
-    [
-        *map(Adapter, COLUMN_CALIBRATORS),
-        Adapter(GeometricCalibrator()),
-        Adapter(PriorAdapter(None, source_priors="uniform")),
-        Adapter(DenseCalibrator()),
-        Adapter(SubgroupCalibrator()),
-        *map(Wrapping, ["drift", "cost", "abstain", "recall", "sets"]),
-        HoldoutCalibrator(LogisticRegression(), random_state=0),
-        Angles(),
-        Logits(),
-    ],
-    expected_failed_checks=expected_failures,
+class AnyWidthNetwork(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.head = nn.Linear(5, 4).double()
+
+    def forward(self, x):
+        return self.head(nn.functional.adaptive_avg_pool1d(x.double(), 5))
+
+
+def real_estimators():
+    torch.manual_seed(0)
+    network, X = AnyWidthNetwork(), np.random.default_rng(0).normal(size=(200, 5))
+    y = network(torch.tensor(X) + torch.randn(200, 5)).argmax(1)
+    with silenced():
+        inner = GeometricCalibrator(network, classes=(0, 1, 2, 3)).fit(X, y)
+    return [
+        clone(inner),
+        AngleTransformer(network),
+        LogitTransformer(network),
+        PriorAdapter(inner),
+        DriftAdapter(inner),
+        Abstainer(inner),
+        SetPredictor(inner),
+        GuaranteedThreshold(inner, min_recall=0.5, pos_label=1),
+        MinimumCostClassifier(inner, 1 - np.eye(4)),
+    ]
+
+
+def checks_of(estimators, is_wanted):
+    return [
+        pytest.param(estimator, check, id=f"{type(estimator).__name__}{index}-{name_of(check)}")
+        for index, each in enumerate(estimators)
+        for estimator, check in estimator_checks_generator(each)
+        if is_wanted(name_of(check), estimator)
+    ]
+
+
+def needs_own_network(name, estimator):
+    """Whether a check's input, its labels or its hash of the parameters rules a fitted one out."""
+    kind = getattr(estimator, "kind", type(getattr(estimator, "calibrator", estimator)))
+    ignores_y = kind in ("drift", "cost", PriorAdapter, DriftAdapter, MinimumCostClassifier)
+    pattern = (
+        "n_features|fit1d|predict1d|not_an_array|complex|empty|sparse_tag|overwrite_params|dtype"
+        "|classifiers_(classes|train|one_label$)|transformer_general"
+    )
+    return re.search(
+        pattern + ("|supervised_y|regression_target|nan_inf" if ignores_y else ""), name
+    )
+
+
+@pytest.mark.parametrize(
+    ("estimator", "check"), checks_of(real_estimators(), lambda *pair: not needs_own_network(*pair))
 )
-def test_every_check_passes_given_a_network(estimator, check):
+def test_estimators_of_a_fitted_network(estimator, check):
     check(estimator)
 
 
 @pytest.mark.parametrize(
-    "estimator",
-    [
-        GeometricCalibrator(),
-        DenseCalibrator(),
-        MultilabelCalibrator(),
-        PriorAdapter(None),
-        DriftAdapter(None),
-        Abstainer(None),
-        GuaranteedThreshold(None),
-        SetPredictor(None),
-        SubgroupCalibrator(),
-        MinimumCostClassifier(None, None),
-    ],
-    ids=repr,
+    ("estimator", "check"),
+    checks_of(map(Adapter, COLUMN_CALIBRATORS), lambda name, _: name in WRONG_WIDTH)
+    + checks_of(map(Adapter, [DenseCalibrator(), SubgroupCalibrator()]), lambda *_: True)
+    + checks_of(
+        [
+            Adapter(GeometricCalibrator()),
+            Adapter(PriorAdapter(None, source_priors="uniform")),
+            *map(Wrapping, ["drift", "cost", "abstain", "recall", "sets"]),
+            Angles(),
+            Logits(),
+        ],
+        needs_own_network,
+    ),
 )
-def test_constructors_of_the_adapted(estimator):
-    wanted = {
-        "check_no_attributes_set_in_init",
-        "check_get_params_invariance",
-        "check_estimators_unfitted",
-        "check_mixin_order",
-        "check_estimator_cloneable",
-        "check_valid_tag_types",
-    }
-    checks = [
-        check for _, check in estimator_checks_generator(estimator) if name_of(check) in wanted
-    ]
-    assert set(map(name_of, checks)) == wanted
-    for check in checks:
-        check(estimator)
+def test_the_other_checks_with_a_network_that_is_fitted_on_their_data(estimator, check):
+    if getattr(estimator, "kind", None) == "recall" and name_of(check) == "check_classifiers_train":
+        pytest.xfail("It predicts by a threshold, not the likeliest class.")
+    check(estimator)
+
+
+@parametrize_with_checks(
+    [HoldoutCalibrator(LogisticRegression(), random_state=0)],
+    expected_failed_checks=lambda _: RANDOM_SPLIT,
+)
+def test_holdout(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "check"),
+    checks_of(
+        [DenseCalibrator(), MultilabelCalibrator(), SubgroupCalibrator()],
+        lambda name, _: re.search("in_init|params_invariance|unfitted|mixin|clone|tag_types", name),
+    ),
+)
+def test_constructors_of_those_that_take_no_plain_table(estimator, check):
+    check(estimator)

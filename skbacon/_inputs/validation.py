@@ -52,6 +52,8 @@ def as_floats(values: Any, name: str) -> Array:
     array = np.asarray(to_numpy(values))
     if array.dtype.kind == "f":
         return np.asarray(to_numpy(array))
+    if array.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} must hold real numbers.")
     if array.dtype.kind == "O":
         array = np.where(pd.isna(array), np.nan, array)
     try:
