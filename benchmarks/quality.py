@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import log_softmax, softmax
 from sklearn.cluster import MiniBatchKMeans
 from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
@@ -27,7 +28,7 @@ from skbacon import (
     TemperatureScaler,
 )
 
-_DRAWS, _ABLATION_ROWS = 5, 6000
+_DRAWS, _ABLATION_ROWS, _API_ROWS = 5, 6000, 300
 _temperature = partial(on_logits, TemperatureScaler)
 
 
@@ -108,6 +109,23 @@ def few_rows(data: DecisionVectors) -> pd.DataFrame:
     return pd.DataFrame(changes).T.dropna(axis=1)
 
 
+def top_k(data: DecisionVectors) -> pd.DataFrame:
+    """Test log loss from the top k, against temperature scaling of all the scores (%)."""
+    n_classes, rows = len(data.class_names), slice(_API_ROWS)
+    if not (data.settings.get("scores_only") and 2 < n_classes <= 10):
+        return pd.DataFrame()
+    logs = [log_softmax(each, axis=1) for each in (data.val_features[rows], data.test_features)]
+    whole = log_loss(_temperature(data, rows).predict_proba(data.test_features), data.test_labels)
+    changes = {}
+    for k in 1, 2, 3:
+        shown = [np.where(each >= np.sort(each)[:, [-k]], each, -np.inf) for each in logs]
+        for kind, read in ("log_proba", np.asarray), ("proba", partial(softmax, axis=1)):
+            model = LogitCalibrator(input=kind, classes=np.arange(n_classes))
+            proba = model.fit(read(shown[0]), data.val_labels[rows]).predict_proba(read(shown[1]))
+            changes[f"{kind}, top {k}"] = 100 * (log_loss(proba, data.test_labels) / whole - 1)
+    return pd.DataFrame({"change": changes})
+
+
 def shift(data: DecisionVectors) -> pd.DataFrame:
     """Geometric's test log loss when the class shares are redrawn from a flat Dirichlet."""
     if data.settings.get("scores_only"):
@@ -145,7 +163,7 @@ def novelty(data: DecisionVectors) -> pd.DataFrame:
     return pd.DataFrame({"auroc": {k: roc_auc_score(is_familiar, v) for k, v in signs.items()}})
 
 
-PARTS = {part.__name__: part for part in (peers, scores, ablation, few_rows, shift, novelty)}
+PARTS = {part.__name__: part for part in (peers, scores, ablation, few_rows, top_k, shift, novelty)}
 
 
 def _compare(data: DecisionVectors, own: dict[str, Any], others: dict[str, Any]) -> pd.DataFrame:
