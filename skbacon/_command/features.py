@@ -16,7 +16,9 @@ _DATE = (
     r"(?i)(?:\d{4}[./-]\d\d?[./-]\d\d?|\d\d?[./-]\d\d?[./-]\d{4}|\d\d?/\d\d?/\d\d"
     r"|\d\d?[ -]MONTH[ -]\d{2,4}|MONTH \d\d?,? \d{4})(?:[T ,]+\d\d?:.*)?"
 ).replace("MONTH", r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*")
-_PATTERNS = {"boolean": r"(?i)true|false", "number": NUMBER, "date": _DATE}
+# A currency or a mark for thousands does not make a category, and is refused when it is read.
+_AMOUNT = "-?[$€£¥]? ?-?(?:[0-9]+|[0-9]{1,3}(?:[,. '\xa0\u202f][0-9]{3})+)(?:[.,][0-9]+)? ?[$€£¥]?"
+_PATTERNS = {"boolean": r"(?i)true|false", "date": _DATE, "number": f"(?:{NUMBER}|{_AMOUNT})"}
 
 
 def find_kind(table: Table, name: str) -> str:
@@ -39,6 +41,11 @@ def find_kind(table: Table, name: str) -> str:
         if fits.mean() > 0.5:
             cure = f"So it is read as categories. If it holds {kind}s, correct or empty that cell."
             warn_caller(str(table.error_at(~fits, name, cure)))
+    if len(cells) > len(table.cells) / 2:
+        warn_caller(
+            f"The column {name!r} has a text of its own in most rows, such as {cells.iloc[0]!r:.40}"
+            ", and makes few subgroups. If it holds numbers, write them without units."
+        )
     return "category"
 
 
@@ -51,6 +58,17 @@ def read_features(table: Table, kinds: Mapping[str, str]) -> pd.DataFrame:
 def _given(table: Table, name: str) -> "pd.Series[str]":
     cells = table.text(name)
     return cells[~cells.isin(MISSING)]
+
+
+def _read_amounts(table: Table, name: str) -> "pd.Series[float]":
+    """Unlike a score, such a number may well be in the thousands."""
+    numbers = read_numbers(table, name)
+    if table.options and (has_comma := (cells := table.text(name)).str.contains(",")).any():
+        may_be_whole = cells[has_comma].str.fullmatch(r"-?[1-9]\d{0,2},\d{3}").all()
+        if may_be_whole and (table.options["sep"] != ";" or cells.str.isdigit().any()):
+            problem = "The comma may mark decimals or thousands. Write the numbers without it."
+            raise table.error_at(has_comma, name, problem)
+    return numbers
 
 
 def _read_categories(table: Table, name: str) -> "pd.Series[Any]":
@@ -90,7 +108,7 @@ def _read_durations(table: Table, name: str) -> "pd.Series[Any]":
 
 
 _READERS = {
-    "number": read_numbers,
+    "number": _read_amounts,
     "category": _read_categories,
     "boolean": _read_booleans,
     "date": _read_dates,

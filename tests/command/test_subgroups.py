@@ -110,10 +110,12 @@ def read(cells, kind=None):
 MARCH = [pd.Timestamp("2024-03-02"), pd.Timestamp("2024-03-13"), None]
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     ("cells", "values"),
     [
         (["1,5", " 20 ", "NA", ""], [1.5, 20, None, None]),
+        (["1,098", "2,500"], [1.098, 2.5]),
         (["007", "7", ""], ["007", "7", None]),
         (["NA", "None", "EU ", ""], ["NA", "None", "EU", None]),
         (["TRUE", "false", ""], [True, False, None]),
@@ -125,12 +127,14 @@ MARCH = [pd.Timestamp("2024-03-02"), pd.Timestamp("2024-03-13"), None]
     ],
 )
 def test_a_columns_cells_are_read_as_what_they_are(cells, values):
-    assert read(cells) == values
+    assert read(cells * 2) == values * 2
 
 
 def test_text_among_numbers_is_named():
     with pytest.warns(UserWarning, match=r"row 4, column 'x' has '\?'.*read as categories"):
-        assert read(["1", "2", "?"]) == ["1", "2", "?"]
+        assert read(["1", "2", "?"] * 2) == ["1", "2", "?"] * 2
+    with pytest.warns(UserWarning, match="such as '71 kg'.*without units"):
+        read(["71 kg", "80 kg"])
 
 
 @pytest.mark.parametrize(
@@ -139,6 +143,10 @@ def test_text_among_numbers_is_named():
         (["1/1/2024", "02/03/2024"], None, "row 3.*ambiguous"),
         (["2024-03-02", "2024-13-45"], None, "row 3.*not a valid date"),
         (["2024-03-02", "2024"], "date", "row 3.*Write a date"),
+        (["950", "1,098"], None, "row 3.*decimals or thousands"),
+        (["950.5", "1,098.5"], None, "row 3.*plain number"),
+        (["950,5", "1\xa0098,5"], None, "row 3.*plain number"),
+        (["$950", "$10.50"], None, "row 2.*plain number"),
         (["1", "old"], "number", "row 3.*plain number"),
         (["1", "2"], "boolean", "row 3.*true or false"),
         (["1 day", "5"], "duration", "row 3.*Write a duration"),

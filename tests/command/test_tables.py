@@ -1,6 +1,7 @@
 """The command on tables of scores."""
 
 import csv
+import io
 import json
 import os
 import pickle
@@ -189,6 +190,15 @@ def test_probabilities_passed_as_logits_are_noticed(capsys):
     pd.DataFrame(softmax(X, axis=1), columns=NAMES).assign(y=y).to_csv("scores.csv", index=False)
     figures()
     assert "pass --input proba" in capsys.readouterr().err
+
+
+def test_a_name_that_the_console_cannot_show_stops_nothing(monkeypatch):
+    X, y = make_table(n_rows=60)
+    save_calibrator(TemperatureScaler().fit(X, y), "model.skops")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(shown := io.BytesIO(), "ascii"))
+    run("--load model.skops --apply scores.csv --write é.csv")
+    sys.stdout.flush()
+    assert rb"Wrote \xe9.csv" in shown.getvalue()
 
 
 def test_ctrl_c_takes_one_line_and_harms_no_file(monkeypatch, capsys):
