@@ -75,6 +75,8 @@ class SubgroupCalibrator(Calibrator, Wrapper):
         ``subgroup`` and ``n_rows``, and with more than two classes, the ``label``. The odds of a
         row in that subgroup are multiplied by ``odds_ratio``, and ``slope`` times its log odds'
         distance from `pivot_` is added to them. Columns that do not help are left out.
+        The last lines, for ``"all rows"``, make up for the others. A row with an unknown category
+        loses them in proportion to how much that column matters.
     pivot_ : float
         The log odds that no slope changes. With more than two classes it is 0, and log odds are
         taken against the most probable class.
@@ -156,7 +158,7 @@ class SubgroupCalibrator(Calibrator, Wrapper):
         return list_effects(self._map, self._columns, self.classes_)
 
     def _read_labelled(self, X: Any, labels: Labels) -> Stream:
-        if (self.estimator is None) == (self.scores is None):
+        if (self.estimator is None) == (self.scores is None or not np.size(self.scores)):
             raise ValueError(
                 "Say where the scores come from: pass either a fitted estimator, or scores= with "
                 "the names of their columns."

@@ -141,6 +141,13 @@ def test_an_unseen_category_gets_no_correction(model, value):
     assert np.corrcoef(change(model, new), new.age)[0, 1] > 0.9
 
 
+def test_an_unseen_category_is_not_sharpened_as_the_known_ones_are():
+    model = fit(X, draw(X.score + 3 * (X.site == "a") - 3 * (X.site == "b") + X.age / 100))
+    assert model.effects_["slope"].iloc[-1] > 0.5
+    new = NEW.assign(site="never seen")
+    assert abs(np.polyfit(new.score, change(model, new), 1)[0]) < 0.05
+
+
 def test_ids_change_nothing_even_if_the_rows_are_sorted_by_label(model):
     numbers = 10_000 + 3 * np.argsort(np.argsort(Y)) // 2
     ids = {"number": numbers, "text": [f"patient {number}" for number in numbers]}

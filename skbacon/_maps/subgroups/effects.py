@@ -12,8 +12,6 @@ from skbacon._inputs.cuts import show
 from skbacon._maps.subgroups.tables import Axis, SubgroupMap
 
 _TYPES = {"n_rows": float, "odds_ratio": float, "slope": float}
-# The tables without an axis act on the rows that any other table corrects.
-_SHARED = "any of the above"
 
 
 def list_effects(state: SubgroupMap, columns: Sequence[Column], labels: Array) -> pd.DataFrame:
@@ -24,7 +22,7 @@ def list_effects(state: SubgroupMap, columns: Sequence[Column], labels: Array) -
         feature = " and ".join(str(columns[axis["column"]]["name"]) for axis in axes)
         cells = list(product(*(_name_bins(axis, columns[axis["column"]]) for axis in axes)))
         for cell, place in np.argwhere(values):
-            value, subgroup = values[cell, place], " and ".join(cells[cell]) or _SHARED
+            value, subgroup = values[cell, place], " and ".join(cells[cell]) or "all rows"
             effect = (None, 1, value) if table["is_slope"] else (labels[place], np.exp(value), 0)
             lines.append([feature, subgroup, table["counts"][cell], *effect])
     names = ["feature", "subgroup", "n_rows", "label", "odds_ratio", "slope"]

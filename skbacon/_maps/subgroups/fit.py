@@ -84,7 +84,12 @@ def fit_subgroups(
     scale = max(belief, _harmless_scale(cost, _MAX_COST * loss))
     used = [term for kind in kinds for term in kind if term.gain * scale > _LEAST_GAIN]
     used.sort(key=lambda term: -term.gain)
-    tables = [term.table(scale, target.weights) for term in (used + shared if used else [])]
+    tables, total = [], sum(term.gain for term in used)
+    for term in used + shared if used else []:
+        has_category = any(
+            columns[part.axis["column"]]["kind"] == "category" for part in term.parts
+        )
+        tables.append(term.table(scale, target.weights, has_category * term.gain / total))
     return SubgroupMap(tables=tables, pivot=rows.pivot)
 
 

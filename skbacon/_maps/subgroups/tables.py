@@ -31,6 +31,8 @@ class Table(TypedDict):
     counts: Array
     # Whether the values multiply the row's centred log odds.
     is_slope: bool
+    # Its share of all the tables' gain if it has a category, which may be unknown. Otherwise 0.
+    share: float
 
 
 class SubgroupMap(TypedDict):
@@ -78,12 +80,12 @@ def correct_subgroups(state: SubgroupMap, outputs: Outputs) -> Outputs:
     """Add each table's value in the row's cell to the scores."""
     scores = outputs.scores.astype(np.float64)
     lever = levers(log_odds(scores), state["pivot"])
-    change, is_known = np.zeros_like(lever), np.zeros((len(scores), 1), bool)
+    change, known = np.zeros_like(lever), np.ones((len(scores), 1))
     for table in state["tables"]:
         values = table["values"][find_cells(table["axes"], outputs.covariates)]
+        known -= table["share"] * ~values.any(1, keepdims=True)
+        # What all rows share makes up for the other tables, so it goes where they know the row.
+        values = values if table["axes"] else values * known
         change += values * lever if table["is_slope"] else values
-        if table["axes"]:
-            is_known |= values.any(1, keepdims=True)
-    # What all rows share only makes up for the other tables, so it goes with them.
-    scores[:, -change.shape[1] :] += change * is_known
+    scores[:, -change.shape[1] :] += change
     return outputs._replace(scores=scores)

@@ -26,12 +26,13 @@ class Term:
     chance: float = 0.0
     gain: float = 0.0
 
-    def table(self, scale: float, weights: Array) -> Table:
+    def table(self, scale: float, weights: Array, share: float) -> Table:
         """Its fitted state, with the values times `scale`."""
         assert self.values is not None
         axes = [part.axis for part in self.parts]
         counts = np.bincount(self.cells(len(weights))[0], weights, len(self.values))
-        return Table(axes=axes, values=self.values * scale, counts=counts, is_slope=self.is_slope)
+        values = self.values * scale
+        return Table(axes=axes, values=values, counts=counts, is_slope=self.is_slope, share=share)
 
     def cells(self, n_rows: int) -> tuple[Array, int]:
         """The cell of each calibration row, and the number of cells."""
