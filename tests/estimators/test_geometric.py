@@ -130,6 +130,17 @@ def test_the_cap_keeps_rare_classes_and_the_shares_in_any_order():
     assert_array_equal(kept.values, backward.values)
 
 
+def test_near_copies_without_groups_do_limited_harm():
+    """Each row's twin gives its label away in plain folds. Folds of whole clusters show that up."""
+    layer, X, y, X_test, y_test = make_problem(400)
+    twins = np.concatenate([X + np.random.default_rng(i).normal(0, 0.3, X.shape) for i in range(3)])
+    loss, expected = (
+        log_loss(y_test, GeometricCalibrator(layer).fit(*rows).predict_proba(X_test))
+        for rows in ((twins, np.tile(y, 3)), (X, y))
+    )
+    assert loss < 1.07 * expected  # With plain folds alone it is 1.09.
+
+
 def test_keep_prediction():
     layer, X, y, X_test, _ = HIDDEN
     free, kept = (GeometricCalibrator(layer, keep_prediction=k).fit(X, y) for k in (False, True))
