@@ -2,29 +2,30 @@
 
 import hashlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from torch import Tensor, nn
+from torch.nn.utils import parametrize
 
 from skbacon._arrays.operations import to_numpy
 from skbacon._network.modules import norm_of
 
 
-def find_head_part(module: nn.Module, head: Mapping[str, Any]) -> nn.Module:
-    """The part that holds the `head` of a fit's readout, or else the last part with weights."""
-    owners = [part for part in module.modules() if any(True for _ in _weights(part))]
-    alike = [part for part in owners if any(_is_head(each, head) for each in _weights(part))]
+def head_weights(module: nn.Module, head: Mapping[str, Any]) -> list[Tensor]:
+    """The weights of the parts that may hold a readout's `head`, or else of the last part."""
+    parts = [weights for part in module.modules() if (weights := _own_weights(part))]
+    alike = [weights for weights in parts if any(_is_head(each, head) for each in weights)]
     if head.get("norm") and not alike:
         raise ValueError(
             "The network's output layer has changed since fit. Fit the calibrator again."
         )
-    return (alike or owners or [module])[-1]
+    return [each for weights in alike or parts[-1:] for each in weights]
 
 
 def head_digests(module: nn.Module, head: Mapping[str, Any]) -> list[list[Any]]:
-    """The shape and the digest of each weight of the output layer that is not offloaded."""
-    weights = _weights(find_head_part(module, head))
+    """The shape and the digest of each of those weights that is not offloaded."""
+    weights = dict.fromkeys(head_weights(module, head))  # Tied weights count once.
     return [[list(each.shape), _digest(each)] for each in weights if not each.is_meta]
 
 
@@ -39,15 +40,18 @@ def has_digests(module: nn.Module, digests: list[list[Any]]) -> bool:
     )
 
 
-def _weights(part: nn.Module) -> Iterator[Tensor]:
-    return part.parameters(recurse=False)
+def _own_weights(part: nn.Module) -> list[Tensor]:
+    return list(part.parameters(recurse=parametrize.is_parametrized(part)))
 
 
 def _is_head(weight: Tensor, head: Mapping[str, Any]) -> bool:
-    if list(weight.shape[:2]) != head.get("shape"):
-        return False
-    norm = head.get("norm")
-    return not norm or weight.is_meta or math.isclose(norm_of(weight), norm, rel_tol=1e-5)
+    # Only a weight that is used as it is stored has a norm. Another may be used transposed.
+    shape, norm = list(weight.shape[:2]), head.get("norm")
+    if not norm:
+        return head.get("shape") in (shape, shape[::-1])
+    return shape == head["shape"] and (
+        weight.is_meta or math.isclose(norm_of(weight), norm, rel_tol=1e-5)
+    )
 
 
 def _digest(weight: Tensor) -> str:

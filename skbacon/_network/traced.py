@@ -23,7 +23,7 @@ from skbacon._network.linear_calls import (
 )
 from skbacon._network.modules import call_module, vocabulary_of
 from skbacon._network.options import Options
-from skbacon._network.signature import find_head_part
+from skbacon._network.signature import head_weights
 from skbacon._streams.layer import OutputLayer
 from skbacon._streams.outputs import DECISION, Outputs
 
@@ -48,7 +48,7 @@ class TracedNetwork(nn.Module):
         self.options = options._replace(layer=None, inner_layers=())
         self.rules, self.poolings = tokens.token_rules(module, options.position), readout["inner"]
         self.head = readout["head"] if "head" in readout else _only_head(module, layer)
-        find_head_part(module, self.head or {})  # It raises if the head has changed.
+        head_weights(module, self.head or {})  # It raises if the head has changed.
         if layer is not None and self.head.get("cap"):
             # A single logit became two rows of half its size.
             self.cap = self.head["cap"] / (2 if self.head["shape"][0] == 1 else 1)

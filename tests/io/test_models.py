@@ -119,6 +119,26 @@ def test_another_output_layer_is_refused(calibrated, change, path):
             load_calibrator(path, other)
 
 
+class Transposed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.unused = nn.Parameter(torch.randn(16, 4)), nn.Linear(2, 2)
+
+    def forward(self, x):
+        return x @ self.weight
+
+
+@pytest.mark.parametrize(
+    "make", [Transposed, lambda: nn.utils.parametrizations.weight_norm(nn.Linear(16, 4))]
+)
+def test_a_head_whose_weights_are_computed_is_known_too(make, problem, path):
+    save_calibrator(LogitTransformer(network := make()).fit(problem.X), path)
+    assert load_calibrator(path, network).network is network
+    next(network.parameters()).data += 0.1
+    with pytest.raises(ValueError, match="does not have the output layer"):
+        load_calibrator(path, network)
+
+
 def test_a_network_that_was_trained_after_the_fit_is_not_saved(calibrated, path):
     calibrated[0].network[2].reset_parameters()
     with pytest.raises(ValueError, match="changed since fit"):
