@@ -20,7 +20,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         run(args)
     except KeyboardInterrupt:
         parser.exit(130, "skbacon: interrupted\n")
-    except (OSError, ValueError) as error:
+    except (ModuleNotFoundError, OSError, ValueError) as error:
         parser.exit(1, f"skbacon: error: {' '.join(str(error).split())}\n")
 
 

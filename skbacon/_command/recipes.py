@@ -8,7 +8,7 @@ from sklearn.pipeline import Pipeline
 
 from skbacon._base.description import describe
 from skbacon._command.jobs import Job
-from skbacon._io.scores import MISSING
+from skbacon._io.scores import MISSING, WHOLE_NUMBER
 from skbacon._io.tables import Table
 
 # What pandas assumes anyway.
@@ -35,6 +35,9 @@ def recipe(job: Job, model: Any, path: str, label: str) -> str:
         if job.source.input == "log_proba":
             read.append("table[columns] = table[columns].fillna(float('-inf'))")
         X, y = "table" if kinds else "table[columns]", f"table[{label!r}].astype(str)"
+        typed = {str(each).strip() for each in job.table.column(label).unique()}
+        if not typed <= set(job.source.labels):  # A spreadsheet's 1.0 is the class 1.
+            y += f".replace({WHOLE_NUMBER!r}, r'\\1', regex=True)"
     calls = ", ".join(_call(step, variables) for step in steps)
     return "\n".join(
         [

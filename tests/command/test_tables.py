@@ -313,3 +313,15 @@ def test_a_sample_is_scored_but_the_saved_model_has_seen_every_row(temperature, 
     if flags:
         written = pd.read_csv("own.csv")[model.classes_]
         assert_allclose(written, model.fit_predict_proba(X, y), atol=1e-6)
+
+
+@pytest.mark.usefixtures("_no_page")
+@pytest.mark.parametrize("path", ["scores.csv", "scores.parquet"])
+def test_the_printed_code_reads_labels_that_are_floats(path):
+    logits, y = make_scores(100, 3, 0, 5)
+    table = pd.DataFrame(logits, columns=["0", "1", "2"]).assign(y=y.astype(float))
+    table.to_csv("scores.csv")
+    table.to_parquet("scores.parquet")
+    run(f"{path} --label y --input logits --json figures.json")
+    exec(json.loads(Path("figures.json").read_text(encoding="utf-8"))["code"], built := {})
+    assert built["model"].classes_.tolist() == ["0", "1", "2"]
