@@ -12,7 +12,7 @@ from skbacon._arrays.operations import Array
 # The loss of a row whose class had no probability, with scikit-learn's floor.
 MOST_LOSS = float(-np.log(np.finfo(float).eps))
 # More strata than this gain nothing, and smaller ones cannot show their own variance.
-_MAX_STRATA, _LABELS_PER_STRATUM = 6, 16
+_MAX_STRATA, _LABELS_PER_STRATUM = 6, 10
 
 
 class Strata(NamedTuple):
