@@ -1,7 +1,7 @@
 """The command on a log: judge a saved model period by period, and choose the rows to label."""
 
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -20,7 +20,7 @@ from skbacon._io.scores import find_label
 from skbacon._monitoring.choosing import draw_rows
 from skbacon._monitoring.drift import find_drift
 from skbacon._monitoring.predictions import Predictions, find_positive
-from skbacon._monitoring.watch import Chunk, Log, Watch, predict_chunks, sample_rows
+from skbacon._monitoring.watch import Chunk, Log, Watch, by_period, predict_chunks, sample_rows
 from skbacon._report import findings
 from skbacon._report.log import as_text, judge
 
@@ -39,7 +39,7 @@ def run_log(args: Namespace, model: Any, drafts: dict[str, Path]) -> findings.Fi
         log, numbers = read_log(args, model, Path(folder))
         results = Results(Path(folder), len(numbers), len(model.classes_)) if args.write else None
         watch, notes = Watch(log, model.classes_, positive, _LEVEL), _notes(args, log)
-        served = _walk(model, log, watch, results, adapts=args.adapt)
+        served = (_adapt if args.adapt else _judge)(model, log, watch, results)
         if results is not None:
             if args.choose:
                 chosen = _choose(args.choose, log, results, positive)
@@ -75,32 +75,46 @@ def _pos_label(args: Namespace, model: Any) -> Any:
     return labels.tolist()[0] if labels is not None and len(labels) == 1 else None
 
 
-def _walk(model: Any, log: Log, watch: Watch, results: Results | None, *, adapts: bool) -> Any:
-    """Judge the periods in order, as production would have. Return the model as it ends."""
-    description, periods = describe(model), log.split()
+def _judge(model: Any, log: Log, watch: Watch, results: Results | None) -> Any:
+    """Judge the model as it is in each period."""
+    description, (order, periods) = describe(model), log.split()
+    chunks = by_period(log, _stored(predict_chunks(model, description, log, order), results))
+    for period in zip(
+        _counted(periods), chunks, find_drift(description, log, periods), strict=True
+    ):
+        watch.add_period(*period)
+    return model
+
+
+def _adapt(model: Any, log: Log, watch: Watch, results: Results | None) -> DriftAdapter:
+    """Adapt to each period, judge the result, and only then learn from its labels."""
+    description, periods = describe(model), log.split()[1]
     window = int(np.clip(np.median([len(rows) for rows in periods]), *_WINDOW))
-    served = DriftAdapter(model, window=window) if adapts else model
-
-    def predict(rows: Array) -> Iterator[Chunk]:
-        for chunk in predict_chunks(served, description, log, rows):
-            if results is not None:
-                results.store(chunk)
-            yield chunk
-
-    for rows in tqdm(periods, desc="Periods", delay=2, leave=False, disable=None):
+    adapter = DriftAdapter(model, window=window)
+    for rows, drift in zip(_counted(periods), find_drift(description, log, periods), strict=True):
+        adapter.partial_fit(X := log.take(sample_rows(rows, window)))
         was_on, labelled = watch.alarm.is_on, sample_rows(rows[log.truth[rows] >= 0], window)
-        if adapts:
-            served.partial_fit(log.take(sample_rows(rows, window)))
-        watch.add_period(rows, predict(rows), find_drift(description, log, rows))
-        # Only now that they have served as the test are the labels fitted on.
-        if adapts and len(labelled):
+        chunks = predict_chunks(adapter, description, log, rows)
+        watch.add_period(rows, _stored(chunks, results), drift)
+        if len(labelled):
             if watch.alarm.is_on and not was_on:  # The earlier labels are out of date.
-                served.fit(log.take(sample_rows(rows, window)))
-            served.add_labels(log.take(labelled), model.classes_[log.truth[labelled]])
+                adapter.fit(X)
+            adapter.add_labels(log.take(labelled), model.classes_[log.truth[labelled]])
             if results is not None:
-                for chunk in predict_chunks(served, description, log, rows):
+                for chunk in predict_chunks(adapter, description, log, rows):
                     results.store(chunk)
-    return served
+    return adapter
+
+
+def _stored(chunks: Iterator[Chunk], results: Results | None) -> Iterator[Chunk]:
+    for chunk in chunks:
+        if results is not None:
+            results.store(chunk)
+        yield chunk
+
+
+def _counted(periods: list[Array]) -> Iterable[Array]:
+    return tqdm(periods, desc="Periods", delay=2, leave=False, disable=None)
 
 
 def _choose(n_rows: int, log: Log, results: Results, positive: int | None) -> Array:

@@ -23,12 +23,13 @@ class Spool:
         self._starts.append(self._starts[-1] + count_rows(X))
 
     def take(self, rows: Array) -> Any:
-        """The rows of these numbers, which must rise."""
+        """The rows of these numbers."""
+        order = rows.argsort(stable=True)
+        by_file = np.split(rows[order], rows[order].searchsorted(self._starts[1:-1]))
         parts = [
             take_rows(joblib.load(f"{self._prefix}{file}", "r"), some - self._starts[file])
-            for file, some in enumerate(np.split(rows, rows.searchsorted(self._starts[1:-1])))
+            for file, some in enumerate(by_file)
             if len(some)
         ]
-        if len(parts) == 1:
-            return parts[0]
-        return pd.concat(parts) if hasattr(parts[0], "iloc") else np.concatenate(parts)
+        joined = pd.concat(parts) if isinstance(parts[0], pd.DataFrame) else np.concatenate(parts)
+        return take_rows(joined, order.argsort(stable=True))

@@ -1,25 +1,41 @@
 """Name what has changed in a period's rows, at a small part of the cost of adapting to them."""
 
+from collections.abc import Iterator
+from itertools import pairwise
+
 import numpy as np
 
 from skbacon._arrays.operations import Array, softmax
-from skbacon._base.description import Description
+from skbacon._base.description import Description, Summary
+from skbacon._inputs.warnings import silenced
 from skbacon._maps.drift.detection import LEVEL, MIN_ROWS, measure_drift
 from skbacon._maps.geometric.predict import base_logits
 from skbacon._maps.priors import _p_value as shares_p_value
 from skbacon._monitoring.watch import Log, sample_rows
-from skbacon._streams.outputs import concatenate
+from skbacon._streams.outputs import Outputs, concatenate
 
 UNKNOWN = "unknown"
-_MOST_ROWS = 1000
+_MOST_ROWS, _PERIODS_AT_ONCE = 1000, 10
 
 
-def find_drift(description: Description, log: Log, rows: Array) -> str:
-    """Compare a sample of the rows with the calibration rows, by DriftAdapter's tests."""
-    if (summary := description.summary) is None or len(rows) < MIN_ROWS:
+def find_drift(description: Description, log: Log, periods: list[Array]) -> Iterator[str]:
+    """Compare a sample of each period with the calibration rows, by DriftAdapter's tests."""
+    if (summary := description.summary) is None:
+        yield from [UNKNOWN] * len(periods)
+        return
+    for start in range(0, len(periods), _PERIODS_AT_ONCE):
+        samples = [sample_rows(rows, _MOST_ROWS) for rows in periods[start:][:_PERIODS_AT_ONCE]]
+        with silenced():  # Predicting the same rows gives the same warnings.
+            stream = description.read(log.take(np.concatenate(samples)))
+            outputs = concatenate(list(stream.apply(summary.before)))
+        for first, last in pairwise(np.cumsum([0, *map(len, samples)])):
+            yield _name_drift(summary, outputs.take(slice(first, last)))
+
+
+def _name_drift(summary: Summary, outputs: Outputs) -> str:
+    if outputs.n_rows < MIN_ROWS:
         return UNKNOWN
-    stream, reference = description.read(log.take(sample_rows(rows, _MOST_ROWS))), summary.reference
-    outputs = concatenate(list(stream.apply(summary.before)))
+    reference = summary.reference
     if measure_drift(reference, summary.map, outputs).is_found:
         return "inputs"
     proba = softmax(base_logits(summary.map, outputs.scores)).astype(np.float64)

@@ -1,5 +1,6 @@
 """Watch a model's log, period by period."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -16,7 +17,7 @@ from skbacon._monitoring.drift import UNKNOWN, find_drift
 from skbacon._monitoring.estimates import read_chances
 from skbacon._monitoring.periods import read_periods
 from skbacon._monitoring.predictions import find_positive, read_proba
-from skbacon._monitoring.watch import Chunk, Log, Watch, predict_chunks
+from skbacon._monitoring.watch import Chunk, Log, Watch, by_period, predict_chunks
 
 
 def monitor(
@@ -105,19 +106,22 @@ def monitor(
     log = Log(partial(_take, X), codes, index, truth, _read_chances(chances, labelled, n_rows))
 
     watch = Watch(log, classes, find_positive(pos_label, classes), confidence_level)
-    for rows in log.split():
-        if estimator is None:
-            parts = (rows[some] for some in row_chunks(len(rows), len(classes)))
-            watch.add_period(rows, (Chunk(part, log.take(part)) for part in parts), UNKNOWN)
-        else:
-            chunks = predict_chunks(estimator, description, log, rows)
-            watch.add_period(rows, chunks, find_drift(description, log, rows))
+    order, split = log.split()
+    if estimator is None:
+        parts = (order[some] for some in row_chunks(n_rows, len(classes)))
+        chunks: Iterator[Chunk] = (Chunk(part, log.take(part)) for part in parts)
+        drifts = iter([UNKNOWN] * len(split))
+    else:
+        chunks = predict_chunks(estimator, description, log, order)
+        drifts = find_drift(description, log, split)
+    for period in zip(split, by_period(log, chunks), drifts, strict=True):
+        watch.add_period(*period)
     return watch.table()
 
 
 def _take(X: Any, rows: Array) -> Any:
     """Most logs are in order, and a slice is no copy."""
-    is_run = rows[-1] - rows[0] == len(rows) - 1
+    is_run = (np.diff(rows) == 1).all()
     return take_rows(X, slice(rows[0], rows[-1] + 1) if is_run else rows)
 
 

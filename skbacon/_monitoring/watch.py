@@ -1,6 +1,7 @@
 """Judge a model period by period. `monitor` and the command both go through this."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby, pairwise, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from skbacon._monitoring.predictions import Predictions
 class Log(NamedTuple):
     """A log's rows."""
 
-    # The model's input, for rising row numbers.
+    # The model's input, for some row numbers.
     take: Callable[[Array], Any]
     # Each row's place in `index`.
     periods: Array
@@ -29,10 +30,10 @@ class Log(NamedTuple):
     truth: Array
     chances: Array
 
-    def split(self) -> list[Array]:
-        """The rows of each period."""
+    def split(self) -> tuple[Array, list[Array]]:
+        """The rows in the order of their periods, and those of each period."""
         order = np.argsort(self.periods.astype(np.uint16), stable=True)
-        return np.split(order, np.bincount(self.periods).cumsum()[:-1])
+        return order, np.split(order, np.bincount(self.periods).cumsum()[:-1])
 
 
 class Chunk(NamedTuple):
@@ -102,6 +103,18 @@ def predict_chunks(model: Any, description: Description, log: Log, rows: Array) 
         if not description.predicts_most_probable:
             predicted = find_columns(np.asarray(model.predict(X)), model.classes_, "predict")
         yield Chunk(rows[some], proba, predicted)
+
+
+def by_period(log: Log, chunks: Iterable[Chunk]) -> Iterator[Iterator[Chunk]]:
+    """Cut chunks that run through the periods. One call of a model can then serve many."""
+
+    def pieces() -> Iterator[Chunk]:
+        for rows, proba, predicted in chunks:
+            starts = np.flatnonzero(np.diff(log.periods[rows])) + 1
+            for some in starmap(slice, pairwise([0, *starts, len(rows)])):
+                yield Chunk(rows[some], proba[some], None if predicted is None else predicted[some])
+
+    return (each for _, each in groupby(pieces(), lambda chunk: log.periods[chunk.rows[0]]))
 
 
 def sample_rows(rows: Array, most: int) -> Array:
