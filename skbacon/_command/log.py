@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -15,7 +16,7 @@ from skbacon._base.description import describe
 from skbacon._command import applying
 from skbacon._command.log_file import CHANCE, Results, read_log, write_log
 from skbacon._estimators.drift_adapter import DriftAdapter
-from skbacon._inputs.warnings import warn_caller
+from skbacon._inputs.warnings import silenced, warn_caller
 from skbacon._io.scores import find_label
 from skbacon._monitoring.choosing import draw_rows
 from skbacon._monitoring.drift import find_drift
@@ -92,13 +93,16 @@ def _adapt(model: Any, log: Log, watch: Watch, results: Results | None) -> Drift
     window = int(np.clip(np.median([len(rows) for rows in periods]), *_WINDOW))
     adapter = DriftAdapter(model, window=window)
     for rows, drift in zip(_counted(periods), find_drift(description, log, periods), strict=True):
-        adapter.partial_fit(X := log.take(sample_rows(rows, window)))
+        # Doubts about an earlier period are no longer news.
+        with nullcontext() if rows is periods[-1] else silenced():
+            adapter.partial_fit(X := log.take(sample_rows(rows, window)))
         was_on, labelled = watch.alarm.is_on, sample_rows(rows[log.truth[rows] >= 0], window)
         chunks = predict_chunks(adapter, description, log, rows)
         watch.add_period(rows, _stored(chunks, results), drift)
         if len(labelled):
             if watch.alarm.is_on and not was_on:  # The earlier labels are out of date.
-                adapter.fit(X)
+                with silenced():
+                    adapter.fit(X)
             adapter.add_labels(log.take(labelled), model.classes_[log.truth[labelled]])
             if results is not None:
                 for chunk in predict_chunks(adapter, description, log, rows):

@@ -129,6 +129,7 @@ def _read_labels(y: Any, n_rows: int) -> tuple[Array, Array]:
     """The rows that have labels, and those labels."""
     if y is None:
         return np.empty(0, np.intp), np.empty(0)
+    y = y.tolist() if np.ma.isMaskedArray(y) else y
     # NumPy would turn a NaN among strings into text.
     values = np.array(y, object) if isinstance(y, list | tuple) else np.asarray(to_numpy(y))
     if values.shape != (n_rows,):

@@ -43,7 +43,8 @@ def read_periods(periods: Any, n_rows: int) -> tuple[Array, "pd.Index[Any]"]:
         raise ValueError(f"periods is missing at row {codes.argmin()}. Give every row a period.")
     _check_count(len(found))
     index = pd.Index(found, name="period")
-    if index.astype(object).inferred_type == "string" and not getattr(index, "ordered", False):
+    is_text = index.astype(object).inferred_type in ("string", "mixed-integer")
+    if is_text and not getattr(index, "ordered", False):
         text = pd.Series(index.astype(str))
         order = np.lexsort([text.to_numpy(str), group_text(text)[0]])
     else:

@@ -157,6 +157,7 @@ def test_another_librarys_classifier_is_judged_by_its_own_decisions(log):
         pd.Series(["b", pd.NA, "a"], index=[7, 8, 9], dtype="string"),
         pd.Categorical(["b", None, "a"]),
         pl.Series(["b", None, "a"]),
+        np.ma.masked_equal(["b", "?", "a"], "?"),
     ],
 )
 def test_a_label_may_be_missing_in_any_way(y):

@@ -81,6 +81,7 @@ def test_a_doubtful_date_is_named(text, message):
     "periods",
     [
         pd.Index([1, 2, 10]),
+        pd.Index([1, "2", 10]),
         DAYS,
         DAYS.tz_localize("UTC"),
         DAYS.to_period("W"),
