@@ -21,7 +21,8 @@ class Events(NamedTuple):
     def by_risk(self) -> tuple[Array, Array, Array]:
         """The distinct risks in rising order, and the rows and the events that have each."""
         risks, rank = np.unique(self.risk, return_inverse=True)
-        return risks, *(np.bincount(rank, self.weights * each) for each in (1, self.happened))
+        rows, hits = (np.bincount(rank, self.weights * each) for each in (1, self.happened))
+        return risks, rows, hits
 
 
 def read_events(

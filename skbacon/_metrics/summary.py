@@ -112,7 +112,7 @@ def summarise(events: Events, confidence_level: float) -> pd.DataFrame:
 
 
 def _observed_expected(risk: Array, rows: Array, hits: Array, z: float) -> _Figure:
-    observed, expected = hits.sum(), rows @ risk
+    observed, expected = hits.sum(), float(rows @ risk)
     if not expected:
         return np.inf, np.inf, np.inf
     ratio = observed / expected
@@ -147,7 +147,7 @@ def _intercept(log_odds: Array, rows: Array, hits: Array, z: float) -> _Figure:
     bracket = centre - log_odds[-1] - 1, centre - log_odds[0] + 1
     shift = brentq(lambda each: rows @ expit(log_odds + each) - hits.sum(), *bracket)
     information = rows @ (expit(log_odds + shift) * expit(-log_odds - shift))
-    reach = z / np.sqrt(max(information, 1e-300))
+    reach = z / np.sqrt(np.maximum(information, 1e-300))
     return shift, shift - reach, shift + reach
 
 

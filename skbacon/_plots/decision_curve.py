@@ -10,7 +10,7 @@ from skbacon._inputs.validation import as_floats
 from skbacon._metrics.curves import threshold_table, usual_thresholds
 from skbacon._metrics.events import read_events
 from skbacon._metrics.response import respond
-from skbacon._plots.drawing import finish, plain, resolve_axes, show_percent
+from skbacon._plots.drawing import finish, plain, quoted, resolve_axes, show_percent
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -158,7 +158,7 @@ class DecisionCurveDisplay:
         (self.line_,) = ax.plot(x, benefit, marker="o" if len(x) == 1 else None, label=name)
         # Far under 0, the curves only say that the rule does harm.
         top = ax.dataLim.y1 if ax.dataLim.y1 > 0 else -ax.dataLim.y0 or 1
-        event = "" if self.label is None else f" on the risk of “{plain(self.label)}”"
+        event = "" if self.label is None else f" on the risk of {quoted(self.label)}"
         ax.set(xlabel=f"Threshold{event}", ylabel="Net benefit", ylim=(-0.25 * top, 1.05 * top))
         ax.grid(visible=True, alpha=0.3)
         show_percent(ax.xaxis)

@@ -93,8 +93,8 @@ def _count_axes(ax: "Axes", xlabel: str) -> "Axes":
 
     ax.tick_params(labelbottom=False)
     # A height that followed the diagram's would keep the layout from settling, and cut the label.
-    inches = ax.figure.dpi_scale_trans + ScaledTranslation(0, 0, ax.transAxes)
-    transform = blended_transform_factory(ax.transAxes, inches)
+    corner = ScaledTranslation(0, 0, ax.transAxes)  # type: ignore[arg-type]
+    transform = blended_transform_factory(ax.transAxes, ax.figure.dpi_scale_trans + corner)
     counts = ax.inset_axes((0, -0.8, 1, 0.65), transform=transform, sharex=ax)
     counts.set(xlabel=xlabel, ylabel="Count", yscale="log")
     counts.minorticks_off()

@@ -26,14 +26,19 @@ def resolve_axes(ax: "Axes | None", size: tuple[float, float]) -> "Axes":
     return plt.subplots(figsize=size, layout="constrained")[1]
 
 
-def plain(text: object) -> str:
+def plain(text: object, longest: int = _LONGEST_NAME) -> str:
     """A user's text, shortened, in a form that Matplotlib shows as it is."""
     text = text.decode(errors="replace") if isinstance(text, bytes) else text
     shown = "".join(char if char.isprintable() else " " for char in str(text))
-    if len(shown) > _LONGEST_NAME:
-        shown = shown[: _LONGEST_NAME - 1] + "…"
+    if len(shown) > longest:
+        shown = shown[: longest - 1] + "…"
     # Dollars would start mathematics, and legends skip a leading underscore.
     return (" " if shown.startswith("_") else "") + shown.replace("$", r"\$")
+
+
+def quoted(label: object) -> str:
+    """The event's name, short enough for a title or an axis."""
+    return f"“{plain(label, _LONGEST_NAME // 2)}”"
 
 
 def finish(ax: "Axes", title: str = "") -> None:

@@ -15,7 +15,7 @@ from skbacon._metrics.events import read_events
 from skbacon._metrics.response import respond
 from skbacon._metrics.table import calibration_table
 from skbacon._plots.diagrams import draw_bars, draw_classes, draw_smooth
-from skbacon._plots.drawing import finish, plain, resolve_axes
+from skbacon._plots.drawing import finish, plain, quoted, resolve_axes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -185,7 +185,7 @@ class ReliabilityDisplay:
         table, name = self.table, None if self.name is None else plain(self.name)
         if "observed" in table:
             self.count_ax_ = draw_smooth(ax, table, self.histogram, name or "Observed")
-            title = "" if self.label is None else f"Risk of “{plain(self.label)}”"
+            title = "" if self.label is None else f"Risk of {quoted(self.label)}"
             finish(ax, ax.get_title() or title)
             return self
         gaps = (table["accuracy"] - table["confidence"]).abs()

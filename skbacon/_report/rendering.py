@@ -33,5 +33,6 @@ def image(draw: Callable[..., object], description: str, size: tuple[float, floa
     """Call `draw(ax=...)` on a figure of `size` inches."""
     figure, png = Figure(size, _DOTS_PER_INCH, layout="constrained"), io.BytesIO()
     draw(ax=figure.subplots())
-    FigureCanvasAgg(figure).print_png(png)  # savefig would draw everything twice.
+    # savefig would draw everything twice.
+    FigureCanvasAgg(figure).print_png(png)  # type: ignore[no-untyped-call]
     return Image(description, "data:image/png;base64," + base64.b64encode(png.getvalue()).decode())

@@ -68,7 +68,7 @@ def figures(risk: Findings) -> Table:
     """`risk_summary` of the raw and the recommended risks."""
     summaries = risk["summary"].values()
     rows = [
-        [Cell(name), *(_with_interval(*each[key].values(), decimals) for each in summaries)]
+        [Cell(name), *(_with_interval(decimals, *each[key].values()) for each in summaries)]
         for key, (name, decimals) in _FIGURES.items()
     ]
     return Table(["", *risk["summary"]], rows)
@@ -99,7 +99,7 @@ def subgroups(found: list[Findings]) -> Table:
             Cell(printable(row["subgroup"]), printable(row.get("label", ""))),
             Cell(f"{row['observed']:,}", f"of {row['n_rows']:,}"),
             Cell(f"{row['expected']:,.1f}"),
-            _with_interval(row["ratio"], row["ratio_low"], row["ratio_high"], 2),
+            _with_interval(2, row["ratio"], row["ratio_low"], row["ratio_high"]),
             Cell(p_value(row["p_value"]), "fails" if row["fails"] else ""),
         ]
         for row in found
@@ -117,7 +117,7 @@ def printable(text: object) -> str:
     return "".join(char if char.isprintable() else " " for char in str(text))
 
 
-def _with_interval(value: float | None, low: float | None, high: float | None, places: int) -> Cell:
+def _with_interval(places: int, value: float | None, low: float | None, high: float | None) -> Cell:
     if value is None or low is None or high is None:
         return Cell(_NONE)
     return Cell(f"{value:z.{places}f}", f"{low:z.{places}f} to {high:z.{places}f}")

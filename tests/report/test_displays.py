@@ -199,3 +199,12 @@ def test_the_legend_covers_nothing_and_names_stay_text(ax, draw):
     box = ax.get_legend().get_window_extent()
     assert ax.bbox.y1 <= box.y0 + 1e-6
     assert box.y1 <= ax.title.get_window_extent().y0
+
+
+@pytest.mark.parametrize("kind", ["fixed", "smooth"])
+def test_no_label_is_cut_off_at_the_reports_size(kind):
+    (y, risk), figure = rare_event(), Figure((4, 4.6), layout="constrained")
+    y = np.where(y, "was readmitted within thirty days of discharge", "no")
+    ReliabilityDisplay.from_predictions(y, risk, kind=kind, ax=figure.subplots())
+    figure.draw_without_rendering()
+    assert all(figure.bbox_inches.contains(*each) for each in figure.get_tightbbox().corners())
