@@ -1,8 +1,10 @@
 """The ``skbacon`` command."""
 
+import gc
 import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 
 from skbacon._command import arguments
 
@@ -15,13 +17,25 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         # Imported late, so that --help and a wrong flag answer at once.
-        from skbacon._command.run import run
+        with _never_collected() if argv is None else nullcontext():
+            from skbacon._command.run import run
 
         run(args)
     except KeyboardInterrupt:
         parser.exit(130, "skbacon: interrupted\n")
     except (ModuleNotFoundError, OSError, ValueError) as error:
         parser.exit(1, f"skbacon: error: {' '.join(str(error).split())}\n")
+
+
+@contextmanager
+def _never_collected() -> Iterator[None]:
+    """In a process of our own, looking for garbage among the modules is a fifth of the start."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 if __name__ == "__main__":

@@ -66,9 +66,9 @@ def table_job(args: Namespace) -> Job:
     tables = [read_table(path, wanted, args.encoding) for path in (args.file, args.test) if path]
     first, last = tables[0], tables[-1]
     adjusted = {name: find_kind(first, name) for name in map(first.find, args.adjust_for or ())}
-    audited = {name: find_kind(last, name) for name in map(last.find, args.by or ())}
-    audited |= {last.find(name): kind for name, kind in adjusted.items()}
-    if last.find(args.label) in audited:
+    only_audited = [n for n in map(last.find, args.by or ()) if n not in map(last.find, adjusted)]
+    audited = {name: find_kind(last, name) for name in only_audited} | adjusted
+    if last.find(args.label) in map(last.find, audited):
         raise ValueError("The labels cannot make subgroups. Name other columns than --label's.")
     layout = find_layout(tables, args.label, args.input, args.columns, args.positive, audited)
     if both := adjusted.keys() & layout.columns:

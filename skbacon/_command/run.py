@@ -1,6 +1,7 @@
 """What the command does, once its flags are read."""
 
 import json
+import re
 import shutil
 import sys
 import warnings
@@ -14,6 +15,12 @@ from skbacon._command import applying
 from skbacon._command.arguments import INPUTS, OUTPUTS, check_paths
 from skbacon._io.models import load_calibrator
 from skbacon._io.writing import replacing
+
+_FLAGS = {
+    r'input="(\w+)"': r"--input \1",
+    "classes=": "--columns",
+    "fit_predict_proba": "--write without --apply",
+}
 
 
 def run(args: Namespace) -> None:
@@ -52,9 +59,7 @@ def run(args: Namespace) -> None:
 
 def _notes(notes: list[str], caught: list[warnings.WarningMessage]) -> list[str]:
     """The notes, and each warning once, in the command's own terms."""
-    said = (f"Warning: {each.message}" for each in caught if issubclass(each.category, UserWarning))
-    reworded = (
-        each.replace('input="proba"', "--input proba").replace("classes=", "--columns")
-        for each in said
-    )
-    return list(dict.fromkeys([*notes, *reworded]))
+    said = [f"Warning: {each.message}" for each in caught if issubclass(each.category, UserWarning)]
+    for in_python, as_flag in _FLAGS.items():
+        said = [re.sub(in_python, as_flag, each) for each in said]
+    return list(dict.fromkeys([*notes, *said]))

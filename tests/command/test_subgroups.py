@@ -83,6 +83,14 @@ def test_the_audited_rows_are_those_that_are_scored(monkeypatch):
         assert found["subgroups"][0]["subgroup"] == "Site = 007"
 
 
+def test_the_rows_to_score_on_may_spell_a_column_otherwise():
+    make_table(n_rows=200)
+    make_table("test.csv", 200, 1)[0].rename(columns=str.upper).to_csv("test.csv", index=False)
+    found = run(f"{FIT} --adjust-for site --by site --test test.csv")
+    assert found["n_scored_rows"] == 200
+    assert "Subgroup" in found["calibrators"]
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
