@@ -147,7 +147,7 @@ def _intercept(log_odds: Array, rows: Array, hits: Array, z: float) -> _Figure:
     bracket = centre - log_odds[-1] - 1, centre - log_odds[0] + 1
     shift = brentq(lambda each: rows @ expit(log_odds + each) - hits.sum(), *bracket)
     information = rows @ (expit(log_odds + shift) * expit(-log_odds - shift))
-    reach = z / np.sqrt(np.maximum(information, 1e-300))
+    reach = z / max(float(information), 1e-300) ** 0.5
     return shift, shift - reach, shift + reach
 
 
