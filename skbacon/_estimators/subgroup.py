@@ -14,7 +14,7 @@ from skbacon._arrays.operations import Array
 from skbacon._arrays.rows import row_chunks
 from skbacon._base.calibrator import Calibrator
 from skbacon._base.description import Description, Source, describe, proba_batches
-from skbacon._base.estimator import all_or_nothing
+from skbacon._base.estimator import Estimator, all_or_nothing
 from skbacon._base.own_rows import watch_own_rows
 from skbacon._base.pooled import MAX_ROWS
 from skbacon._base.wrapper import Wrapper
@@ -178,10 +178,8 @@ class SubgroupCalibrator(Calibrator, Wrapper):
         least = MIN_ROWS / (1 if labels.weights is None else labels.weights.max())
         self._columns = find_covariates(frame, features, least)
         self.feature_types_ = {column["name"]: column["kind"] for column in self._columns}
-        self.n_features_in_, self.feature_names_in_ = (
-            frame.shape[1],
-            np.array(frame.columns, object),
-        )
+        self.feature_names_in_ = np.array(frame.columns, object)
+        self.n_features_in_ = frame.shape[1]
         scores = self._read_scores(X, frame)
         outputs = Outputs(scores, {}, covariates=encode_covariates(frame, self._columns))
         return Stream(labels.attach([outputs]), len(frame), max(scores.shape[1], 2), names)
@@ -189,18 +187,18 @@ class SubgroupCalibrator(Calibrator, Wrapper):
     def _fit(self, stream: Stream) -> None:
         rows = stream.collect()
         first = LogitCalibrator(input=self._input, classes=stream.column_names.declared)
-        arguments = self._named(rows.scores), rows.labels, rows.weights, rows.groups
+        scores, labels = self._named(rows.scores), np.asarray(rows.labels)
         if stream.n_columns == 2:
-            proba = first.fit(*arguments).predict_proba(arguments[0])
+            proba = first.fit(scores, labels, rows.weights, rows.groups).predict_proba(scores)
         else:  # It consults its own rows, so only its cross-fitted errors are like those to come.
-            proba = first.fit_predict_proba(*arguments)
+            proba = first.fit_predict_proba(scores, labels, rows.weights, rows.groups)
         self.score_calibrator_ = first
         self._set_classes(describe(first).classes)
         self._known_rows = remember(fingerprint(_keys(rows)), None, MAX_ROWS)
 
         is_counted = np.asarray(rows.weights) > 0
         rows = rows.take(is_counted)
-        y = find_columns(np.asarray(rows.labels), self.classes_)
+        y = find_columns(labels[is_counted], self.classes_)
         target = Target(y, np.asarray(rows.weights), len(self.classes_))
         self._map = fit_subgroups(
             proba[is_counted], target, rows.covariates, self._columns, rows.groups
@@ -252,8 +250,10 @@ class SubgroupCalibrator(Calibrator, Wrapper):
         return pd.DataFrame(scores, columns=self._score_names) if self._score_names else scores
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # Without an estimator, there is nothing for Wrapper to watch.
-        super(Wrapper if state["estimator"] is None else Calibrator, self).__setstate__(state)
+        if state["estimator"] is None:  # Then Wrapper has nothing to watch.
+            Estimator.__setstate__(self, state)
+        else:
+            super().__setstate__(state)
 
 
 def _keys(rows: Outputs) -> Array:
