@@ -97,12 +97,12 @@ def check_graph(path: Path, inputs: Tensor | dict[str, Tensor], expected: Array)
     named = {"input": inputs} if isinstance(inputs, Tensor) else inputs
     try:
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    except MissingKernel as error:
+    except MissingKernel as cause:
         raise TypeError(
             "This network cannot be exported to ONNX, as onnxruntime lacks one of its operations, "
             "as it does many in float64. Cast it with .float() and fit the calibrator again, or "
-            f"serve it with to_torch. ({error})"
-        ) from error
+            f"serve it with to_torch. ({cause})"
+        ) from cause
     for rows in slice(None), slice(1):
         feed = {each.name: to_numpy(named[each.name][rows]) for each in session.get_inputs()}
         found = session.run(None, feed)[0]

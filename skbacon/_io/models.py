@@ -172,10 +172,10 @@ def _is_trusted(name: str) -> bool:
         return True
     module, _, short = name.rpartition(".")
     # That folder has no DecisionNetClassifier, whose state is a pickle.
-    if not module.startswith("skbacon._estimators.") or short not in skbacon.__all__:
+    if not module.startswith("skbacon._estimators.") or not hasattr(skbacon, short):
         return False
     kind = getattr(skbacon, short)
-    return kind.__module__ == module and isinstance(kind, type) and issubclass(kind, Estimator)
+    return isinstance(kind, type) and kind.__module__ == module and issubclass(kind, Estimator)
 
 
 def _import_skops() -> Any:

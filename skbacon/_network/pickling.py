@@ -68,7 +68,8 @@ class SkorchRepair:
     The unpickler holds it, so skorch is as it was once the load has ended or failed.
     """
 
-    _n_open, _original = 0, None
+    _n_open = 0
+    _original: Any = None
 
     def __init__(self) -> None:
         self._count(1)

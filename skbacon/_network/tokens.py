@@ -38,7 +38,8 @@ def token_rules(module: nn.Module, position: str | None) -> TokenRules:
         for part in parts
     )
     pad_id = next((each for each in declared if isinstance(each, int)), None)
-    if (model := next(models, None)) is None:
+    model: Any = next(models, None)
+    if model is None:
         return TokenRules(pad_id)
     # A user's own wrapper may count on the padding's side, unless the token is ours to pick.
     if getattr(module, "config", None) is not model.config:
