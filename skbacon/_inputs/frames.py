@@ -18,7 +18,8 @@ def as_frame(value: Any) -> pd.DataFrame | None:
     """Any library's data frame as one of pandas, and None for anything else."""
     if nw.dependencies.is_pandas_dataframe(value):  # Its names may repeat, which narwhals refuses.
         return value
-    if nw.dependencies.is_into_dataframe(value):
+    # narwhals takes long to rule out an array.
+    if not isinstance(value, np.ndarray) and nw.dependencies.is_into_dataframe(value):
         frame: pd.DataFrame = nw.from_native(value, eager_only=True).to_pandas()
         return frame
     return None
@@ -26,6 +27,8 @@ def as_frame(value: Any) -> pd.DataFrame | None:
 
 def column_names(value: Any) -> list[Any] | None:
     """The names of a data frame's columns, or a series' one name."""
+    if isinstance(value, np.ndarray):
+        return None
     if nw.dependencies.is_into_series(value):
         return [nw.from_native(value, series_only=True).name]
     frame = as_frame(value[:0] if nw.dependencies.is_into_dataframe(value) else None)
