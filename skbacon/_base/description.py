@@ -17,8 +17,7 @@ from skbacon._inputs.target import Classes
 from skbacon._inputs.validation import check_probabilities
 from skbacon._inputs.wrappers import innermost, unwrap
 from skbacon._maps.columns import column_steps
-from skbacon._maps.drift.reference import Reference
-from skbacon._maps.geometric.predict import GeometricMap
+from skbacon._maps.drift.reference import Summary
 from skbacon._network.options import Options
 from skbacon._streams.layer import OutputLayer
 from skbacon._streams.outputs import CHUNK_ROWS, Outputs, Step
@@ -52,17 +51,6 @@ class Source(NamedTuple):
     features: Mapping[str, str] = {}
     # Why the model cannot be exported.
     refusal: str | None = None
-
-
-class Summary(NamedTuple):
-    """What a calibrator remembers of its rows, with its steps split around its geometric map."""
-
-    reference: Reference
-    before: list[Step]
-    map: GeometricMap
-    after: list[Step]
-    # What makes the map's scores from its decision vectors, unless those are the scores.
-    weight: Array | None
 
 
 class Rule(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 
 from skbacon._arrays.fingerprints import KnownRows, are_known, fingerprint, remember
 from skbacon._arrays.operations import Array, to_numpy
-from skbacon._base.description import Description, Reader, Source, Summary
+from skbacon._base.description import Description, Reader, Source
 from skbacon._base.own_rows import watch_own_rows
 from skbacon._inputs.labels import find_columns, preview
 from skbacon._inputs.mislabelling import warn_if_mislabelled
@@ -17,7 +17,7 @@ from skbacon._inputs.priors import count_shares, read_priors
 from skbacon._inputs.target import Classes, Target, read_classes
 from skbacon._inputs.warnings import warn_caller
 from skbacon._maps.columns import column_steps
-from skbacon._maps.drift.reference import fit_reference
+from skbacon._maps.drift.reference import Summary, fit_reference
 from skbacon._maps.geometric.fit import CalibrationRows, Settings, fit_geometric
 from skbacon._maps.geometric.predict import apply_geometric, whitened_directions
 from skbacon._maps.linear import logit_step

@@ -1,47 +1,45 @@
-"""Adapt a fitted calibrator to unlabelled rows from production."""
+"""Adapt a fitted calibrator to rows from production, with or without a few labels."""
 
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import ndtri
 
-from skbacon._arrays.operations import Array, softmax
+from skbacon._arrays.operations import Array
 from skbacon._base.calibrator import Classifier
-from skbacon._base.description import (
-    Description,
-    Summary,
-)
+from skbacon._base.description import Description
 from skbacon._base.estimator import all_or_nothing
 from skbacon._base.wrapper import Wrapper
-from skbacon._inputs.priors import check_priors, log_ratio, read_priors
+from skbacon._inputs.labels import find_columns
+from skbacon._inputs.priors import check_priors, read_priors
 from skbacon._inputs.validation import check_count
 from skbacon._inputs.warnings import warn_caller
 from skbacon._inputs.wrappers import innermost
-from skbacon._maps.drift import repair
-from skbacon._maps.drift.detection import LEVEL, MIN_ROWS, measure_drift
-from skbacon._maps.priors import estimate_shares
-from skbacon._streams.outputs import Outputs, Step
+from skbacon._maps.drift.accuracy import estimate_accuracy, expected_error
+from skbacon._maps.drift.detection import MIN_ROWS
+from skbacon._maps.drift.diagnosis import Diagnosis, diagnose, sample_of
+from skbacon._maps.drift.labels import MAX_LABELS, Labelled, keep_labelled, learn
+from skbacon._maps.drift.mixture import Mixture, apply_mixture
+from skbacon._maps.drift.reference import Summary
+from skbacon._streams.outputs import DECISION, Outputs, Step
 from skbacon._streams.reservoir import Reservoir, keep_rows
+from skbacon._streams.stream import Labels
 
-# More rows than this, or than this many a class, hardly improve the repair.
+# More rows than this, or than this many a class, hardly improve the estimate of the shares.
 _MAX_ROWS, _MAX_ROWS_PER_CLASS = 10_000, 20
-# The standard deviation of the estimated accuracy's error under drift, beyond sampling noise.
-_DRIFT_ERROR = 0.055
-# The same where no drift is found, for drift that is too slight to be found.
-_STEADY_ERROR = 0.005
-_COVERAGE = 0.95
 
 
 class DriftAdapter(Classifier, Wrapper):
-    """Say what has changed in unlabelled rows, repair the probabilities, and estimate the accuracy.
+    """Say what has changed in new rows, adapt the probabilities, and estimate the accuracy.
 
-    If the inputs have drifted, it moves their mean back toward the calibration rows', softens
-    the scores, and draws the class totals toward the likeliest priors. If only the class shares
-    have changed, it applies the new ones. If nothing has, the probabilities stay as they were.
+    A batch that has moved has three explanations: the class shares have changed, the inputs are
+    distorted, or the rows are another part of the same population and the probabilities were
+    right as they stood. The adapter mixes them. It changes the probabilities only as far as the
+    rows speak against the last, and warns where they cannot tell.
 
-    No method can see a change in what the labels mean, or any other that leaves the inputs
-    looking the same. That takes new labels.
+    Without labels, no method can see a change in what the labels mean, or any other that leaves
+    the inputs looking the same. Give a few to `add_labels`.
 
     Parameters
     ----------
@@ -52,13 +50,16 @@ class DriftAdapter(Classifier, Wrapper):
         The class shares of the new rows, if they are known. By default they are estimated.
     window : int, default=None
         Adapt to only this many of the latest rows, and forget older ones. By default the
-        adapter keeps a uniform sample of all that it has seen: 10,000 rows, or 20 a class.
+        adapter keeps a uniform sample of all that it has seen: 10,000 rows, or 20 a class. Labelled
+        rows are counted apart: it keeps the latest `window` of them, and at most 2,000.
 
     Attributes
     ----------
     drift_ : {"none", "priors", "inputs"}
         What has changed, at the 1% level. ``"inputs"`` may include the priors, and is not
         reported for a drift that is too small to matter.
+    explanations_ : dict
+        The weights of ``"population"``, ``"priors"`` and ``"distortion"`` in the mixture.
     p_value_ : float
         Of the hypothesis that each class's inputs are as they were, whatever the class shares.
     priors_p_value_ : float
@@ -70,7 +71,9 @@ class DriftAdapter(Classifier, Wrapper):
     expected_accuracy_interval_ : tuple of float
         A 95% interval for that accuracy.
     n_samples_seen_ : int
-        How many rows it has been given.
+        How many unlabelled rows it has been given.
+    n_labels_ : int
+        How many labelled rows it keeps and learns from.
     classes_ : ndarray of shape (n_classes,)
         The labels, sorted.
 
@@ -88,6 +91,8 @@ class DriftAdapter(Classifier, Wrapper):
     >>> adapter = DriftAdapter(model).fit(drifted)
     >>> adapter.drift_, adapter.score(drifted, y[1000:]) > model.score(drifted, y[1000:]) + 0.1
     ('inputs', True)
+    >>> adapter.add_labels(drifted[:50], y[1000:1050]).n_labels_
+    50
     """
 
     def __init__(self, estimator: Any, *, priors: Any = None, window: int | None = None) -> None:
@@ -97,7 +102,9 @@ class DriftAdapter(Classifier, Wrapper):
 
     @all_or_nothing
     def fit(self, X: Any, y: ArrayLike | None = None) -> Self:
-        """Adapt to unlabelled rows. With fewer than 30, it warns and changes nothing.
+        """Adapt to unlabelled rows, and forget earlier rows and labels.
+
+        With fewer than 30 rows, it warns and changes nothing.
 
         Parameters
         ----------
@@ -111,11 +118,11 @@ class DriftAdapter(Classifier, Wrapper):
         self
             The fitted adapter.
         """
-        return self._add_batch(X, None)
+        return self._add_batch(X, None, None)
 
     @all_or_nothing
     def partial_fit(self, X: Any, y: ArrayLike | None = None) -> Self:
-        """Add a batch of a stream, and adapt to all the rows that are kept.
+        """Add a batch of a stream, and adapt to all the rows and labels that are kept.
 
         Parameters
         ----------
@@ -130,85 +137,126 @@ class DriftAdapter(Classifier, Wrapper):
             The fitted adapter.
         """
         if not hasattr(self, "classes_"):
-            return self._add_batch(X, None)
+            return self._add_batch(X, None, None)
         self._wrapped()
         if (self.window is None) != self._is_sampling:
             raise ValueError("window has changed to or from None since the last batch. Call fit.")
-        return self._add_batch(X, self._kept)
+        return self._add_batch(X, self._kept, self._labelled)
 
-    def _add_batch(self, X: Any, kept: Reservoir | None) -> Self:
+    @all_or_nothing
+    def add_labels(self, X: Any, y: ArrayLike) -> Self:
+        """Learn from labelled rows of the new population. Calls add up.
+
+        The labels weigh the explanations again, and correct their mixture as far as they show it
+        to be wrong. Rows may be chosen by their inputs or probabilities, but not by their labels.
+        They are no longer a test of this adapter, so estimate its performance before adding them.
+
+        Parameters
+        ----------
+        X : array-like
+            Inputs of the estimator. An adapter that is not yet fitted also adapts to them.
+        y : array-like of shape (n_samples,)
+            Their labels, from `classes_`. Each row is to be given once.
+
+        Returns
+        -------
+        self
+            The updated adapter.
+        """
+        is_fitted = hasattr(self, "classes_")
+        inner = self._wrapped() if is_fitted else self._wrap()
+        summary, labels = self._check(inner), Labels.read(y, None, None)
+        if labels.y is None:
+            raise ValueError("add_labels needs y. Give rows without labels to partial_fit.")
+        labels = Labels(find_columns(labels.y, inner.classes.labels))
+        stream = inner.read(X)
+        labels.check_length(stream.n_rows)
+        batches = labels.attach(stream.apply(summary.before))
+        labelled = keep_labelled(self._labelled if is_fitted else None, batches, self._most_labels)
+        if not is_fitted:
+            self._adapt(inner, summary, [Outputs(labelled["scores"], labelled["vectors"])], None)
+        return self._learn(summary, labelled)
+
+    def _add_batch(self, X: Any, kept: Reservoir | None, labelled: Labelled | None) -> Self:
+        summary = self._check(inner := self._wrap())
+        found = self._adapt(
+            inner, summary, inner.read(X, in_order=False).apply(summary.before), kept
+        )
+        if (n_rows := len(self._kept["scores"])) < MIN_ROWS:
+            warn_caller(
+                f"{n_rows} rows are too few to tell what has changed, so the model is left as "
+                f"it is. Pass at least {MIN_ROWS}, or add batches with partial_fit."
+            )
+        if found.is_ambiguous and labelled is None:
+            warn_caller(
+                "These rows cannot tell whether they are another part of the same population, or "
+                "the class shares or the inputs have changed. The probabilities stay near the "
+                "calibrator's. Pass a few labels to add_labels, or priors= if you know the shares."
+            )
+        return self._learn(summary, labelled and keep_labelled(labelled, [], self._most_labels))
+
+    def _check(self, inner: Description) -> Summary:
+        """Check the parameters, and return the estimator's summary."""
         check_priors(self.priors)
         if self.window is not None:
             check_count("window", self.window, MIN_ROWS)
-        inner = self._wrap()
-        if (summary := inner.summary) is None or not inner.can_adapt:
+        if inner.summary is None or not inner.can_adapt:
             raise _cannot_adapt(self.estimator)
-        self._set_classes(inner.classes)
-        priors = None if self.priors is None else read_priors(self.priors, self._classes)
+        return inner.summary
 
-        most = self.window or max(_MAX_ROWS, _MAX_ROWS_PER_CLASS * len(self.classes_))
-        self._is_sampling = self.window is None
-        batches = inner.read(X, in_order=False).apply(summary.before)
-        self._kept: Reservoir = keep_rows(kept, batches, most, latest=not self._is_sampling)
-        self.n_samples_seen_ = self._kept["n_seen"]
-        proba = self._adapt(
-            inner, summary, Outputs(self._kept["scores"], self._kept["vectors"]), priors
-        )
-        self._estimate_accuracy(proba, summary.reference["counts"].sum())
-        return self
+    @property
+    def _most_labels(self) -> int:
+        return min(self.window or MAX_LABELS, MAX_LABELS)
 
     def _adapt(
-        self, inner: Description, summary: Summary, rows: Outputs, priors: Array | None
-    ) -> Array:
-        """Set what has changed and its repair. Return the rows' repaired probabilities."""
-        reference, geometric = summary.reference, summary.map
+        self,
+        inner: Description,
+        summary: Summary,
+        batches: Iterable[Outputs],
+        kept: Reservoir | None,
+    ) -> Diagnosis:
+        """Add unlabelled rows, and set what has changed in all that are kept."""
+        self._set_classes(inner.classes)
+        priors = None if self.priors is None else read_priors(self.priors, self._classes)
+        most = self.window or max(_MAX_ROWS, _MAX_ROWS_PER_CLASS * len(self.classes_))
+        self._is_sampling = self.window is None
+        self._kept: Reservoir = keep_rows(kept, batches, most, latest=not self._is_sampling)
+        self.n_samples_seen_ = self._kept["n_seen"]
+
         source = np.asarray(inner.implied_priors if priors is None else inner.priors)
-        drift = measure_drift(reference, geometric, rows)
-        self.p_value_, self.priors_p_value_ = drift.p_value, 1.0
-        if drift.is_found:
-            found = repair.fit_repair(
-                reference, geometric, rows, summary.weight, drift, source, priors
-            )
-            self.drift_, self._repair, self.priors_ = "inputs", found.state, found.priors
-            return found.proba
+        found = diagnose(summary, self._rows, source, priors)
+        self.drift_, self.p_value_ = found.drift, found.p_value
+        self.priors_p_value_ = found.priors_p_value
+        self.priors_: Array = np.asarray(inner.priors if found.shares is None else found.shares)
+        self._explanations = found.explanations
+        self._error = expected_error(found.drift, found.novelty)
+        return found
 
-        self._repair = repair.no_repair(geometric)
-        scores = repair.log_proba_under(self._repair, rows)
-        self.drift_, self.priors_ = "none", np.asarray(inner.priors)
-        if rows.n_rows < MIN_ROWS:
-            warn_caller(
-                f"{rows.n_rows} rows are too few to tell what has changed, so the model is left as "
-                f"it is. Pass at least {MIN_ROWS}, or add batches with partial_fit."
-            )
-        else:
-            estimate = estimate_shares(
-                np.exp(scores), np.ones(rows.n_rows), source, reference["counts"].sum()
-            )
-            self.priors_p_value_ = estimate.p_value
-            if estimate.p_value < LEVEL:
-                self.drift_ = "priors"
-                priors = estimate.shares if priors is None else priors
-        if priors is not None:
-            self.priors_, self._repair["bias"] = priors, log_ratio(priors, source)
-        return np.asarray(softmax(scores + self._repair["bias"]))
+    @property
+    def _rows(self) -> Outputs:
+        return Outputs(self._kept["scores"], self._kept["vectors"])
 
-    def _estimate_accuracy(self, proba: Array, n_calibration: int) -> None:
-        confidence = proba.max(1).astype(np.float64)
-        # The luck of these rows and of the calibration rows, and the repair's own error.
-        variance = np.mean(confidence * (1 - confidence)) * (1 / len(proba) + 1 / n_calibration)
-        error = _DRIFT_ERROR if self.drift_ == "inputs" else _STEADY_ERROR
-        reach = float(ndtri((1 + _COVERAGE) / 2) * np.sqrt(variance + error**2))
-        self.expected_accuracy_ = accuracy = float(confidence.mean())
-        self.expected_accuracy_interval_ = max(accuracy - reach, 0.0), min(accuracy + reach, 1.0)
+    def _learn(self, summary: Summary, labelled: Labelled | None) -> Self:
+        """Make the mixture from the explanations and any labels, and estimate its accuracy."""
+        mixture = Mixture(geometric=summary.map, explanations=self._explanations, correction=None)
+        rows, self._labelled, self.n_labels_ = sample_of(self._rows), labelled, 0
+        if labelled is not None:
+            mixture = learn(mixture, labelled, rows.vectors[DECISION], self.drift_ != "none")
+            self.n_labels_ = len(labelled["y"])
+        self._mixture = mixture
+        self.explanations_ = {key: each["weight"] for key, each in mixture["explanations"].items()}
+        found = estimate_accuracy(
+            mixture, rows, self._error, summary.reference["counts"].sum(), self.n_labels_
+        )
+        self.expected_accuracy_, self.expected_accuracy_interval_ = found.estimate, found.interval
+        if labelled is not None:
+            self.priors_ = found.shares
+        return self
 
     def __skbacon_description__(self) -> Description:
         inner = self._wrapped()
         assert inner.summary is not None
-        steps = [
-            *inner.summary.before,
-            Step(repair.apply_repair, self._repair),
-            *inner.summary.after,
-        ]
+        steps = [*inner.summary.before, Step(apply_mixture, self._mixture), *inner.summary.after]
         return inner._replace(
             steps=steps, priors=self.priors_, implied_priors=self.priors_, is_wrapped=True
         )

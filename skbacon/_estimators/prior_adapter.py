@@ -20,9 +20,9 @@ from skbacon._inputs.target import Classes
 from skbacon._inputs.validation import check_weights
 from skbacon._inputs.warnings import warn_caller
 from skbacon._inputs.wrappers import innermost
-from skbacon._maps.drift.detection import measure_drift
+from skbacon._maps.drift.detection import LEVEL, measure_drift
 from skbacon._maps.geometric.predict import apply_geometric
-from skbacon._maps.priors import add_offset, estimate_shares
+from skbacon._maps.priors import MIN_SENSITIVITY, add_offset, estimate_shares, sensitivity_of
 from skbacon._streams.outputs import Outputs, Step
 from skbacon._streams.reservoir import keep_rows
 
@@ -110,14 +110,20 @@ class PriorAdapter(Classifier, Wrapper):
         if X is None:
             raise ValueError("Pass unlabelled inputs X to estimate the shares from, or priors=.")
         proba = self._checked_proba(inner, X)
-        found = estimate_shares(
-            proba, check_weights(sample_weight, len(proba)), self.source_priors_
-        )
+        weights = check_weights(sample_weight, len(proba))
+        found = estimate_shares(proba, weights, self.source_priors_)
         if not found.has_converged:
             warn_caller(
                 "The class shares did not converge: the classifier barely tells the classes apart. "
                 "Pass priors= if you know them.",
                 ConvergenceWarning,
+            )
+        elif found.p_value < LEVEL and sensitivity_of(proba, weights) < MIN_SENSITIVITY:
+            warn_caller(
+                "These rows cannot tell new class shares from another part of the same "
+                "population, such as sicker patients: the classifier tells the classes apart too "
+                "little. The shares may be far off. Pass priors= if you know them, or use "
+                "DriftAdapter, which prefers the smaller change and learns from a few labels."
             )
         self.priors_ = found.shares
         return self

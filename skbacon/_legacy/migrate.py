@@ -1,5 +1,6 @@
 """Bring a stored estimator's attributes up to today's format."""
 
+from skbacon._legacy.drift import to_mixture
 from skbacon._legacy.format_1 import State, to_format_2
 
 
@@ -17,4 +18,6 @@ def _to_format_3(names: list[str], state: State) -> State:
             key: each for key, each in state["_kept"]["vectors"].items() if each.dtype != bool
         }
         state["_kept"] = state["_kept"] | {"vectors": vectors}
+    if "_repair" in state:
+        state = to_mixture(state)
     return state

@@ -14,6 +14,8 @@ _THRESHOLD = 1.0
 # With this many rows a class or fewer, a row's own vote for its class sways the estimate, so a
 # small change is shrunk harder.
 _FEW_ROWS_PER_CLASS = 10
+# Under this sensitivity, an estimate of the shares magnifies any other change more than fivefold.
+MIN_SENSITIVITY = 0.2
 
 
 class Shares(NamedTuple):
@@ -40,14 +42,9 @@ def estimate_shares(
     """
     proba, n_rows, n_classes = proba.astype(np.float64, copy=False), weights.sum(), len(source)
     totals, freedom = weights @ proba / n_rows, n_classes - 1
-    # The share of a change in the priors that shows in the totals, which is also the share of a
-    # count's variance that they have. Each class's own is too noisy when it has few rows.
-    variances = np.einsum("i,ij,ij->j", weights, proba, proba) / n_rows - totals**2
-    is_seen = (totals > 0) & (totals < 1)
-    ratios = variances[is_seen] / (totals * (1 - totals))[is_seen]
-    sensitivity = float(np.clip(ratios.mean(), 1e-6, 1)) if is_seen.any() else 1.0
+    sensitivity = sensitivity_of(proba, weights)
     chi_squared = n_rows * ((totals - source) ** 2 / source).sum() / sensitivity
-    p_value = _p_value(proba, weights, source, 1 / n_rows + 1 / n_source)
+    p_value = shares_p_value(proba, weights, source, 1 / n_rows + 1 / n_source)
     excess = chi_squared - freedom - _THRESHOLD * np.sqrt(2 * freedom)
     if excess <= 0:
         return Shares(source, p_value, has_converged=True)
@@ -58,6 +55,19 @@ def estimate_shares(
     prior = strength * n_classes * source
     shares, has_converged = maximise(proba, weights, source, prior, _MAX_STEPS)
     return Shares(shares, p_value, has_converged)
+
+
+def sensitivity_of(proba: Array, weights: Array) -> float:
+    """The share of a change in the priors that shows in the class totals, from 0 to 1.
+
+    It is also the share of a count's variance that they have. Each class's own is too noisy when
+    it has few rows.
+    """
+    totals = weights @ proba / weights.sum()
+    variances = np.einsum("i,ij,ij->j", weights, proba, proba) / weights.sum() - totals**2
+    is_seen = (totals > 0) & (totals < 1)
+    ratios = variances[is_seen] / (totals * (1 - totals))[is_seen]
+    return float(np.clip(ratios.mean(), 1e-6, 1)) if is_seen.any() else 1.0
 
 
 def maximise(
@@ -81,7 +91,7 @@ def quadratic_p_value(statistic: float, trace: float, trace_of_square: float) ->
     return float(chdtrc(trace**2 / trace_of_square, statistic * trace / trace_of_square))
 
 
-def _p_value(proba: Array, weights: Array, source: Array, variance: float) -> float:
+def shares_p_value(proba: Array, weights: Array, source: Array, variance: float) -> float:
     """Test the class totals, each on the scale of a count's noise."""
     totals = weights @ proba / weights.sum()
     spreads = (np.einsum("i,ij,ij->j", weights, proba, proba) / weights.sum() - totals**2) / source

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skbacon._arrays.geometry import lengths
 from skbacon._arrays.operations import softmax
-from skbacon._maps.drift.reference import Reference, describe
+from skbacon._maps.drift.reference import Reference, describe, vectors_of
 from skbacon._maps.geometric.predict import GeometricMap, base_logits
 from skbacon._maps.priors import maximise, quadratic_p_value
 from skbacon._streams.outputs import Outputs
@@ -18,6 +19,11 @@ LEVEL = 0.01
 _MIN_SIZE = 0.003
 # The priors need only be rough here, since the test allows for their error.
 _EM_STEPS = 20
+# A row is wild if it lies this many times as far from the middle as nine rows in ten do, and as
+# the mean of any class, which may be rare.
+_WILD_DISTANCE = 4
+# Enough rows to find the middle.
+_ROWS_FOR_MEDIAN = 201
 
 
 class Drift(NamedTuple):
@@ -61,3 +67,14 @@ def measure_drift(reference: Reference, state: GeometricMap, outputs: Outputs) -
     statistic = float(mean @ mean) / noise
     p_value = quadratic_p_value(statistic, trace, float(np.square(covariance).sum()))
     return Drift(p_value, max(statistic - trace, 0) * noise / max(trace, 1e-300))
+
+
+def without_wild_rows(reference: Reference, outputs: Outputs) -> Outputs:
+    """Drop the few rows that would decide a mean or a variance on their own."""
+    is_wild = np.zeros(outputs.n_rows, bool)
+    for key, vectors in vectors_of(outputs).items():
+        middle = np.median(vectors[:: 1 + len(vectors) // _ROWS_FOR_MEDIAN], axis=0)
+        distances = lengths(vectors - middle)[:, 0]
+        usual = max(np.quantile(distances, 0.9), lengths(reference["means"][key] - middle).max())
+        is_wild |= distances > _WILD_DISTANCE * usual
+    return outputs.take(~is_wild) if is_wild.any() else outputs

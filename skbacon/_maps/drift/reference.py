@@ -1,6 +1,6 @@
 """What a calibrator keeps of its rows, so that later rows can be compared with them."""
 
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 from scipy import linalg
@@ -11,7 +11,7 @@ from skbacon._inputs.priors import count_shares
 from skbacon._inputs.target import Target
 from skbacon._maps.geometric.predict import GeometricMap, base_logits
 from skbacon._maps.geometric.spaces import project_all
-from skbacon._streams.outputs import DECISION, Outputs
+from skbacon._streams.outputs import DECISION, Outputs, Step
 
 # Together, the summaries of a row's logits count for this share of its point's variance.
 _SUMMARY_WEIGHT = 0.3
@@ -32,13 +32,22 @@ class Reference(TypedDict):
     means: dict[str, Array]
     # Of the decision vectors within a class, summed over their features.
     variance: float
-    # Each class's mean square of the centred logits.
-    squares: Array
     # From a row's description to the space of the test, and the class means there.
     transform: Array
     centres: Array
     # The variance that an error in the estimated priors adds along each axis of that space.
     prior_noise: Array
+
+
+class Summary(NamedTuple):
+    """What a calibrator remembers of its rows, with its steps split around its geometric map."""
+
+    reference: Reference
+    before: list[Step]
+    map: GeometricMap
+    after: list[Step]
+    # What makes the map's scores from its decision vectors, unless those are the scores.
+    weight: Array | None
 
 
 def fit_reference(
@@ -81,7 +90,6 @@ def fit_reference(
         shares=np.maximum(_mean_proba(logits, weights), 1e-3 * shares),
         means=means_by_layer,
         variance=float(np.average(scatter, weights=weights[: len(some)])),
-        squares=class_means(map_rows(mean_squares, logits))[:, 0],
         transform=(scaling @ axes).astype(logits.dtype),
         centres=(centres @ axes).astype(logits.dtype),
         prior_noise=np.maximum(between, 0) * damping,
@@ -100,14 +108,9 @@ def describe(state: GeometricMap, outputs: Outputs, logits: Array) -> Array:
 def summarise_logits(logits: Array) -> Array:
     """Each row's top probability, entropy and log length, which change when it grows unsure."""
     log_proba = log_softmax(logits)
-    proba, length = np.exp(log_proba), np.sqrt(mean_squares(logits) * logits.shape[1])
-    return np.asarray(np.c_[row_max(proba), -row_sum(proba * log_proba), np.log1p(length)])
-
-
-def mean_squares(logits: Array) -> Array:
-    """The variance of each row's logits, as a column."""
     centred = logits - row_sum(logits) / logits.shape[1]
-    return np.asarray(row_sum(centred * centred) / logits.shape[1])
+    proba, length = np.exp(log_proba), np.sqrt(row_sum(centred * centred))
+    return np.asarray(np.c_[row_max(proba), -row_sum(proba * log_proba), np.log1p(length)])
 
 
 def vectors_of(outputs: Outputs) -> dict[str, Array]:

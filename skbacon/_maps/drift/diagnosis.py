@@ -1,0 +1,125 @@
+"""Tell what has changed in unlabelled rows, and weigh the explanations of it."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import brentq
+
+from skbacon._arrays.operations import Array, log_softmax
+from skbacon._inputs.priors import log_ratio
+from skbacon._maps.drift.detection import LEVEL, MIN_ROWS, measure_drift, without_wild_rows
+from skbacon._maps.drift.distortion import fit_bias, fit_distortion
+from skbacon._maps.drift.mixture import (
+    DISTORTION,
+    POPULATION,
+    PRIORS,
+    Explanation,
+    explain_all,
+    unmoved,
+)
+from skbacon._maps.drift.reference import Summary
+from skbacon._maps.drift.support import measure_novelty
+from skbacon._maps.priors import MIN_SENSITIVITY, estimate_shares, sensitivity_of
+from skbacon._streams.outputs import DECISION, Outputs
+
+# More rows than this, or than this many a class, hardly improve the repair of a distortion.
+_MAX_ROWS, _MAX_ROWS_PER_CLASS = 4000, 20
+# If the probabilities were right as they stood, changing them may raise the log loss by a share.
+# It is the square of the rows' novelty, and this much of the drift's size, and this much of the
+# square of how well the model tells the classes apart.
+_HARM = 0.06
+# No rows rule out that they were right, so that explanation keeps some weight.
+_MAX_WEIGHT = 0.95
+# A change that would double or treble the log loss contradicts the model. A batch of one class
+# looks like that, so the model keeps the majority.
+_CONTRADICTIONS, _MAX_WEIGHTS = (1, 2), (_MAX_WEIGHT, 0.35)
+
+
+class Diagnosis(NamedTuple):
+    """What has changed, and the explanations with their weights."""
+
+    drift: str
+    p_value: float
+    priors_p_value: float
+    explanations: dict[str, Explanation]
+    # The class shares that their mixture assumes, if those are new.
+    shares: Array | None
+    novelty: float = 0.0
+    # Whether the explanations disagree, and nothing in the rows favours one.
+    is_ambiguous: bool = False
+
+
+def diagnose(summary: Summary, rows: Outputs, source: Array, priors: Array | None) -> Diagnosis:
+    """Explain a batch. The map assumes the shares `source`. `priors` are the batch's, if known."""
+    reference, shares = summary.reference, source if priors is None else priors
+    stay = unmoved(log_ratio(shares, source))
+    found = Diagnosis("none", 1.0, 1.0, {POPULATION: stay}, priors)
+    if rows.n_rows < MIN_ROWS:
+        return found
+
+    rows = without_wild_rows(reference, rows)
+    drift, some = measure_drift(reference, summary.map, rows), sample_of(rows)
+    rows = some if drift.is_found else rows
+    plain = explain_all(summary.map, {POPULATION: unmoved(0 * source)}, rows)[POPULATION]
+    proba, ones = np.exp(plain), np.ones(rows.n_rows)
+    found = found._replace(drift="inputs", p_value=drift.p_value)
+    if not drift.is_found:
+        estimate = estimate_shares(proba, ones, source, reference["counts"].sum())
+        kind = "priors" if estimate.p_value < LEVEL else "none"
+        found = found._replace(drift=kind, priors_p_value=estimate.p_value)
+        if kind == "none" or priors is not None:
+            return found
+
+    novelty = measure_novelty(summary.map, some.vectors[DECISION])
+    sensitivity = sensitivity_of(proba, ones)
+    is_outside = novelty is not None and novelty.is_found
+    # Scores have too few dimensions for the test of the mean to see every drift.
+    if drift.is_found or (is_outside and summary.weight is None):
+        found, name, most = found._replace(drift="inputs"), DISTORTION, _MAX_WEIGHT
+        other, changed = fit_distortion(
+            summary, rows, shares, stay["bias"], drift.size, priors is not None
+        )
+    else:
+        name, other, most = PRIORS, unmoved(log_ratio(estimate.shares, source)), 0.5
+        if novelty is not None and sensitivity >= MIN_SENSITIVITY and drift.p_value >= LEVEL:
+            return found._replace(explanations={PRIORS: other}, shares=estimate.shares)
+        changed = log_softmax(plain + other["bias"])
+    if priors is not None:
+        stay["bias"] = stay["bias"] + fit_bias(plain + stay["bias"], priors)
+        plain = log_softmax(plain + stay["bias"])
+
+    harm = _HARM * sensitivity**2
+    if novelty is not None:
+        harm += novelty.size**2 + _HARM * drift.size
+        found = found._replace(novelty=novelty.size)
+    weight = _affordable(plain, changed, harm, most)
+    stay["weight"], other["weight"] = 1 - weight, weight
+    totals = ((1 - weight) * np.exp(plain) + weight * np.exp(changed)).mean(0, np.float64) + 1e-12
+    return found._replace(
+        explanations={POPULATION: stay, name: other},
+        shares=totals / totals.sum() if priors is None else priors,
+        is_ambiguous=weight <= 0.5,
+    )
+
+
+def sample_of(rows: Outputs) -> Outputs:
+    """Enough of the rows, in an order that says nothing of them."""
+    most = max(_MAX_ROWS, _MAX_ROWS_PER_CLASS * rows.scores.shape[1])
+    return rows.take(np.random.default_rng(0).permutation(rows.n_rows)[:most])
+
+
+def _affordable(plain: Array, other: Array, harm: float, most: float) -> float:
+    """The most weight for `other` that adds `harm` to the log loss, as a share, if it is wrong."""
+    proba, least = np.exp(plain, dtype=np.float64), 1e-6
+    entropy = max(-float(np.vdot(proba, plain)), 1e-9)
+
+    def cost(weight: float) -> float:
+        mixed = np.logaddexp(plain + np.log1p(-weight), other + np.log(weight))
+        return float(np.vdot(proba, plain - mixed)) / entropy
+
+    most = min(most, float(np.interp(cost(1 - least), _CONTRADICTIONS, _MAX_WEIGHTS)))
+    if cost(most) <= harm:
+        return most
+    if cost(least) >= harm:
+        return least
+    return float(brentq(lambda weight: cost(weight) - harm, least, most, rtol=1e-6))
