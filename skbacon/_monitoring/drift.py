@@ -6,11 +6,12 @@ from itertools import pairwise
 import numpy as np
 
 from skbacon._arrays.operations import Array, softmax
-from skbacon._base.description import Description, Summary
+from skbacon._base.description import Description
 from skbacon._inputs.warnings import silenced
 from skbacon._maps.drift.detection import LEVEL, MIN_ROWS, measure_drift
+from skbacon._maps.drift.reference import Summary
 from skbacon._maps.geometric.predict import base_logits
-from skbacon._maps.priors import _p_value as shares_p_value
+from skbacon._maps.priors import shares_p_value
 from skbacon._monitoring.watch import Log, sample_rows
 from skbacon._streams.outputs import Outputs, concatenate
 
