@@ -15,6 +15,7 @@ import pandas as pd
 _N_CLASSES, _CHUNK_ROWS = 10, 10_000
 _PANDAS = "import sklearn, pandas; pandas.read_csv('{}').to_csv('copy.csv', index=False)"
 _FIT = "--label y --input logits --json figures.json"
+_KEEP = " --save model.skops --write out.csv"
 _APPLY = "--load model.skops --write out.csv --apply"
 
 
@@ -23,7 +24,7 @@ class Cost(NamedTuple):
     megabytes: float
 
 
-def write_scores(path: Path, n_rows: int, seed: int) -> None:
+def write_scores(path: Path, n_rows: int, seed: int, digits: str | None) -> None:
     """Float32 logits whose classes each have several modes, so that neighbours help."""
     shape = _N_CLASSES, 4, _N_CLASSES
     modes = np.random.default_rng(0).normal(0, 0.7, shape) + 2.5 * np.eye(_N_CLASSES)[:, None]
@@ -32,7 +33,7 @@ def write_scores(path: Path, n_rows: int, seed: int) -> None:
         y, mode = random.integers(shape[:2], size=(min(_CHUNK_ROWS, n_rows - start), 2)).T
         logits = 4 * random.normal(modes[y, mode]).astype(np.float32)
         table = pd.DataFrame(logits, range(start, start + len(y))).assign(y=y)
-        table.to_csv(path, mode="a", header=not start, index_label="id")
+        table.to_csv(path, mode="a", header=not start, index_label="id", float_format=digits)
 
 
 def run(arguments: list[str], folder: Path, source: Path | None = None) -> Cost:
@@ -55,16 +56,17 @@ def main() -> None:
     args = parser.parse_args()
     n_rows = args.rows
     works = [
-        ("Fit, report, --save and --write", n_rows, f"{_FIT} --save model.skops --write out.csv"),
-        ("--load, --apply and --write", n_rows, _APPLY),
-        ("The same", n_rows // 4, _APPLY),
-        ("The same", n_rows // 50, _APPLY),
-        ("Fit and report", n_rows // 10, _FIT),
+        ("Fit, report, `--save` and `--write`", n_rows, _FIT + _KEEP, None),
+        ("`--load`, `--apply` and `--write`", n_rows, _APPLY, None),
+        ("The same", n_rows // 4, _APPLY, None),
+        ("The same", n_rows // 50, _APPLY, None),
+        ("The same, from scores of 4 decimals", n_rows, _APPLY, "%.4f"),
+        ("Fit and report", n_rows // 10, _FIT, None),
     ]
     with TemporaryDirectory() as name:
         folder, rows = Path(name), []
-        for seed, (work, size, flags) in enumerate(works, 1):
-            write_scores(path := folder / f"{seed}.csv", size, seed)
+        for seed, (work, size, flags, digits) in enumerate(works, 1):
+            write_scores(path := folder / f"{seed}.csv", size, seed, digits)
             ours = ["-m", "skbacon", *flags.split(), path.name]
             costs = [
                 (run(ours, folder, args.source), run(["-c", _PANDAS.format(path.name)], folder))
