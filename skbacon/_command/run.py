@@ -20,6 +20,7 @@ _FLAGS = {
     r'input="(\w+)"': r"--input \1",
     "classes=": "--columns",
     "fit_predict_proba": "--write without --apply",
+    "to add_labels.*": "with --load and --label.",
 }
 
 

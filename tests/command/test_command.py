@@ -1,8 +1,16 @@
 import re
 
+import numpy as np
+import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
 
-from skbacon import save_decision_vectors
+from skbacon import (
+    GeometricCalibrator,
+    load_decision_vectors,
+    save_calibrator,
+    save_decision_vectors,
+)
 from skbacon.__main__ import main
 
 
@@ -30,6 +38,22 @@ def test_the_report_is_self_contained_and_escaped(file, capsys):
     assert "<script" not in html
     assert "a&amp;b.npz" in html
     assert re.search(r"Temperature +\S+ +(\S+)", capsys.readouterr().out)[1] in html
+
+
+@pytest.mark.parametrize("inner_layers", [None, {"inner": 3}])
+def test_a_saved_model_of_vectors_gets_the_layers_that_it_reads(file, inner_layers, capsys):
+    with np.load(file) as stored:
+        inner = {f"{key}_inner": stored[f"{key}_features"][:, :3] for key in ("val", "test")}
+        np.savez("inner.npz", **stored, **inner)
+    data = load_decision_vectors("inner.npz")
+    X, new = (data.inputs(key)[:, : None if inner_layers else -3] for key in ("val", "test"))
+    model = GeometricCalibrator(data.output_layer, inner_layers=inner_layers)
+    save_calibrator(model.fit(X, data.val_labels), "model.skops")
+    main(["--load", "model.skops", "--apply", "inner.npz", "--write", "out.csv"])
+    assert_allclose(pd.read_csv("out.csv").iloc[:, :-1], model.predict_proba(new), atol=1e-6)
+    with pytest.raises(SystemExit, match="1"):
+        main(["--load", "model.skops", "--apply", "out.csv", "--write", "again.csv"])
+    assert "takes decision vectors" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
