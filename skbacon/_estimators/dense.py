@@ -205,7 +205,8 @@ class DenseCalibrator(Calibrator):
         return float(n_right / n_labelled)
 
     def _sample_labels(self, y: Any) -> Array:
-        return np.asarray(without_class_axis(np.asarray(to_numpy(y))[None], self.class_axis)[0])
+        masks = np.asarray(to_numpy(y))[None]
+        return np.asarray(without_class_axis(masks, self.class_axis, self.ignore_index)[0])
 
     def _read_labels(
         self, y: Any, sample_weight: ArrayLike | None, groups: ArrayLike | None
@@ -226,12 +227,14 @@ class DenseCalibrator(Calibrator):
             self.network is None
             and not is_loader(X)
             and labels.y is not None
-            and np.ndim(X[0]) == self._sample_labels(labels.y[0]).ndim
+            and np.ndim(X[0]) == np.median([self._sample_labels(y).ndim for y in labels.y[:9]])
         )
         stream = run_to_fit(self, X, labels, self._options(X), self._extract)
         stream = with_classes(stream, self.classes)
         return stream._replace(
-            batches=dense.label_positions(labels.attach(stream.batches), self.class_axis)
+            batches=dense.label_positions(
+                labels.attach(stream.batches), self.class_axis, self.ignore_index
+            )
         )
 
     def _fit(self, stream: Stream) -> None:

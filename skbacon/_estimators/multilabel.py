@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import expit, log_expit
 
@@ -174,7 +175,7 @@ class MultilabelCalibrator(Calibrator):
         check_option("input", self.input, *FULL_INPUTS)
         self._input = self.input  # So that set_params without a new fit cannot mix two models.
         if self.network is None:
-            self._score_names = column_names(in_order_of(X, self._label_names))
+            self._score_names = column_names(X)
         stream = run_to_fit(self, X, labels, self._options(), self._extractor())
 
         def with_indicators() -> Iterator[Outputs]:
@@ -234,7 +235,10 @@ class MultilabelCalibrator(Calibrator):
     def _extract_scores(self, _: None, X: Any, options: Options, request: RunRequest) -> Stream:
         if is_list_of_outputs(X):
             X = join_outputs(X)
-        X = in_order_of(in_order_of(X, self._label_names), self._score_names)
+        X, names = in_order_of(X, self._score_names), self._score_names
+        if names and column_names(X) is None and np.shape(X)[1:] == (len(names),):
+            X = pd.DataFrame(as_floats(X, "X"), columns=names)  # As they came to fit.
+        X = in_order_of(X, self._label_names)
         if not is_loader(X) and (X := as_floats(X, "X")).ndim != 2:
             raise ValueError(
                 f"X has shape {X.shape}. Reshape your data to one column for each label."

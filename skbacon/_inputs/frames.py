@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from skbacon._arrays.operations import Array
+from skbacon._inputs.warnings import warn_caller
 
 # What the transformers, and people, put around a label to name its column.
 _WORDS = "logits?|angle|p|prob|proba|probability|score"
@@ -44,7 +45,7 @@ def in_order_of(value: Any, names: Any) -> Any:
     if own is None or own == list(names) or len(own) != len(names):
         return value
     found, wanted = pd.Index(map(str, own)), pd.Index(map(str, names))
-    for pair in (found, wanted), (_without_affix(found), _without_affix(wanted)):
+    for pair in (found, wanted), [_without_affix(each).str.lower() for each in (found, wanted)]:
         if pair[0].is_unique and set(pair[0]) == set(pair[1]):
             frame = as_frame(value)
             assert frame is not None
@@ -74,7 +75,27 @@ def frame_labels(X: Any, labels: Array) -> Array | None:
             found = found == "True"
         if not pd.isna(found).any() and set(wanted.tolist()) <= set(found.tolist()):
             return np.asarray(found)
-    return None
+    return _pair_loosely(names, wanted) if len(names) > 1 and wanted.dtype.kind in "UO" else None
+
+
+def _pair_loosely(names: "pd.Index[str]", labels: Array) -> Array | None:
+    """Pair the names with text labels in any case. If one of each is left, those are a pair."""
+    found, labels = _without_affix(names).to_numpy(object, copy=True), labels.astype(str)
+    is_match = np.char.lower(found.astype(str))[:, None] == np.char.lower(labels)
+    if not is_match.any() or max(is_match.sum(0).max(), is_match.sum(1).max()) > 1:
+        return None
+    columns, paired = np.nonzero(is_match)
+    found[columns] = labels[paired]
+    if len(names) == len(labels) == len(columns) + 1:
+        found[~is_match.any(1)] = labels[~is_match.any(0)]
+    elif len(columns) < len(labels):
+        if (np.argsort(np.argsort(labels))[paired] != columns).any():
+            warn_caller(
+                "Only some columns are named after a label, so all are read in the order of the "
+                "sorted labels, which those names contradict. Name each column after its label."
+            )
+        return None
+    return np.asarray(found, str)
 
 
 def _without_affix(names: "pd.Index[str]") -> "pd.Index[str]":

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from skbacon._arrays.limits import check_class_count
 from skbacon._arrays.operations import Array, to_numpy
-from skbacon._inputs.labels import as_labels, find_columns, name_columns
+from skbacon._inputs.labels import IGNORED_BY_CONVENTION, as_labels, find_columns, name_columns
 
 
 class Classes(NamedTuple):
@@ -133,14 +133,27 @@ def read_dense_labels(y: ArrayLike, ignore_index: Any) -> tuple[Array, Array]:
     return as_labels(flat[is_kept]), is_kept
 
 
-def without_class_axis(y: Array, class_axis: int) -> Array:
-    """Masks without their axis of classes, if it has one channel or is one-hot. Others stay."""
+def without_class_axis(y: Array, class_axis: int, ignore_index: Any) -> Array:
+    """Masks without their axis of classes, if it has one channel or is one-hot. Others stay.
+
+    In one-hot masks, a position that has no class is to be ignored.
+    """
     if y.ndim < 3 or not 0 < abs(class_axis) < y.ndim:
         return y
     if y.shape[class_axis] == 1:
         return y.squeeze(class_axis)
-    is_one_hot = y.dtype.kind in "biuf" and (np.count_nonzero(y, axis=class_axis) == 1).all()
-    return y.argmax(class_axis) if is_one_hot and (y.sum(class_axis) == 1).all() else y
+    if y.dtype.kind not in "biuf":
+        return y
+    is_one = y == 1
+    counts = is_one.sum(class_axis)
+    if (
+        counts.max() > 1
+        or counts.mean() <= 0.5
+        or not (is_one | (y == 0) | are_ignored(y, ignore_index)).all()
+    ):
+        return y
+    void = IGNORED_BY_CONVENTION[0] if ignore_index is None else ignore_index
+    return np.where(counts > 0, is_one.argmax(class_axis), void)
 
 
 def read_indicators(

@@ -10,7 +10,7 @@ from skbacon._inputs.target import Target
 from skbacon._inputs.warnings import silenced
 from skbacon._maps.geometric.evidence import BENDING, CONSTANTS, GEOMETRIC
 from skbacon._maps.geometric.fit import CalibrationRows, Settings
-from skbacon._maps.missing import find_masks, warn_of_masked_labels
+from skbacon._maps.missing import NOT_SHOWN, find_masks, warn_of_masked_labels
 from skbacon._maps.temperature import TemperatureMap, apply_temperature, fit_temperature
 from skbacon._streams.outputs import DECISION, Outputs
 
@@ -56,7 +56,7 @@ def score_settings(rows: CalibrationRows) -> Settings:
 def score_keys(scores: Array, kind: str) -> Array:
     """The vectors by which equal scores are recognised, whatever offset a row has."""
     if kind == "log_proba":  # There the offset says how much is not shown.
-        return np.asarray(scores.clip(-MAX_GAP, None))
+        return find_masks(np.where(scores == NOT_SHOWN, -np.inf, scores))
     with np.errstate(divide="ignore"):
         logits = np.log(scores) if kind == "proba" else find_masks(scores)
     return np.asarray(logits - row_max(logits)) if logits.shape[1] > 1 else logits
@@ -79,7 +79,9 @@ def fit_embedding(rows: CalibrationRows, kind: str) -> tuple[ScoreMap, Calibrati
     if kind != "log_proba":
         weights = weights * plausibility(scores, embedded.scores, target, kind == "proba")
     if not (is_used := weights > 0).any():
-        raise ValueError("Every row has a logit of −inf at its label. Check the label order.")
+        raise ValueError(
+            "Every row has a logit of −inf at its label, or at all the others. Check the masks."
+        )
     return state, CalibrationRows(
         embedded.take(is_used),
         Target(target.y[is_used], weights[is_used], target.n_classes),
@@ -110,8 +112,10 @@ def plausibility(scores: Array, logits: Array, target: Target, is_proba: bool) -
     """
     is_zero = scores == (0 if is_proba else -np.inf)
     is_at_zero = is_zero[np.arange(len(scores)), target.y]
-    if not (is_proba and is_at_zero.any()):
-        return np.asarray(~is_at_zero)
+    if not is_proba:  # A row with one class left says nothing.
+        return np.asarray(~is_at_zero & ((~is_zero).sum(1) > 1))
+    if not is_at_zero.any():
+        return np.ones(len(scores))
     expected = target.weights @ (softmax(logits) * is_zero).sum(1)
     return np.where(is_at_zero, min(_MAX_SURPRISE * expected / (target.weights @ is_at_zero), 1), 1)
 

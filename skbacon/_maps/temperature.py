@@ -6,7 +6,14 @@ import numpy as np
 from scipy.optimize import brentq, minimize_scalar
 from scipy.special import expit, logsumexp
 
-from skbacon._arrays.operations import Array, column_major_if_short, namespace, row_max, row_peaks
+from skbacon._arrays.operations import (
+    Array,
+    column_major_if_short,
+    namespace,
+    row_max,
+    row_peaks,
+    softmax,
+)
 from skbacon._arrays.rows import row_chunks
 from skbacon._inputs.target import Target
 from skbacon._inputs.warnings import silenced, warn_caller
@@ -15,6 +22,7 @@ from skbacon._maps.missing import (
     UnshownMap,
     fill_unshown,
     find_masks,
+    find_unshown,
     warn_of_masked_labels,
 )
 from skbacon._streams.outputs import Outputs
@@ -30,6 +38,8 @@ _LONGEST_STEP = 3.0
 # The first guess of β takes this multiple of a bound, which saves a pass on real networks.
 _FIRST_GUESS = 3.0
 _MAX_STEPS = 200
+# In nats: what a logit of its own for the zeros must save.
+_PRICE_OF_ZERO = 2.0
 # The prior standard deviation of how far an unshown class lies under its even share, and its limit.
 _OFFSET_SD, _MAX_OFFSET = 3.0, 15.0
 
@@ -72,13 +82,17 @@ def fit_temperature(
     with np.errstate(divide="ignore"):
         logits = np.log(scores, dtype=np.float64) if is_proba else find_masks(scores)
     is_allowed = logits[np.arange(len(y)), y] > -np.inf
-    if not is_proba:
+    if is_proba and (logits == -np.inf).any():
+        beta, zero_logit = _fit_with_zeros(logits, target, predicted, is_allowed)
+    else:
         warn_of_masked_labels(weights[~is_allowed])
-    rows = slice(None) if is_allowed.all() else is_allowed
-    # Probabilities of only 0 and 1 have no temperature, but do have a rate of error.
-    has_choice = is_allowed.any() and not (is_proba and np.isin(scores, [0, 1]).all())
-    beta = fit_beta(logits[rows], y[rows], weights[rows], predicted[rows]) if has_choice else 1.0
-    zero_logit = _fit_zero(logits, beta, weights, is_allowed) if is_proba else -np.inf
+        rows = slice(None) if is_allowed.all() else is_allowed
+        beta = (
+            fit_beta(logits[rows], y[rows], weights[rows], predicted[rows])
+            if is_allowed.any()
+            else 1.0
+        )
+        zero_logit = highest_zero(logits) if is_proba else -np.inf
     return TemperatureMap(
         temperature=1 / beta, is_proba=is_proba, zero_logit=zero_logit, least_logit=zero_logit
     )
@@ -151,11 +165,35 @@ def highest_zero(log_proba: Array) -> float:
     return half if is_zero.any() else min(half, float(np.log(_UNSEEN_ZERO)))
 
 
+def _fit_with_zeros(
+    logits: Array, target: Target, predicted: Array, is_allowed: Array
+) -> tuple[float, float]:
+    """β and the logit of a zero, for the logarithms of probabilities of which some are 0.
+
+    Fitted apart, a few labels at a zero cannot drag β. But where few rows have a choice, or zeros
+    hold the label more often than their place allows, β must answer for the zeros too.
+    """
+    (y, weights, _), rows, highest = target, is_allowed, highest_zero(logits)
+    # Probabilities of only 0 and 1 have no temperature, but do have a rate of error.
+    if not rows.any() or np.isin(logits, [0, -np.inf]).all():
+        return 1.0, _fit_zero(logits, 1.0, weights, is_allowed)
+
+    def loss(beta: float, zero: float) -> float:
+        proba = softmax(beta * logits.clip(zero, None))[np.arange(len(y)), y]
+        return float(-weights @ np.log(proba + 1 / weights.sum()))  # No one row decides.
+
+    with silenced():
+        beta = fit_beta(logits[rows], y[rows], weights[rows], predicted[rows])
+    apart = beta, _fit_zero(logits, beta, weights, is_allowed)
+    together = fit_beta(logits.clip(highest, None), y, weights, predicted), highest
+    is_flat = -beta * highest < 100 * _FLATTENED_RANGE
+    return together if is_flat or loss(*together) < loss(*apart) + _PRICE_OF_ZERO else apart
+
+
 def _fit_zero(logits: Array, beta: float, weights: Array, is_allowed: Array) -> float:
     """The logit at which zeros are expected to hold the label as often as they did."""
     is_zero, highest = logits == -np.inf, highest_zero(logits)
-    if not (rows := is_zero.any(1)).any():
-        return highest
+    rows = is_zero.any(1)
     log_odds = np.log(is_zero[rows].sum(1)) - logsumexp(beta * logits[rows], axis=1)
     # If no label was at a zero, half a row is assumed to have been.
     observed = weights[~is_allowed].sum() or 0.5
@@ -174,7 +212,7 @@ def _fit_unshown(log_proba: Array, target: Target) -> UnshownMap:
     y, weights, n_classes = target
     # One binary score must rise up to its ends, so there the unshown lie under all that was seen.
     least = np.exp(max(highest_zero(log_proba), -80)) if n_classes == 2 else LEAST_LEFTOVER
-    state = UnshownMap(least_leftover=float(least), offset=0.0)
+    state = UnshownMap(threshold=find_unshown(log_proba), least_leftover=float(least), offset=0.0)
 
     def loss(offset: float) -> float:
         logits = fill_unshown(state | {"offset": offset}, log_proba).astype(np.float64)

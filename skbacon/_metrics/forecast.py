@@ -110,7 +110,7 @@ def groups_of(forecast: Forecast, groups: ArrayLike | None) -> Array | None:
 def _flatten(y: Array, proba: Array, class_axis: int, ignore_index: Any) -> _Flat:
     """One row for each position that is not ignored, with two columns for a binary score."""
     if y.ndim == proba.ndim:
-        y = without_class_axis(y, class_axis)
+        y = without_class_axis(y, class_axis, ignore_index)
     if proba.ndim == 1 or (proba.ndim > 2 and proba.shape == y.shape):
         proba, class_axis = proba[..., None], -1
     is_dense = proba.ndim > 2

@@ -71,7 +71,9 @@ class Source(NamedTuple):
             scores = LogitTransformer(self.layer).fit_transform(X[:, : self.layer.weight.shape[1]])
         scores = apply_steps(column_steps(classes, self.input), Outputs(scores, {})).scores
         if self.input == "log_proba":  # A label that is not shown would cost an infinite loss.
-            scores = fill_unshown(UnshownMap(least_leftover=LEAST_LEFTOVER, offset=0), scores)
+            scores = fill_unshown(
+                UnshownMap(threshold=-np.inf, least_leftover=LEAST_LEFTOVER, offset=0), scores
+            )
         proba = scores / scores.sum(1, keepdims=True) if is_proba else to_proba(scores)
         return read_forecast(y, proba, classes.labels)
 

@@ -12,7 +12,9 @@ from skbacon._inputs.target import read_dense_labels, without_class_axis
 from skbacon._streams.outputs import Outputs
 
 
-def label_positions(batches: Iterable[Outputs], class_axis: int) -> Iterator[Outputs]:
+def label_positions(
+    batches: Iterable[Outputs], class_axis: int, ignore_index: Any
+) -> Iterator[Outputs]:
     """Turn each sample's labels, weight and group into one for each of its positions."""
     n_seen = 0
     for batch in batches:
@@ -27,7 +29,7 @@ def label_positions(batches: Iterable[Outputs], class_axis: int) -> Iterator[Out
             else labels
         )
         if labels.size > batch.n_rows:
-            labels = without_class_axis(labels, class_axis)
+            labels = without_class_axis(labels, class_axis, ignore_index)
         # Masks often come with an axis for their one channel.
         if [n for n in labels.shape if n > 1] != [n for n in batch.shape if n > 1]:
             raise ValueError(

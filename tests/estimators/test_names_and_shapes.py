@@ -70,6 +70,17 @@ def test_metrics_and_comparisons_follow_names(frame):
     assert table.loc["Softmax", "accuracy"] == pytest.approx((Z.argmax(1) == Y)[600:].mean())
 
 
+@pytest.mark.parametrize(
+    "names", [["POS", "NEG", "MID"], ["P_Pos", "P_Neg", "P_Mid"], ["positive", "neg", "mid"]]
+)
+def test_names_in_another_case_or_one_that_is_left_over(frame, names):
+    proba = softmax(Z, axis=1)
+    assert ece(NAMES[Y], frame(proba, names)) == pytest.approx(ece(Y, proba))
+    assert TemperatureScaler().fit(frame(Z, names), NAMES[Y]).score(frame(Z, names), NAMES[Y]) > 0.7
+    with pytest.warns(UserWarning, match="Only some columns"):
+        ece(NAMES[Y], frame(proba, ["good", "bad", "mid"]))
+
+
 def test_a_pipeline_that_passes_polars_on():
     network = LogisticRegression().fit(Z[:300], NAMES[Y[:300]])
     plain, framed = (
@@ -89,6 +100,7 @@ def test_multilabel_columns_follow_their_names(frame, prefix, names_y):
     y = frame(TAGS[:1000], NAMES) if names_y else TAGS[:1000]
     model = MultilabelCalibrator().fit(frame(LOGITS[:1000, order], names[order]), y)
     assert_allclose(model.predict_proba(frame(LOGITS[1000:, ::-1], names[::-1])), expected)
+    assert_allclose(model.predict_proba(LOGITS[1000:, order]), expected)
     found = ece(frame(TAGS[1000:, ::-1], NAMES[::-1]), frame(expected, names))
     assert found == pytest.approx(ece(TAGS[1000:], expected))
 
@@ -114,6 +126,25 @@ def test_a_masked_cell_of_a_multilabel_matrix(mask):
     model = MultilabelCalibrator().fit(X, TAGS[:1000])
     assert_allclose(model.predict_proba(LOGITS[1000:]), expected, atol=0.01)
     assert model.predict_proba([[mask, 0, 0]])[0, 0] < 1e-6
+
+
+def test_a_label_on_a_scale_of_its_own():
+    X = LOGITS * [1, 50, 1] + [0, 600, 0]
+    proba = MultilabelCalibrator().fit(X[:1200], TAGS[:1200]).predict_proba(X[1200:])
+    assert np.abs(proba - expit(LOGITS[1200:])).mean() < 0.03
+
+
+@pytest.mark.parametrize("void", [0, 255])
+def test_one_hot_masks_with_an_unlabelled_pixel(void):
+    logits, y = make_scores(12 * 25, 3)
+    X, y = np.moveaxis(logits.reshape(12, 5, 5, 3), -1, 1), y.reshape(12, 5, 5)
+    masks = np.moveaxis(np.eye(3)[y], -1, 1)
+    masks[0, :, 0, 0], y[0, 0, 0] = void, 255
+    found, expected = (
+        DenseCalibrator(class_axis=1, ignore_index=255).fit(X, each).predict_proba(X)
+        for each in (masks, y)
+    )
+    assert_allclose(found, expected)
 
 
 def test_the_list_of_a_multilabel_forest():

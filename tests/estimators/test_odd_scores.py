@@ -98,6 +98,39 @@ def test_a_score_on_another_scale(slope, offset, shift):
     assert loss(moved, slope * new + offset, y_new) == pytest.approx(expected, rel=0.005)
 
 
+@pytest.mark.parametrize("sentinel", [9999, -999, -1e9])
+def test_sentinels_among_credit_scores(sentinel):
+    (score, y), new = binary(800, 0), np.linspace(400, 800, 9)
+    expected = LogitCalibrator().fit(600 + 50 * score[10:], y[10:]).predict_proba(new)
+    with pytest.warns(UserWarning, match="far from all the others"):
+        model = LogitCalibrator().fit(np.r_[[sentinel] * 10, 600 + 50 * score[10:]], y)
+    assert_allclose(model.predict_proba(new), expected, atol=0.01)
+
+
+@pytest.mark.parametrize("kind", [TemperatureScaler, LogitCalibrator])
+def test_one_odd_row_among_hard_votes(kind):
+    votes, y = np.repeat([0.0, 1], 400), np.arange(800) % 4 < np.repeat([1, 3], 400)
+    model = kind(input="proba").fit(np.r_[votes, 0.25], np.r_[y, False])
+    assert_allclose(model.predict_proba([0, 1])[:, 1], [0.25, 0.75], atol=0.01)
+
+
+@pytest.mark.parametrize("kind", [TemperatureScaler, LogitCalibrator])
+def test_few_rows_of_a_few_voters_give_no_certainty(kind):
+    votes = np.repeat([0, 0.2, 0.4, 0.6, 0.8, 1], [6, 3, 2, 2, 3, 24])
+    y = np.r_[[0] * 6, 0, 1, 0, 1, 1, 0, 0, 1, 1, 0, [1] * 24]
+    assert kind(input="proba").fit(votes, y).predict_proba([0, 1]).min() > 0.005
+
+
+@pytest.mark.parametrize("kind", [TemperatureScaler, LogitCalibrator])
+def test_answers_that_are_seldom_shown_give_no_certainty(kind):
+    y = np.arange(130) % 4
+    X = np.full((130, 4), -np.inf)
+    X[np.arange(60), np.where(np.arange(60) % 3, y[:60], (y[:60] + 1) % 4)] = -3
+    X[1, 3] = -3.6  # The only row that shows two, and it is right.
+    model = kind(input="log_proba").fit(X, y)
+    assert model.predict_proba([[-np.inf, -3.6, -np.inf, -3]])[0, 1] > 0.05
+
+
 def test_many_classes_on_another_scale():
     offsets = np.array([-3, 0, 100, 7])
     moved = LogitCalibrator().fit(0.01 * Z + offsets, Y)

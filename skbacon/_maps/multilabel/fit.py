@@ -23,6 +23,8 @@ from skbacon._streams.outputs import DECISION, Outputs
 _MAX_REFERENCES, _MAX_LABEL_VALUES = 5000, 2**23
 # What a probability of 0 or 1 is taken for, if the calibration rows have none: float32's step.
 _UNSEEN_EXTREME = 2.0**-24
+# A label whose logits spread or lie this many times off the usual has a scale of its own.
+_ODD_SCALE = 10
 # Ridge penalties in nats, on terms of unit spread: slight on the logits, firm on the evidence.
 _SLIGHT_RIDGE, _EVIDENCE_RIDGE = 0.1, 20.0
 # The least prior standard deviations of a label's own bias and slope.
@@ -38,19 +40,25 @@ def fit_multilabel(
     """
     min_proba = _least_proba(outputs.scores) if is_proba else None
     log_odds, n_labels = to_log_odds(outputs.scores, min_proba), y.shape[1]
-    is_masked = _are_masked(log_odds)
+    scales = [np.arange(n_labels)] if is_proba else _group_by_scale(log_odds)
+    is_masked = np.zeros(y.shape, bool)
+    for own in scales:
+        is_masked[:, own] = _are_masked(log_odds[:, own])
     if not (is_used := (y >= 0) & ~is_masked).any():
         raise ValueError("Every label is ignored or masked, so there is nothing to fit.")
     warn_of_masked_labels(weights[(is_masked & (y == (log_odds < 0))).any(1)])
     y, weights = y > 0, weights[:, None] * is_used
     # Half a row of each kind keeps a label that never or always holds from being certain.
     prevalence = ((weights * y).sum(0) + 0.5) / (weights.sum(0) + 1)
-    slope, intercept = _fit_shared(log_odds, y, weights)
+    slope, intercept = np.ones((2, n_labels))
+    for own in scales:
+        if weights[:, own].any():
+            slope[own], intercept[own] = _fit_shared(log_odds[:, own], y[:, own], weights[:, own])
     n_references = min(len(y), _MAX_REFERENCES, _MAX_LABEL_VALUES // n_labels)
     state = MultilabelMap(
         min_proba=min_proba,
-        slope=slope,
-        intercept=intercept,
+        slope=slope if len(scales) > 1 else float(slope[0]),
+        intercept=intercept if len(scales) > 1 else float(intercept[0]),
         centre=np.zeros(0),
         points=np.zeros(0),
         labels=np.where(is_used, y, prevalence)[:n_references].astype(outputs.values.dtype),
@@ -89,6 +97,17 @@ def _least_proba(proba: Array) -> float:
     nearest = np.minimum(proba, 1 - proba)
     half_step = float(nearest.min(where=nearest > 0, initial=0.5)) / 2
     return max(half_step if (nearest <= 0).any() else min(half_step, _UNSEEN_EXTREME), 1e-37)
+
+
+def _group_by_scale(log_odds: Array) -> list[Array]:
+    """The columns that share a scale, and then alone each whose values lie far from theirs."""
+    low, middle, high = np.quantile(log_odds.clip(-1e30, 1e30), [0.25, 0.5, 0.75], axis=0)
+    spreads = high - low
+    usual = np.median(spreads)
+    is_odd = (spreads > _ODD_SCALE * usual) | (spreads < usual / _ODD_SCALE)
+    is_odd |= np.abs(middle - np.median(middle)) > _ODD_SCALE * np.maximum(usual, 2)
+    is_odd &= (spreads > 0) & (usual > 0)
+    return [own for own in (np.flatnonzero(~is_odd), *np.flatnonzero(is_odd)[:, None]) if len(own)]
 
 
 def _are_masked(log_odds: Array) -> Array:

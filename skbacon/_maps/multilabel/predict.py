@@ -31,9 +31,10 @@ class MultilabelMap(TypedDict):
 
     # If the scores are probabilities, how near to 0 or 1 one is taken to be.
     min_proba: float | None
-    # The logits are the scores' log-odds, times this slope plus this intercept.
-    slope: float
-    intercept: float
+    # The logits are the scores' log-odds, times this slope plus this intercept. Each label
+    # has its own if their scales differ.
+    slope: float | Array
+    intercept: float | Array
     # The calibration rows as directions from their centre, and their labels as 0 and 1.
     centre: Array
     points: Array
@@ -68,7 +69,7 @@ def base_logits(state: MultilabelMap, scores: Batch) -> Batch:
     with np.errstate(over="ignore"):  # A mask may be the least float.
         logits = to_log_odds(scores, state["min_proba"]) * state["slope"] + state["intercept"]
     limit = state["constants"]["max_logit"]
-    return logits.clip(-limit, limit)
+    return namespace(logits).astype(logits.clip(-limit, limit), scores.dtype, copy=False)
 
 
 def to_points(state: MultilabelMap, vectors: Batch) -> Batch:
