@@ -123,7 +123,7 @@ def _counted(periods: list[Array]) -> Iterable[Array]:
 
 def _choose(n_rows: int, log: Log, results: Results, positive: int | None) -> Array:
     """Draw among the latest period's free rows, and set their chances in the log."""
-    latest = np.flatnonzero(log.periods == len(log.index) - 1)
+    latest = np.flatnonzero(log.periods == len(log.names) - 1)
     has_chance, is_labelled = log.chances[latest] > 0, log.truth[latest] >= 0
     free = latest[~has_chance & ~is_labelled]
     if len(free) < n_rows:

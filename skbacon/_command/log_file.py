@@ -45,11 +45,14 @@ def read_log(args: Namespace, model: Any, folder: Path) -> tuple[Log, Array]:
         spool.append(X)
         codes, truth = np.zeros(len(table.cells), np.int32), np.full(len(table.cells), -1)
         if args.period:
-            codes, found = table.text(args.period).factorize()
-            if (is_missing := pd.Series(found.isin(MISSING)[codes], table.cells.index)).any():
+            codes, distinct = table.text(args.period).factorize()
+            found = pd.Series(distinct)
+            if (
+                is_missing := pd.Series(found.isin(MISSING).to_numpy()[codes], table.cells.index)
+            ).any():
                 raise table.error_at(is_missing, args.period, "Give the row a period.")
             codes, n_spellings = codes + n_spellings, n_spellings + len(found)
-            spellings.append(found.to_series())
+            spellings.append(found)
         if args.label:
             truth = read_known_labels(table, args.label, model.classes_)
         columns = codes.astype(np.int32), truth.astype(np.int32), _read_chances(table)

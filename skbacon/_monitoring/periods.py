@@ -117,9 +117,9 @@ def _read_numeric_dates(text: "pd.Series[str]") -> "pd.Series[Any]":
         raise PeriodError(text[first.isna()].iloc[0], "is not a date in the order of the others")
     for other in others:
         if other.notna().all() and (differs := first != other).any():
-            row = differs.idxmax()
-            choices = f"{first[row]:%d %B %Y} or {other[row]:%d %B %Y}"
-            raise PeriodError(text[row], f"is ambiguous: it may be {choices}")
+            row = int(differs.argmax())
+            choices = f"{first.iloc[row]:%d %B %Y} or {other.iloc[row]:%d %B %Y}"
+            raise PeriodError(text.iloc[row], f"is ambiguous: it may be {choices}")
     return first
 
 

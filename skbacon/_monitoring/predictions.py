@@ -72,7 +72,9 @@ def read_proba(y_proba: Any, labels: Any, pos_label: Any, *seen: Any) -> tuple[A
     if is_vector := proba.size == len(proba):
         proba = np.c_[1 - proba.astype(np.float64), proba]
     n_columns, known = proba.shape[1], [as_labels(y) for y in seen if y is not None and len(y)]
-    y = np.concatenate([*known, [pos_label]] if pos_label is not None else known or [[0]])
+    y = np.concatenate(
+        [*known, [pos_label]] if pos_label is not None else known or [np.zeros(1, int)]
+    )
     if labels is None and (named := frame_labels(y_proba, y)) is not None:
         return proba, name_columns(y, n_columns, named, "labels")
     if labels is None and (n_columns == 2 or not known):

@@ -35,9 +35,9 @@ def estimate_strata(
     """
     if not odds.any():
         most, expected = (1, proba) if size is None else (MOST_LOSS, proba * size)
-        n_rest = len(proba) - len(rows)
-        share = (expected.sum() - expected[rows].sum()) / max(n_rest, 1) / most
-        return Strata(*np.array([[outcome.sum()], [n_rest * most], [np.clip(share, 0, 1)], [0]]))
+        n_left = len(proba) - len(rows)
+        share = (expected.sum() - expected[rows].sum()) / max(n_left, 1) / most
+        return Strata(*np.array([[outcome.sum()], [n_left * most], [np.clip(share, 0, 1)], [0]]))
     stratum = _cut(proba, np.sort(proba[rows[odds > 0]]))
     counts, of_labelled = np.bincount(stratum), stratum[rows]
 

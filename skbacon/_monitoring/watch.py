@@ -23,9 +23,9 @@ class Log(NamedTuple):
 
     # The model's input, for some row numbers.
     take: Callable[[Array], Any]
-    # Each row's place in `index`.
+    # Each row's place in `names`.
     periods: Array
-    index: "pd.Index[Any]"
+    names: "pd.Index[Any]"
     # Each row's class as a column, or -1, and its chance of being labelled, or NaN.
     truth: Array
     chances: Array
@@ -82,7 +82,7 @@ class Watch:
 
     def table(self) -> pd.DataFrame:
         """A row for each period."""
-        index = self._log.index
+        index = self._log.names
         ends = solve([each for ratios in self._ratios for each in ratios.values()], self._level)
         names = [metric + end for metric in self._ratios[0] for end in ("", "_low", "_high")]
         rest = pd.DataFrame(self._rows, index)
