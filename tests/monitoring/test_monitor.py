@@ -134,6 +134,7 @@ def test_drift_is_named_without_labels():
     y = np.r_[random.integers(3, size=2500), random.choice(3, 500, p=[0.7, 0.2, 0.1]), [0] * 20]
     X = 3 * np.eye(3, 8)[y] + random.normal(size=(len(y), 8))
     X[2000:2500] += 1
+    X[2000] *= 1e4
     model = GeometricCalibrator(OutputLayer(np.eye(3, 8))).fit(X[:1500], y[:1500])
     table = monitor(model, X[1500:], np.arange(1520) // 500)
     assert table["drift"].tolist() == ["none", "inputs", "priors", "unknown"]

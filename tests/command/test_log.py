@@ -1,0 +1,157 @@
+"""The command on a log: its verdict, its files, and the loop of choosing and labelling."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+from skbacon import (
+    LogitCalibrator,
+    TemperatureScaler,
+    estimate_performance,
+    monitor,
+    save_calibrator,
+)
+from skbacon.__main__ import main
+from skbacon._command.spool import Spool
+from skbacon._io import tables
+from skbacon._report.log import judge
+
+NAMES = np.array(["<b>cat", "dog", "fox"])
+WEEKS = pd.date_range("2024-01-01", periods=6, freq="W-MON")
+
+
+def make_log(n_rows=1200, broken_from=6, labelled=0.2):
+    """Six weeks of scores, and every row's label."""
+    random, week = np.random.default_rng(n_rows), np.arange(n_rows) * 6 // n_rows
+    logits = random.normal(0, 2.5, (n_rows, 3)).round(3)
+    meant = np.where(week[:, None] >= broken_from, np.roll(logits, 1, axis=1), logits)
+    y = NAMES[(meant + random.gumbel(size=logits.shape)).argmax(1)]
+    known = pd.Series(y).where(random.random(n_rows) < labelled)
+    return pd.DataFrame(logits, columns=NAMES).assign(y=known, week=WEEKS[week]), y
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    rows, y = make_log(600)
+    model, path = LogitCalibrator().fit(rows[NAMES], y), tmp_path_factory.mktemp("log") / "m.skops"
+    save_calibrator(model, path)
+    return model, path
+
+
+def run(model_path, log, *flags):
+    log.to_csv("log.csv", index=False)
+    main(["--load", str(model_path), "--apply", "log.csv", "--json", "found.json", *flags])
+    return json.loads(Path("found.json").read_text(encoding="utf-8"))
+
+
+def test_the_figures_are_monitors_in_any_order_spelling_and_chunks(saved, monkeypatch):
+    monkeypatch.setattr(tables, "_CHUNK_CELLS", 1500)
+    log = make_log()[0].sample(frac=1, random_state=0)
+    spelled = log.assign(week=log["week"].dt.strftime("%d/%m/%Y"))
+    found = run(saved[1], spelled, "--label", "y", "--period", "week", "--positive", "dog")
+    expected = monitor(saved[0], log[NAMES], log["week"].astype(str), log["y"], pos_label="dog")
+    table = pd.DataFrame(found["periods"]).set_index("period")
+    pd.testing.assert_frame_equal(table, expected, atol=1e-6)
+    assert (found["action"], found["alarm"]) == ("none", False)
+
+
+def test_the_report_begins_with_whether_to_act_and_why(saved, capsys):
+    log = make_log(broken_from=4)[0]
+    found = run(saved[1], log, "--label", "y", "--period", "week", "--out", "report.html")
+    assert (found["action"], found["alarm"]) == ("act", True)
+    assert found["reasons"][0] == "They are overconfident. The alarm has been on since 2024-01-29."
+    page = Path("report.html").read_text(encoding="utf-8")
+    assert page.index("<h1>Act now") < page.index(found["reasons"][0]) < page.index("<img")
+    assert found["headline"] in capsys.readouterr().out
+
+
+def test_chosen_rows_are_labelled_in_the_written_file_and_read_with_their_chances(saved):
+    log, y = make_log(labelled=0)
+    flags = "--label", "y", "--period", "week"
+    found = run(saved[1], log, *flags, "--choose", "40", "--write", "next.csv")
+    written = pd.read_csv("next.csv")
+    rows = np.flatnonzero(written["to_label"] == "yes")
+    assert (found["action"], len(rows), rows.min() >= 1000) == ("label", 40, True)
+    assert [each["row"] for each in found["chosen"]] == (rows + 2).tolist()
+    assert written[NAMES].equals(log[NAMES])
+    proba = saved[0].predict_proba(log[NAMES])
+    np.testing.assert_allclose(written[[f"{name}_calibrated" for name in NAMES]], proba, atol=1e-6)
+
+    written["y"] = pd.Series(y[rows], rows)
+    found = run(saved[1], written, *flags, "--choose", "20", "--write", "next.csv")
+    options = {"chances": written["label_chance"][rows], "labels": NAMES}
+    expected = estimate_performance(proba[1000:], rows - 1000, y[rows], **options)
+    assert found["periods"][-1]["accuracy"] == pytest.approx(expected["estimate"]["accuracy"])
+    again = pd.read_csv("next.csv")
+    assert list(again.columns) == list(written.columns)
+    assert (again["y"].isna() & (again["to_label"] == "yes")).sum() == 20
+    # Two draws together stand for the period's rows once.
+    assert (1 / again["label_chance"]).sum() == pytest.approx(200, rel=0.1)
+
+
+def test_adapting_learns_from_each_periods_labels_only_after_they_were_the_test(saved):
+    log, y = make_log(broken_from=3, labelled=0.4)
+    found = run(saved[1], log, "--label", "y", "--period", "week", "--adapt", "--write", "out.csv")
+    accuracy = [period["accuracy"] for period in found["periods"]]
+    assert accuracy[3] < 0.25 < 0.55 < accuracy[5]
+    assert np.mean(pd.read_csv("out.csv")["prediction"][1000:] == y[1000:]) > 0.6
+
+
+def test_a_single_score_is_reported_by_its_class():
+    random = np.random.default_rng(0)
+    z = random.normal(-4, 1, 3000)
+    log = pd.DataFrame({"s": z, "y": np.where(random.random(3000) < expit(z), "ill", "well")})
+    model = TemperatureScaler(classes=["well", "ill"]).fit(log[["s"]], log["y"])
+    save_calibrator(model, "m.skops")
+    found = run("m.skops", log, "--label", "y")
+    assert found["reasons"][0].startswith(
+        f"The share of class ill is {np.mean(log.y == 'ill'):.1%}"
+    )
+
+
+@pytest.mark.parametrize(
+    ("column", "cells", "message"),
+    [
+        ("week", ["01/01/2024", "01/02/2024"], "row 3, column 'week'.*'01/02/2024' is ambiguous"),
+        ("week", ["1", ""], "row 3, column 'week' is empty"),
+        ("y", ["", "wolf"], "row 3, column 'y' has 'wolf'"),
+        ("label_chance", ["", "20"], "row 3, column 'label_chance' has '20'"),
+    ],
+)
+def test_a_bad_cell_is_named(saved, capsys, column, cells, message):
+    with pytest.raises(SystemExit) as stopped:
+        run(saved[1], make_log()[0][:2].assign(**{column: cells}), "--label=y", "--period=week")
+    assert pd.Series(f"{stopped.value} {capsys.readouterr().err}").str.contains(message).item()
+    assert not Path("found.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("n_labels", "last_drift", "last_confidence", "action"),
+    [
+        ([100] * 6, "inputs", 0.9, "none"),
+        ([100] * 5 + [0], "none", 0.9, "none"),
+        ([100] * 5 + [0], "inputs", 0.9, "label"),
+        ([100] * 2 + [0] * 4, "none", 0.9, "label"),
+        ([5] * 6, "none", 0.9, "label"),
+        ([100] * 6, "none", 0.6, "review"),
+    ],
+)
+def test_a_quiet_alarm_is_not_taken_for_good_news(n_labels, last_drift, last_confidence, action):
+    periods, place = np.divmod(np.arange(1200), 200)
+    proba = np.where(periods < 5, 0.9, last_confidence)
+    y = np.where(place < np.take(n_labels, periods), place % 10 < 10 * proba, np.nan)
+    table = monitor(None, proba, periods, y).assign(drift=["none"] * 5 + [last_drift])
+    assert judge(table, False, None)["action"] == action
+
+
+@pytest.mark.parametrize("kind", [np.asarray, pd.DataFrame])
+def test_spooled_rows_come_back_from_any_of_their_files(kind, tmp_path):
+    spool, X = Spool(tmp_path / "rows"), np.arange(20.0).reshape(10, 2)
+    for part in np.split(X, [3, 4]):
+        spool.append(kind(part))
+    for rows in [4, 9], [8, 0, 3, 2]:
+        np.testing.assert_array_equal(spool.take(np.array(rows)), X[rows])
