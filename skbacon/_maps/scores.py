@@ -47,6 +47,7 @@ def score_settings(rows: CalibrationRows) -> Settings:
         constants["n_candidates"] = min(n_searched, constants["n_candidates"])
     return Settings(
         sources=BENDING + (GEOMETRIC if n_classes > 2 and not _are_coarse(rows) else ()),
+        max_beta=1.0,
         max_references=_REFERENCES_PER_CLASS * n_classes,
         max_terms=int(np.clip(_TERMS_PER_PAIR * n_classes**2, _MIN_TERMS, _MAX_TERMS)),
         constants=constants,

@@ -45,6 +45,8 @@ class Settings(NamedTuple):
     priors: Array | None = None
     keep_prediction: bool = False
     rates_familiarity: bool = False
+    # Logits that have their temperature must not be sharpened: it allowed for errors not seen.
+    max_beta: float = np.inf
     # The most rows that are kept to be searched.
     max_references: int = 20_000
     # The most values of cross-fitted evidence, which bounds the fit's time and memory.
@@ -92,7 +94,7 @@ def fit_geometric(rows: CalibrationRows, settings: Settings) -> GeometricFit:
 
     # The logits alone decide the starting point.
     scores = rows.outputs.scores
-    beta, start = fit_scale(scores, target)
+    beta, start = fit_scale(scores, target, settings.max_beta)
     plain, lowering = start.apply(scores), np.zeros(n_classes)
     if settings.priors is None:  # Or the user has said which classes to expect.
         start, lowering = lower_missing(start, scores, target, counts)

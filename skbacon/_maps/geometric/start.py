@@ -38,7 +38,7 @@ class Start(NamedTuple):
         return np.asarray(scores * self.slope + self.intercept.astype(scores.dtype))
 
 
-def fit_scale(scores: Array, target: Target) -> tuple[float, Start]:
+def fit_scale(scores: Array, target: Target, max_beta: float) -> tuple[float, Start]:
     """The inverse temperature, and a start from it, or from standardised scores if far better.
 
     No temperature suits a score such as ``z + 100``, and none leads to one that does.
@@ -57,7 +57,7 @@ def fit_scale(scores: Array, target: Target) -> tuple[float, Start]:
         saved = log_loss(scores * beta, target) - log_loss(standard.apply(scores), target)
         if saved * weights.sum() > n_classes:  # Akaike's price of the intercepts.
             return beta, standard
-    beta = fit_beta(scores, y, weights)
+    beta = min(fit_beta(scores, y, weights), max_beta)
     return beta, Start(beta, np.zeros(n_classes))
 
 
