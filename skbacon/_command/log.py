@@ -39,7 +39,8 @@ def run_log(args: Namespace, model: Any, drafts: dict[str, Path]) -> findings.Fi
     with TemporaryDirectory() as folder:
         log, numbers = read_log(args, model, Path(folder))
         results = Results(Path(folder), len(numbers), len(model.classes_)) if args.write else None
-        watch, notes = Watch(log, model.classes_, positive, _LEVEL), _notes(args, log)
+        judged = _without_open_draws(log)
+        watch, notes = Watch(judged, model.classes_, positive, _LEVEL), _notes(args, log, judged)
         served = (_adapt if args.adapt else _judge)(model, log, watch, results)
         if results is not None:
             if args.choose:
@@ -74,6 +75,13 @@ def _pos_label(args: Namespace, model: Any) -> Any:
         return find_label(args.positive, model.classes_)
     labels = describe(model).source.column_labels
     return labels.tolist()[0] if labels is not None and len(labels) == 1 else None
+
+
+def _without_open_draws(log: Log) -> Log:
+    """Until some drawn row of a period has a label, the period counts as before the draw."""
+    is_answered = np.zeros(len(log.names), bool)
+    is_answered[log.periods[(log.truth >= 0) & (log.chances < 1)]] = True
+    return log._replace(chances=np.where(is_answered[log.periods], log.chances, np.nan))
 
 
 def _judge(model: Any, log: Log, watch: Watch, results: Results | None) -> Any:
@@ -148,9 +156,9 @@ def _choose(n_rows: int, log: Log, results: Results, positive: int | None) -> Ar
     return np.sort(free[drawn])
 
 
-def _notes(args: Namespace, log: Log) -> list[str]:
+def _notes(args: Namespace, log: Log, judged: Log) -> list[str]:
     is_labelled, notes = log.truth >= 0, []
-    if (is_labelled & ~(log.chances > 0)).any() and not is_labelled.all():
+    if (is_labelled & ~(judged.chances > 0)).any() and not is_labelled.all():
         notes.append(
             f"Labels without a {CHANCE} are taken for a random sample of their period. If people "
             "chose those rows, the figures and the alarm do not hold: draw rows with --choose."

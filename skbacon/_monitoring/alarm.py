@@ -19,8 +19,8 @@ _MOST_LOG_RATIO = 3.0
 # Half of the prior for a fault's start lies on this many first periods. It must not depend on the
 # log's length, or a new period would change the verdict on old ones.
 _HORIZON = 20
-# Evidence past this many times the threshold is not carried on, so that a repair soon shows.
-_MOST_CARRIED = 50
+# No more evidence than this is carried into the next period, so that a repair shows in time.
+MOST_CARRIED = 1000
 
 
 class Alarm:
@@ -71,7 +71,8 @@ class Alarm:
 
     def _begin_period(self) -> None:
         """Allow for a fault that begins now."""
-        self._log_ratios -= max(self._log_evidence() - np.log(_MOST_CARRIED * self._threshold), 0)
+        most = max(MOST_CARRIED, self._threshold)
+        self._log_ratios -= max(self._log_evidence() - np.log(most), 0)
         later = _HORIZON + self._n_periods
         self._log_ratios = np.logaddexp(self._log_ratios, np.log(_HORIZON / later / (later + 1)))
         self._n_periods, self._has_labels = self._n_periods + 1, True

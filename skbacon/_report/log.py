@@ -5,10 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from skbacon._monitoring.alarm import MOST_CARRIED
+
 Verdict = dict[str, Any]
 _CHANGES = {"inputs": "The inputs differ from", "priors": "The class shares differ from those of"}
 # Fewer labels than this, in this many of the latest periods, would miss even a large fault.
 _FEWEST_LABELS, _RECENT = 30, 4
+# In a large log, even a fall too slight to matter is beyond chance.
+_LEAST_FALL = 0.02
 
 
 def judge(table: pd.DataFrame, is_adapted: bool, positive: Any) -> Verdict:
@@ -21,6 +25,8 @@ def judge(table: pd.DataFrame, is_adapted: bool, positive: Any) -> Verdict:
         action, headline = "act", f"Act now: the labels contradict {what}"
         since = _since(table, _last_run(table["alarm"]))
         reasons.append(f"They are {now['cause']}. The alarm has been on{since or ' in this log'}.")
+        if now["evidence"] < table["evidence"].clip(upper=MOST_CARRIED).shift().iloc[-1]:
+            reasons.append("The latest labels fit them better. If that lasts, the alarm will end.")
         next_step = "Check the labels and the model's inputs. Then calibrate anew on recent labels"
         next_step += ", or retrain the model." if is_adapted else ", or pass --adapt."
     elif falls:
@@ -66,16 +72,24 @@ def as_text(table: pd.DataFrame, verdict: Verdict, n_periods: int = 12) -> str:
 
 
 def _falls(labelled: pd.DataFrame) -> list[str]:
-    """The metrics whose latest interval lies wholly under their first."""
+    """The metrics that are clearly lower in the latest labelled period than in the first."""
     if labelled.empty:
         return []
-    first, last = labelled.iloc[0], labelled.iloc[-1]
-    return [
-        f"{metric.capitalize()} has fallen from {first[metric]:.1%} in {_name(first.name)} to "
-        f"{last[metric]:.1%}, which is more than chance."
-        for metric in ("accuracy", "precision", "recall")
-        if metric in labelled and last[f"{metric}_high"] < first[f"{metric}_low"]
-    ]
+    ends, falls = labelled.iloc[[0, -1]], []
+    counts = {"accuracy": ends["n_rows"]}
+    if "recall" in ends:
+        counts["recall"] = ends["n_rows"] * ends["prevalence"]
+        counts["precision"] = counts["recall"] * ends["recall"] / ends["precision"].clip(1e-9)
+    for metric, n_rows in counts.items():
+        first, last = ends[metric]
+        # The intervals leave out the luck of which rows came, and close if all have labels.
+        share = (first + last) / 2
+        luck = np.sqrt(share * abs(1 - share) * (1 / n_rows.clip(lower=1)).sum())
+        are_apart = ends[f"{metric}_high"].iloc[1] < ends[f"{metric}_low"].iloc[0]
+        if are_apart and first - last > max(3 * luck, _LEAST_FALL):
+            where = f"{first:.1%} in {_name(ends.index[0])}"
+            falls.append(f"{metric.capitalize()} has fallen from {where} to {last:.1%}.")
+    return falls
 
 
 def _performance(table: pd.DataFrame, labelled: pd.DataFrame, positive: Any) -> list[str]:
@@ -101,7 +115,8 @@ def _performance(table: pd.DataFrame, labelled: pd.DataFrame, positive: Any) -> 
 
 
 def _interval(row: "pd.Series[Any]", metric: str) -> str:
-    return f"{row[metric]:.1%} ({row[f'{metric}_low']:.1%} to {row[f'{metric}_high']:.1%})"
+    estimate, low, high = (f"{row[metric + end]:.1%}" for end in ("", "_low", "_high"))
+    return estimate if low == high else f"{estimate} ({low} to {high})"
 
 
 def _last_run(is_so: "pd.Series[bool]") -> int:

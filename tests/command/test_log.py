@@ -93,6 +93,22 @@ def test_chosen_rows_are_labelled_in_the_written_file_and_read_with_their_chance
     assert (1 / again["label_chance"]).sum() == pytest.approx(200, rel=0.1)
 
 
+def test_a_draw_changes_no_figure_until_its_labels_come(saved):
+    flags = "--label", "y", "--period", "week"
+    first = run(saved[1], make_log()[0], *flags, "--choose", "20", "--write", "next.csv")
+    second = run(saved[1], pd.read_csv("next.csv"), *flags)
+    assert second["periods"] == first["periods"]
+    assert second["notes"][-1].startswith("20 rows that were chosen earlier have no label")
+
+
+def test_the_verdict_says_when_the_labels_fit_again():
+    periods, place = np.divmod(np.arange(210), 100)
+    table = monitor(None, np.full(210, 0.9), periods, place < np.where(periods < 2, 50, 9))
+    for n_periods, is_said in (1, False), (2, False), (3, True):
+        verdict = judge(table[:n_periods], False, None)
+        assert (verdict["action"], "fit them better" in verdict["reasons"][1]) == ("act", is_said)
+
+
 def test_adapting_learns_from_each_periods_labels_only_after_they_were_the_test(saved):
     log, y = make_log(broken_from=3, labelled=0.4)
     found = run(saved[1], log, "--label", "y", "--period", "week", "--adapt", "--write", "out.csv")
@@ -146,6 +162,13 @@ def test_a_quiet_alarm_is_not_taken_for_good_news(n_labels, last_drift, last_con
     y = np.where(place < np.take(n_labels, periods), place % 10 < 10 * proba, np.nan)
     table = monitor(None, proba, periods, y).assign(drift=["none"] * 5 + [last_drift])
     assert judge(table, False, None)["action"] == action
+
+
+def test_the_luck_of_fully_labelled_periods_asks_for_no_review():
+    random = np.random.default_rng(0)
+    proba = random.beta(1, 3, 4000)
+    table = monitor(None, proba, np.arange(4000) // 200, random.random(4000) < proba, pos_label=1)
+    assert {judge(table[start:], False, 1)["action"] for start in range(19)} == {"none"}
 
 
 @pytest.mark.parametrize("kind", [np.asarray, pd.DataFrame])
