@@ -14,6 +14,7 @@ import skbacon
 from benchmarks.study.presets import PRESETS
 from benchmarks.study.tables import make_tables
 from skbacon.__main__ import main
+from tests.fixtures.make import as_input
 
 FIXTURES = Path(__file__).parent / "fixtures"
 MODELS = sorted([*FIXTURES.glob("*/*.pkl.gz"), *FIXTURES.glob("*/*.skops.gz")])
@@ -28,6 +29,16 @@ def load(path):
     return skops.io.loads(content, trusted=skops.io.get_untrusted_types(data=content))
 
 
+def assert_same_results(model, inputs, results):
+    assert results
+    for method, expected in results.items():
+        found = getattr(model, method)(as_input(inputs))
+        if method in ("predict", "accept", "predict_set"):
+            assert_array_equal(found, expected)
+        else:
+            assert_allclose(found, expected, atol=1e-4, rtol=0)
+
+
 def test_this_release_has_its_fixtures():
     assert len(list((FIXTURES / skbacon.__version__).iterdir())) >= 29
 
@@ -35,13 +46,15 @@ def test_this_release_has_its_fixtures():
 @pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_models_predict_the_same_and_can_be_stored_again(path):
     model, inputs, results = load(path)
-    assert results
     for each in model, pickle.loads(pickle.dumps(model)):
-        for method, expected in results.items():
-            if method in ("predict", "accept"):
-                assert_array_equal(getattr(each, method)(inputs), expected)
-            else:
-                assert_allclose(getattr(each, method)(inputs), expected, atol=1e-4, rtol=0)
+        assert_same_results(each, inputs, results)
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("*/*.saved.gz")), ids=lambda path: path.name)
+def test_saved_calibrators_predict_the_same(path, tmp_path):
+    (tmp_path / "model").write_bytes(gzip.decompress(path.read_bytes()))
+    _, inputs, results = load(path.with_name(path.name.replace("saved", "pkl")))
+    assert_same_results(skbacon.load_calibrator(tmp_path / "model"), inputs, results)
 
 
 @pytest.mark.parametrize("name", ["stream-window", "stream-scores"])

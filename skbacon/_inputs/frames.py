@@ -78,7 +78,7 @@ def frame_labels(X: Any, labels: Array) -> Array | None:
     return _pair_loosely(names, wanted) if len(names) > 1 and wanted.dtype.kind in "UO" else None
 
 
-def _pair_loosely(names: "pd.Index[str]", labels: Array) -> Array | None:
+def _pair_loosely(names: Any, labels: Array) -> Array | None:
     """Pair the names with text labels in any case. If one of each is left, those are a pair."""
     found, labels = _without_affix(names).to_numpy(object, copy=True), labels.astype(str)
     is_match = np.char.lower(found.astype(str))[:, None] == np.char.lower(labels)
@@ -98,5 +98,5 @@ def _pair_loosely(names: "pd.Index[str]", labels: Array) -> Array | None:
     return np.asarray(found, str)
 
 
-def _without_affix(names: "pd.Index[str]") -> "pd.Index[str]":
+def _without_affix(names: Any) -> Any:
     return names.str.replace(_AFFIX, "", regex=True)

@@ -45,8 +45,8 @@ def warn_if_mislabelled(scores: Array, target: Target, predicted: Array | None =
 def _is_at_chance(predicted: Array, target: Target) -> bool:
     y, weights, n_classes = target
     n_rows = weights.sum()
-    chance = np.bincount(y, weights, n_classes) @ np.bincount(predicted, weights, n_classes)
-    chance /= n_rows**2
+    true, said = (np.bincount(each, weights, n_classes) / n_rows for each in (y, predicted))
+    chance = float(true @ said)
     noise = 2 * np.sqrt(chance * max(1 - chance, 0) / n_rows)
     agreement = weights @ (predicted == y) / n_rows
     return bool(n_rows >= _MIN_ROWS_TO_JUDGE and agreement <= min(chance + noise, _MAX_CHANCE))
