@@ -7,6 +7,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skbacon._arrays.rows import count_rows, take_rows
 from skbacon._base.description import Description, describe, export_refusal
+from skbacon._inputs.frames import in_order_of
 from skbacon._inputs.warnings import silenced
 from skbacon._io.writing import replacing
 
@@ -69,7 +70,8 @@ def to_onnx(model: Any, path: str | os.PathLike[str], example: Any) -> None:
         The file to write. A model past 2 GB gets a second file of weights beside it.
     example : array-like, tensor or dict
         A few rows of the model's input. The file's input is named ``input``, or after a dict's
-        keys. It has the types that the network takes, and else those of the example.
+        keys. It has the types that the network takes, and else those of the example. It
+        takes columns in the order that they had in `fit`.
 
     Examples
     --------
@@ -91,7 +93,8 @@ def to_onnx(model: Any, path: str | os.PathLike[str], example: Any) -> None:
     with replacing(path) as draft, silenced():
         if hasattr(example, "__getitem__") and count_rows(example) > graph.MAX_EXAMPLE_ROWS:
             example = take_rows(example, slice(graph.MAX_EXAMPLE_ROWS))
-        expected = model.predict_proba(example)
+        names = getattr(model, "feature_names_in_", described.source.column_labels)
+        expected = model.predict_proba(example := in_order_of(example, names))
         module = CalibratedModule(described).cpu()
         inputs = graph.example_inputs(described.source, module, example)
         graph.write_graph(module, inputs, model.classes_, draft)

@@ -99,6 +99,7 @@ class TorchReader:
             rows, parts = zip(*tokens.unpadded_parts(inputs, size), strict=True)
             outputs = concatenate([self._read(part) for part in parts])
             return outputs.take(to_numpy(torch.cat(rows).argsort()))
+        tokens.warn_if_padding_is_hidden(inputs, self._rules)
         inputs, places = tokens.move_padding(inputs, self._rules)
         outputs = tokens.restore_padding(self._read(inputs), places)
         if outputs.values.is_cpu:  # NumPy shares the memory, and has the faster search.

@@ -8,7 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from skbacon._arrays.operations import is_instance
+from skbacon._inputs.warnings import warn_caller
 from skbacon._streams.outputs import Outputs
+
+_SPECIAL = "bos_token_id", "eos_token_id"
 
 
 class TokenRules(NamedTuple):
@@ -23,6 +26,8 @@ class TokenRules(NamedTuple):
     arguments: tuple[str, ...] = ()
     # Leading padding cannot be told from the start of a text without a mask.
     needs_mask: bool = False
+    # The ids that start and end a text, with which tokenizers that have no padding token pad.
+    special_ids: tuple[int, ...] = ()
 
 
 def token_rules(module: nn.Module, position: str | None) -> TokenRules:
@@ -55,7 +60,27 @@ def token_rules(module: nn.Module, position: str | None) -> TokenRules:
         is_classifier,
         tuple(name for name in ("use_cache", "use_mems") if name in taken),
         pad_id == getattr(config, "bos_token_id", None),
+        tuple(each for key in _SPECIAL if isinstance(each := getattr(config, key, None), int)),
     )
+
+
+def warn_if_padding_is_hidden(inputs: Any, rules: TokenRules) -> None:
+    """Warn of rows that look padded, where neither a mask nor the padding's id shows which are."""
+    ids = inputs.get("input_ids") if isinstance(inputs, dict) else inputs
+    is_unknown = rules.pad_id is None
+    if not (is_unknown or rules.needs_mask) or token_mask(inputs, None) is not None:
+        return
+    if not (rules.special_ids and are_token_ids(ids) and ids.shape[1] > 1):
+        return
+    is_special = torch.isin(ids, ids.new_tensor(rules.special_ids))
+    for side in [is_special, is_special.flip(1)] if is_unknown else [is_special]:
+        # A tokenizer that starts or ends texts with such a token gives every row exactly one.
+        if side[:, :2].all(1).any() or side[:, 0].any() != side[:, 0].all():
+            warn_caller(
+                "Some rows seem padded with a token that also starts or ends a text, so it is read "
+                "as text, and their results are wrong. Pass the tokenizer's whole output, with its "
+                "attention_mask."
+            )
 
 
 def move_padding(inputs: Any, rules: TokenRules) -> tuple[Any, Tensor | None]:

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnxruntime
+import pandas as pd
 import pytest
 import torch
 import torchvision
@@ -340,6 +341,13 @@ def test_a_type_that_onnxruntime_lacks_is_named(name, tmp_path):
     model.fit(images := torch.randn(30, 1, 2, 2), np.arange(30) % 3)
     with pytest.raises(TypeError, match=f"cannot be exported.*{name}|{name}.*cannot be exported"):
         to_onnx(model, tmp_path / "model.onnx", images)
+
+
+def test_the_file_takes_columns_in_the_fitted_order(tmp_path):
+    frame = pd.DataFrame(Z, columns=NAMES)
+    model = TemperatureScaler().fit(frame, NAMES[Y])
+    to_onnx(model, path := tmp_path / "model.onnx", frame.iloc[:4, ::-1])
+    assert_allclose(run(path, Z)[0], model.predict_proba(frame), atol=1e-5)
 
 
 def test_a_new_rule_needs_no_change_to_the_exporter():

@@ -86,6 +86,18 @@ def test_left_padding_without_a_mask_and_inside_a_wrapper():
         assert_allclose(found, expected, atol=1e-4)
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize(("pad_id", "side"), [(1, "left"), (None, "left"), (None, "right")])
+def test_padding_that_looks_like_text_needs_its_mask(pad_id, side):
+    step = LogitTransformer(build("gpt2", CAUSAL, pad_token_id=pad_id), position="last")
+    X = tokens(9, side=side)
+    X["input_ids"] += 1 - X["attention_mask"]
+    step.fit(X)
+    step.transform(nn.functional.pad(torch.randint(2, VOCABULARY, (4, 5)), (1, 0), value=1))
+    with pytest.warns(UserWarning, match="attention_mask"):
+        step.transform(X["input_ids"])
+
+
 def test_left_padded_tokens_keep_their_places():
     network, X = bert(transformers.BertForTokenClassification), tokens(40, side="left")
     is_token = X["attention_mask"].bool()
