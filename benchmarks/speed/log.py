@@ -18,7 +18,7 @@ _WATCH = "--label y --period day --json found.json --out report.html"
 
 def write_log(path: Path, n_rows: int) -> None:
     """In chunks, since a child's peak memory is never under its parent's."""
-    write_scores(scores := path.with_suffix(".scores"), n_rows, 1)
+    write_scores(scores := path.with_suffix(".scores"), n_rows, 1, None)
     days = pd.date_range("2024-01-01", periods=_N_PERIODS).astype(str)
     for rows in pd.read_csv(scores, index_col=0, chunksize=10_000):
         rows["y"] = rows["y"].where(rows.index % _LABEL_EVERY == 0)
@@ -38,7 +38,7 @@ def main() -> None:
     n_rows = parser.parse_args().rows
     with TemporaryDirectory() as name:
         folder = Path(name)
-        write_scores(folder / "first.csv", _N_FITTED, 2)
+        write_scores(folder / "first.csv", _N_FITTED, 2, None)
         first = pd.read_csv(folder / "first.csv", index_col=0)
         y, model = first.pop("y"), LogitCalibrator()
         save_calibrator(model.fit(first, y), folder / "model.skops")

@@ -12,7 +12,7 @@ from skbacon._arrays.operations import Array
 # The loss of a row whose class had no probability, with scikit-learn's floor.
 MOST_LOSS = float(-np.log(np.finfo(float).eps))
 # More strata than this gain nothing, and smaller ones cannot show their own variance.
-_MAX_STRATA, _LABELS_PER_STRATUM = 6, 10
+_MAX_STRATA, _LABELS_PER_CUT = 6, 20
 
 
 class Strata(NamedTuple):
@@ -66,7 +66,7 @@ def estimate_strata(
 
 def _cut(proba: Array, drawn: Array) -> Array:
     """Number each row's stratum, so that they hold about equally many of the sorted `drawn`."""
-    n_strata = min(len(drawn) // _LABELS_PER_STRATUM, _MAX_STRATA)
+    n_strata = min(1 + len(drawn) // _LABELS_PER_CUT, _MAX_STRATA)
     stratum = np.zeros(len(proba), np.uint8)
     for below in {drawn[place * len(drawn) // n_strata - 1] for place in range(1, n_strata)}:
         if below < drawn[-1]:
