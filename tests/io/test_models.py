@@ -185,11 +185,15 @@ def test_a_rule_on_a_refitted_model_stays_refused(path):
 
 
 def test_a_loaded_adapter_goes_on_as_the_saved_one_does(problem, path):
-    layer, X, y, X_test, _ = problem
-    adapter = DriftAdapter(GeometricCalibrator(layer).fit(X, y)).fit(X_test[:300] + 1)
-    save_calibrator(adapter, path)
-    found, expected = (a.partial_fit(X_test[300:600] + 1) for a in (load_calibrator(path), adapter))
-    assert_array_equal(found.predict_proba(X_test[-9:]), expected.predict_proba(X_test[-9:]))
+    layer, X, y, X_test, y_test = problem
+    adapter, X_new = DriftAdapter(GeometricCalibrator(layer).fit(X, y)), X_test + 1
+    save_calibrator(adapter.fit(X_new[:300]).add_labels(X_new[:40], y_test[:40]), path)
+    loaded = load_calibrator(path)
+    assert_array_equal(loaded.predict_proba(X_new[-9:]), adapter.predict_proba(X_new[-9:]))
+    for each in loaded, adapter:
+        each.partial_fit(X_new[300:600]).add_labels(X_new[300:320], y_test[300:320])
+    assert loaded.n_labels_ == 60
+    assert_array_equal(loaded.predict_proba(X_new[-9:]), adapter.predict_proba(X_new[-9:]))
 
 
 @pytest.mark.parametrize(
