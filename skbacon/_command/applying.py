@@ -45,15 +45,15 @@ def read_new_rows(model: Any, path: Path, encoding: str | None) -> Iterator[NewR
         yield NewRows(X, Table(path, cells, None), dict(zip(names, model.classes_, strict=True)))
         return
     assert source.column_labels is not None
-    labels, names = source.column_labels, source.column_names
-    columns = [str(name) for name in (labels if names is None else names)]
+    labels, named = source.column_labels, source.column_names
+    columns = [str(name) for name in (labels if named is None else named)]
     chunks = read_chunks(path, columns, encoding)
     for table in tqdm(chunks, desc=path.name, unit="chunk", delay=2, leave=False, disable=None):
-        scores = read_scores(table, columns, source.input)
-        X = scores.to_numpy() if names is None else scores
+        frame = read_scores(table, columns, source.input)
         if source.features:
-            X = scores.join(read_features(table, source.features))
-        yield NewRows(X, table, dict(zip(map(table.find, columns), labels, strict=True)))
+            frame = frame.join(read_features(table, source.features))
+        classes = dict(zip(map(table.find, columns), labels, strict=True))
+        yield NewRows(frame.to_numpy() if named is None else frame, table, classes)
 
 
 def apply(args: Namespace, model: Any, drafts: dict[str, Path]) -> Findings:

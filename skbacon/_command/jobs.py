@@ -173,7 +173,7 @@ def _sample(y: Array, *, has_test: bool) -> tuple[Array, Array] | None:
 
 def _as_array(labels: "pd.Series[str]") -> Array:
     codes, names = labels.factorize()
-    return np.asarray(names.to_numpy(str)[codes])
+    return np.array(names.tolist(), str).take(codes)
 
 
 def _notes(table: Table, layout: Layout, encoding: str | None) -> list[str]:

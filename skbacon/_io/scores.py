@@ -33,9 +33,9 @@ _RANGES = {
 
 def read_names(table: Table, name: str) -> "pd.Series[str]":
     """A column of names. A spreadsheet's 1.0 is 1, but 01 stays as it is."""
-    codes, distinct = table.text(name).factorize()
+    codes, found = table.text(name).factorize()
     # An accent can be typed in two ways.
-    distinct = distinct.str.normalize("NFC")
+    distinct = pd.Index(found).str.normalize("NFC")
     if distinct.str.fullmatch(r"(?:-?\d+(?:[.,]0+)?)?").all():
         distinct = distinct.str.replace(WHOLE_NUMBER, r"\1", regex=True)
     return pd.Series(distinct[codes], table.cells.index)
@@ -51,9 +51,9 @@ def read_labels(table: Table, name: str) -> "pd.Series[str]":
 
 def read_known_labels(table: Table, name: str, classes: Array) -> Array:
     """The place of each row's label among a model's classes, or -1 where it has none."""
-    codes, distinct = table.text(name).factorize()
-    places = np.array([_place(each, classes) for each in distinct], int)[codes]
-    is_wrong = pd.Series((places < 0) & ~distinct.isin(MISSING)[codes], table.cells.index)
+    codes, distinct = (cells := table.text(name)).factorize()
+    places: Array = np.array([_place(each, classes) for each in distinct], int)[codes]
+    is_wrong = ~cells.isin(MISSING) & (places < 0)
     if is_wrong.any():
         raise table.error_at(
             is_wrong, name, f"Write one of the model's classes ({preview(classes)}), or nothing."

@@ -47,7 +47,7 @@ class Table(NamedTuple):
 
     def error_at(self, is_wrong: "pd.Series[bool]", name: str, problem: str) -> ValueError:
         """The error for the first wrong cell of a column."""
-        row = is_wrong.idxmax()
+        row: Any = is_wrong.idxmax()
         cell = as_text(self.column(name).loc[[row]]).iloc[0]
         shown = f"has {cell[:40]!r}" if cell.strip() else "is empty"
         return ValueError(f"{self.path}: row {row}, column {self.find(name)!r} {shown}. {problem}")
