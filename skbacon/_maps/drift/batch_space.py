@@ -13,7 +13,7 @@ _N_NEIGHBOURS = 8
 # The neighbours' share of a voter's probabilities, and how often those are passed on.
 _VOTE_SHARE, _N_ROUNDS = 0.7, 3
 # The powers of a row's own probabilities and of the votes. They share much of their evidence.
-_OWN_POWER, _VOTE_POWER = 0.45, 0.85
+_OWN_POWER, _VOTE_POWER = 0.45, 0.8
 MAX_VOTERS = 2000
 
 

@@ -18,16 +18,15 @@ from skbacon._maps.drift.mixture import (
     unmoved,
 )
 from skbacon._maps.drift.reference import Summary
-from skbacon._maps.drift.support import measure_novelty
+from skbacon._maps.drift.support import measure_novelty, measure_restoration
 from skbacon._maps.priors import MIN_SENSITIVITY, estimate_shares, sensitivity_of
 from skbacon._streams.outputs import DECISION, Outputs
 
 # More rows than this, or than this many a class, hardly improve the repair of a distortion.
 _MAX_ROWS, _MAX_ROWS_PER_CLASS = 4000, 20
-# If the probabilities were right as they stood, changing them may raise the log loss by a share.
-# It is the square of the rows' novelty, and this much of the drift's size, and this much of the
-# square of how well the model tells the classes apart.
-_HARM = 0.06
+# If the probabilities were right as they stood, changing them may raise the log loss by a share:
+# the square of the rows' novelty, and these parts of the squared sensitivity and the drift's size.
+_HARM_BY_SENSITIVITY, _HARM_BY_SIZE = 0.06, 0.04
 # No rows rule out that they were right, so that explanation keeps some weight.
 _MAX_WEIGHT = 0.95
 # A change that would double or treble the log loss contradicts the model. A batch of one class
@@ -88,11 +87,16 @@ def diagnose(summary: Summary, rows: Outputs, source: Array, priors: Array | Non
         stay["bias"] = stay["bias"] + fit_bias(plain + stay["bias"], priors)
         plain = log_softmax(plain + stay["bias"])
 
-    harm = _HARM * sensitivity**2
+    harm = _HARM_BY_SENSITIVITY * sensitivity**2
     if novelty is not None:
-        harm += novelty.size**2 + _HARM * drift.size
+        harm += novelty.size**2 + _HARM_BY_SIZE * drift.size
         found = found._replace(novelty=novelty.size)
     weight = _affordable(plain, changed, harm, most)
+    if novelty is not None and name == DISTORTION:
+        offset = other["offsets"][DECISION]
+        restored = measure_restoration(summary.map, some.vectors[DECISION], offset)
+        # A single cloud that is moved back fits whatever moved it. Classes that lie apart do not.
+        weight += (most - weight) * restored * sensitivity**0.5
     stay["weight"], other["weight"] = 1 - weight, weight
     totals = ((1 - weight) * np.exp(plain) + weight * np.exp(changed)).mean(0, np.float64) + 1e-12
     return found._replace(

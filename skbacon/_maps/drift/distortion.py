@@ -5,13 +5,16 @@ import numpy as np
 from skbacon._arrays.operations import Array, log_softmax, softmax
 from skbacon._maps.drift.batch_space import MAX_VOTERS, add_votes, fit_voters
 from skbacon._maps.drift.mixture import DISTORTION, Explanation, explain_all, unmoved
-from skbacon._maps.drift.reference import Reference, Summary, vectors_of
+from skbacon._maps.drift.reference import Reference, Summary, mean_squares, vectors_of
+from skbacon._maps.geometric.predict import base_logits
 from skbacon._streams.outputs import DECISION, Outputs
 
 # The share of the mean's offset that is undone. The rest may be due to new class shares.
 _SHIFT = 0.9
 # A distortion adds noise, which the scores are multiplied by this to allow for.
-_SLOPE, _MIN_SLOPE = 0.85, 0.25
+_SLOPE, _MIN_SLOPE = 0.8, 0.25
+# The slope follows the logits' spread to this power, and the vectors' variance down to this share.
+_SIGNAL_POWER, _MIN_NOISE = 1.4, 0.45
 # Neighbours are of one class only if each class has about this many rows.
 _MIN_VOTERS_PER_CLASS = 50
 # A distortion leaves an imbalance in the class totals, as a χ² a row, of this share of its size.
@@ -36,7 +39,8 @@ def fit_distortion(
     offset = state["offsets"][DECISION]
     offset = offset if summary.weight is None else summary.weight @ offset
     state["score_offset"] = offset.astype(rows.scores.dtype)
-    state["slope"] = _fit_slope(summary.reference, vectors, shares)
+    logits = base_logits(summary.map, rows.scores - state["score_offset"])
+    state["slope"] = _fit_slope(summary.reference, logits, vectors, shares)
     scores = explain_all(summary.map, {DISTORTION: state}, rows)[DISTORTION]
 
     bias = fit_bias(scores, shares if are_known else _estimate_shares(scores, shares, size))
@@ -76,9 +80,10 @@ def _estimate_shares(log_proba: Array, shares: Array, size: float) -> Array:
     return np.asarray(totals / totals.sum())
 
 
-def _fit_slope(reference: Reference, vectors: Array, shares: Array) -> float:
-    """It falls as the vectors' variance grows, as Bayes' rule for Gaussian classes has it."""
+def _fit_slope(reference: Reference, logits: Array, vectors: Array, shares: Array) -> float:
+    """The logits' spread over the vectors' variance, as in Bayes' rule for Gaussian classes."""
     means = reference["means"][DECISION].astype(np.float64)
     usual = reference["variance"] + shares @ np.square(means - shares @ means).sum(1)
-    variance = max(float(vectors.var(0, dtype=np.float64).sum()), usual, 1e-300)
-    return float(max(_SLOPE * usual / variance, _MIN_SLOPE))
+    noise = vectors.var(0, dtype=np.float64).sum() / max(usual, 1e-300)
+    signal = np.sqrt(mean_squares(logits).mean() / max(shares @ reference["squares"], 1e-300))
+    return float(np.clip(_SLOPE * signal**_SIGNAL_POWER / max(noise, _MIN_NOISE), _MIN_SLOPE, 1))

@@ -32,6 +32,8 @@ class Reference(TypedDict):
     means: dict[str, Array]
     # Of the decision vectors within a class, summed over their features.
     variance: float
+    # Each class's mean square of the centred logits.
+    squares: Array
     # From a row's description to the space of the test, and the class means there.
     transform: Array
     centres: Array
@@ -90,6 +92,7 @@ def fit_reference(
         shares=np.maximum(_mean_proba(logits, weights), 1e-3 * shares),
         means=means_by_layer,
         variance=float(np.average(scatter, weights=weights[: len(some)])),
+        squares=class_means(map_rows(mean_squares, logits))[:, 0],
         transform=(scaling @ axes).astype(logits.dtype),
         centres=(centres @ axes).astype(logits.dtype),
         prior_noise=np.maximum(between, 0) * damping,
@@ -108,9 +111,14 @@ def describe(state: GeometricMap, outputs: Outputs, logits: Array) -> Array:
 def summarise_logits(logits: Array) -> Array:
     """Each row's top probability, entropy and log length, which change when it grows unsure."""
     log_proba = log_softmax(logits)
-    centred = logits - row_sum(logits) / logits.shape[1]
-    proba, length = np.exp(log_proba), np.sqrt(row_sum(centred * centred))
+    proba, length = np.exp(log_proba), np.sqrt(mean_squares(logits) * logits.shape[1])
     return np.asarray(np.c_[row_max(proba), -row_sum(proba * log_proba), np.log1p(length)])
+
+
+def mean_squares(logits: Array) -> Array:
+    """The variance of each row's logits, as a column."""
+    centred = logits - row_sum(logits) / logits.shape[1]
+    return np.asarray(row_sum(centred * centred) / logits.shape[1])
 
 
 def vectors_of(outputs: Outputs) -> dict[str, Array]:

@@ -36,20 +36,44 @@ def measure_novelty(state: GeometricMap, vectors: Array) -> Novelty | None:
     """Compare decision vectors with the map's references. None if it keeps too few."""
     if DECISION not in state["layers"]:
         return None
-    points = state["layers"][DECISION]["references"]["points"]
+    points = _references(state)
     if (n_held_out := min(len(points) // 3, _N_ROWS // 2)) <= _RANK:
         return None
-    order = np.random.default_rng(0).permutation(len(points))
-    held_out, searched = points[order[:n_held_out]], points[order[n_held_out:][:_N_ROWS]]
-
-    def search(queries: Array, rank: int = _RANK) -> tuple[Array, Array]:
-        cosines = queries @ searched.T
-        nearest = largest_columns(cosines, rank)
-        gaps = 1 - take_columns(cosines, nearest).min(1)
-        return np.log(gaps.clip(state["constants"]["min_distance"], None)), nearest
-
-    radii, _ = search(searched, _RANK + 1)
-    found = map(search, (held_out, whitened_directions(state, vectors[:_N_ROWS])))
+    held_out, searched = points[:n_held_out], points[n_held_out:][:_N_ROWS]
+    radii, _ = _search(state, searched, searched, _RANK + 1)
+    batches = held_out, whitened_directions(state, vectors[:_N_ROWS])
+    found = (_search(state, each, searched, _RANK) for each in batches)
     usual, now = (logs - radii[nearest].mean(1) for logs, nearest in found)
     size = (now.mean() - usual.mean()) / (usual.std() + 1e-3)
     return Novelty(max(float(size), 0.0), float(np.sqrt(1 / len(now) + 1 / len(usual))))
+
+
+def measure_restoration(state: GeometricMap, vectors: Array, offset: Array) -> float:
+    """The share of the rows' separation from the references that undoing `offset` removes.
+
+    The separation is the mean log ratio of a row's distance to the references and to its own
+    batch. Moving a subpopulation raises it, and then this is 0.
+    """
+    points = _references(state)[: min(len(vectors), _N_ROWS)]
+    vectors = vectors[: len(points)]
+
+    def separation(rows: Array) -> float:
+        across, within = _search(state, rows, points, _RANK), _search(state, rows, rows, _RANK + 1)
+        return max(float(np.mean(across[0] - within[0])), 0.0)
+
+    before, after = (separation(whitened_directions(state, v)) for v in (vectors, vectors - offset))
+    return max(before - after, 0.0) / (before + 1 / len(points) ** 0.5)
+
+
+def _references(state: GeometricMap) -> Array:
+    """Enough of the calibration rows' points, in an order that says nothing of them."""
+    points = state["layers"][DECISION]["references"]["points"]
+    return np.asarray(points[np.random.default_rng(0).permutation(len(points))[: 2 * _N_ROWS]])
+
+
+def _search(state: GeometricMap, queries: Array, points: Array, rank: int) -> tuple[Array, Array]:
+    """Each query's log distance to its `rank`-th nearest point, and the points up to that one."""
+    cosines = queries @ points.T
+    nearest = largest_columns(cosines, rank)
+    gaps = 1 - take_columns(cosines, nearest).min(1)
+    return np.log(gaps.clip(state["constants"]["min_distance"], None)) / 2, nearest
