@@ -1,4 +1,4 @@
-"""Compare repairs of drift on the corrupted and shifted batches of decision-vector files."""
+"""Compare repairs of drift on the corrupted batches of decision-vector files."""
 
 from collections.abc import Iterator
 from dataclasses import replace

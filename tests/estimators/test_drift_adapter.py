@@ -4,6 +4,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
@@ -17,11 +18,14 @@ from skbacon import (
     HoldoutCalibrator,
     LogitCalibrator,
     LogitTransformer,
+    OutputLayer,
     PriorAdapter,
     TemperatureScaler,
 )
 from tests.problems import make_problem
 from tests.test_stored import FIXTURES, load
+
+pytestmark = pytest.mark.filterwarnings("ignore:These rows cannot tell")
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +72,85 @@ def test_drift_is_found_and_repaired_for_later_rows(problem, model, kind):
     assert log_loss(y[1000:], found) < 0.85 * log_loss(y[1000:], model.predict_proba(X[1000:]))
     assert_allclose(adapter.predict_proba(X[1000:1001]), found[:1], atol=1e-6)
     low, high = adapter.expected_accuracy_interval_
-    assert low < adapter.score(X[:1000], y[:1000]) < high
+    assert low < adapter.score(X[:1000], y[:1000]) < high < low + 0.25
+
+
+def test_a_sicker_cohort_keeps_its_risk_with_a_warning():
+    random = np.random.default_rng(0)
+    z = random.normal(-4.5, 1.2, (20_000, 1))
+    model = LogitCalibrator().fit(z, random.random(len(z)) < expit(z[:, 0]))
+    for centre in -3.5, -2.5:
+        z = random.normal(centre, 1.2, (4000, 1))
+        with pytest.warns(UserWarning, match="cannot tell"):
+            adapter = DriftAdapter(model).fit(z)
+        assert adapter.predict_proba(z)[:, 1].mean() == pytest.approx(expit(z).mean(), rel=0.15)
+        low, high = adapter.expected_accuracy_interval_
+        assert low < 1 - expit(z).mean() < high
+        # Were the share of the ill now over a half, most predictions would be wrong.
+        assert low < 0.5 or adapter.drift_ == "inputs"
+        with pytest.warns(UserWarning) as warnings:  # noqa: PT030
+            PriorAdapter(model).fit(z)
+        assert any("cannot tell" in str(each.message) for each in warnings)
+
+
+def test_a_subpopulation_keeps_its_probabilities(problem, model):
+    X, y = problem.X_test, problem.y_test
+    scores = X @ problem.layer.weight.T
+    rows = (scores[:, 0] > np.median(scores[:, 0])) & (X[:, 5] > 0)
+    adapter = DriftAdapter(model).fit(X[rows])
+    assert adapter.drift_ == "inputs"
+    ours, plain = (log_loss(y[rows], each.predict_proba(X[rows])) for each in (adapter, model))
+    assert ours < 1.05 * plain
+
+
+def test_the_interval_holds_where_a_part_of_the_batch_passes_for_new_shares():
+    layer, X, y, X_test, y_test = make_problem(n_classes=2, n_test=4000)
+    # One row in eight looks like the second class, but is so only three times in four.
+    rows = np.r_[:875, 875 + np.flatnonzero(y_test[875:])[:125]]
+    labels = np.r_[y_test[:875], np.arange(125) % 4 > 0]
+    adapter = DriftAdapter(GeometricCalibrator(layer).fit(X, y)).fit(X_test[rows])
+    low, high = adapter.expected_accuracy_interval_
+    assert adapter.drift_ == "priors"
+    assert low < adapter.score(X_test[rows], labels) < min(high, adapter.expected_accuracy_ - 0.02)
+
+
+def test_one_wild_row_changes_nothing(problem, model):
+    X = drifted(problem)[:300]
+    wild, usual = (DriftAdapter(model).fit(rows) for rows in (np.r_[30 * X[:1], X[1:]], X[1:]))
+    assert_allclose(wild.predict_proba(X), usual.predict_proba(X), atol=0.02)
+
+
+def test_a_rare_and_distant_class_is_not_wild():
+    random, layer = np.random.default_rng(0), OutputLayer(np.eye(2, 3))
+    y = random.random(2000) < np.repeat([0.02, 0.08], 1000)
+    X = 30 * np.eye(2, 3)[1 * y] + random.normal(size=(2000, 3))
+    adapter = DriftAdapter(GeometricCalibrator(layer).fit(X[:1000], y[:1000])).fit(X[1000:])
+    assert adapter.priors_[1] > 0.02 + 1e-3
+
+
+@pytest.mark.parametrize("label", [0, 1])
+def test_a_drifted_batch_of_one_class_keeps_its_accuracy(problem, model, label):
+    X = drifted(problem)[rows := problem.y_test == label]
+    y = problem.y_test[rows]
+    assert DriftAdapter(model).fit(X).score(X, y) > model.score(X, y) - 0.04
+
+
+def test_the_order_of_the_networks_classes_changes_nothing(problem, model):
+    order, X = [2, 0, 3, 1], drifted(problem)[:500]
+    other = GeometricCalibrator(OutputLayer(problem.layer.weight[order]), classes=order)
+    adapters = [DriftAdapter(each).fit(X) for each in (model, other.fit(problem.X, problem.y))]
+    assert_allclose(*(each.predict_proba(X) for each in adapters), atol=1e-3)
+    labels = problem.y_test[:100] % 3
+    assert_allclose(*(a.add_labels(X[:100], labels).predict_proba(X) for a in adapters), atol=0.01)
+
+
+@pytest.mark.parametrize("n_rows", [30, 300])
+def test_equal_rows_give_probabilities(problem, model, n_rows):
+    X, y = problem.X_test, problem.y_test
+    adapter = DriftAdapter(model).fit(np.tile(X[0], (n_rows, 1)))
+    assert_allclose(adapter.predict_proba(X[:50]).sum(1), 1)
+    assert_allclose(adapter.add_labels(X[:9], y[:9]).predict_proba(X[:50]).sum(1), 1)
+    assert 0 <= adapter.expected_accuracy_interval_[0] <= adapter.expected_accuracy_ <= 1
 
 
 def test_two_classes_with_both_changes_and_with_known_priors():

@@ -114,6 +114,10 @@ MODELS = {
     ),
     "priors": lambda: (PriorAdapter(geometric()).fit(X_TEST[Y_TEST > 0]), X_TEST),
     "drift": lambda: (DriftAdapter(geometric()).fit(X_TEST + 1), X_TEST + 1),
+    "drift with labels": lambda: (
+        DriftAdapter(geometric()).add_labels(X_TEST + 1, np.roll(NAMES, 1)[Y_TEST]),
+        X_TEST + 1,
+    ),
     "drift of logits": lambda: (
         DriftAdapter(on_vectors(LogitTransformer(LAYER), LogitCalibrator(classes=NAMES))[0]).fit(
             X_TEST / 2
@@ -163,7 +167,7 @@ def test_the_module_agrees_and_never_leaves_its_device(case):
 
 @pytest.mark.parametrize(
     "case",
-    ["many classes", "bacon by sum", "masked", "drift", "multilabel", "pixels"],
+    ["many classes", "bacon by sum", "masked", "drift with labels", "multilabel", "pixels"],
     indirect=True,
 )
 def test_the_file_agrees_at_any_batch_size(case, tmp_path):

@@ -13,8 +13,8 @@ _Z = float(ndtri(0.975))
 # The standard deviation of the estimate's error in log-odds, beyond sampling noise. A drift may be
 # too slight to be found, and that of a part of the rows may pass for new class shares.
 _STEADY_ERROR, _CHANGE_ERROR = 0.05, 0.25
-# It grows by as much again with the rows' novelty, up to this one.
-_MAX_NOVELTY = 1.0
+# It grows by up to this much with the rows' novelty.
+_NOVEL_ERROR = 0.15
 
 
 class Accuracy(NamedTuple):
@@ -27,7 +27,7 @@ class Accuracy(NamedTuple):
 
 def expected_error(drift: str, novelty: float) -> float:
     """The standard deviation of the estimate's own error, in log-odds."""
-    return _STEADY_ERROR if drift == "none" else _CHANGE_ERROR * (1 + min(novelty, _MAX_NOVELTY))
+    return _STEADY_ERROR if drift == "none" else _CHANGE_ERROR + _NOVEL_ERROR * min(novelty, 1)
 
 
 def estimate_accuracy(

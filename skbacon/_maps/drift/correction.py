@@ -14,8 +14,8 @@ _SLOPE_SD, _BIAS_SD = 0.2, 0.3
 _AMPLITUDES = np.array([0.5, 1.0, 2.0, 4.0, 8.0])
 # A large one must be earned, or a few unlucky labels would bend the probabilities.
 _AMPLITUDE_PRIOR = _AMPLITUDES**-2 / (_AMPLITUDES**-2).sum()
-# The mode is surer than the posterior, so it is drawn toward no correction as by this many labels.
-_DOUBT = 4
+# The mode is surer than the posterior, most of all with few labels. With these, it is halved.
+_FEW_LABELS = 10
 # The Hessian's diagonal overstates its log determinant (Hadamard's inequality).
 _DIAGONAL_SHARE = 0.8
 # The process is spanned by this many of the labelled rows.
@@ -72,7 +72,7 @@ def fit_correction(
         fits.append(fit)
         evidence.append(log_likelihood)
     mean = softmax(np.log([np.r_[odds_of_none, _AMPLITUDE_PRIOR]]) + evidence)[0] @ np.array(fits)
-    mean *= len(y) / (len(y) + _DOUBT)
+    mean /= 1 + (_FEW_LABELS / len(y)) ** 2
     weights = mean[1:].reshape(features.shape[1], -1)
     return Correction(
         space=space,
@@ -141,4 +141,4 @@ def _kernel(points: Batch, proba: Batch, other_points: Batch, other_proba: Batch
     """Rows are alike if they lie near each other or in one direction, or share a likely class."""
     xp, products = namespace(points), points @ other_points.T
     squares = row_sum(points * points) + row_sum(other_points * other_points).T - 2 * products
-    return xp.exp(-squares / 2) + (products + xp.astype(proba, points.dtype) @ other_proba.T) / 2
+    return xp.exp(-squares) + products + xp.astype(proba, points.dtype) @ other_proba.T / 2

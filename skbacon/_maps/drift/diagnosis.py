@@ -25,8 +25,8 @@ from skbacon._streams.outputs import DECISION, Outputs
 # More rows than this, or than this many a class, hardly improve the repair of a distortion.
 _MAX_ROWS, _MAX_ROWS_PER_CLASS = 4000, 20
 # If the probabilities were right as they stood, changing them may raise the log loss by a share:
-# the square of the rows' novelty, and these parts of the squared sensitivity and the drift's size.
-_HARM_BY_SENSITIVITY, _HARM_BY_SIZE = 0.06, 0.04
+# these multiples of the squared sensitivity, the rows' squared novelty and the drift's size.
+_HARM_BY_SENSITIVITY, _HARM_BY_NOVELTY, _HARM_BY_SIZE = 0.06, 2.0, 0.04
 # No rows rule out that they were right, so that explanation keeps some weight.
 _MAX_WEIGHT = 0.95
 # A change that would double or treble the log loss contradicts the model. A batch of one class
@@ -89,14 +89,14 @@ def diagnose(summary: Summary, rows: Outputs, source: Array, priors: Array | Non
 
     harm = _HARM_BY_SENSITIVITY * sensitivity**2
     if novelty is not None:
-        harm += novelty.size**2 + _HARM_BY_SIZE * drift.size
+        harm += _HARM_BY_NOVELTY * novelty.size**2 + _HARM_BY_SIZE * drift.size
         found = found._replace(novelty=novelty.size)
     weight = _affordable(plain, changed, harm, most)
     if novelty is not None and name == DISTORTION:
         offset = other["offsets"][DECISION]
         restored = measure_restoration(summary.map, some.vectors[DECISION], offset)
-        # A single cloud that is moved back fits whatever moved it. Classes that lie apart do not.
-        weight += (most - weight) * restored * sensitivity**0.5
+        # Moving any cloud back restores it in part. Only a full return to distinct classes counts.
+        weight += (most - weight) * restored**3 * sensitivity
     stay["weight"], other["weight"] = 1 - weight, weight
     totals = ((1 - weight) * np.exp(plain) + weight * np.exp(changed)).mean(0, np.float64) + 1e-12
     return found._replace(
@@ -107,9 +107,11 @@ def diagnose(summary: Summary, rows: Outputs, source: Array, priors: Array | Non
 
 
 def sample_of(rows: Outputs) -> Outputs:
-    """Enough of the rows, in an order that says nothing of them."""
+    """Enough of the rows, in a random order that does not depend on the one they came in."""
     most = max(_MAX_ROWS, _MAX_ROWS_PER_CLASS * rows.scores.shape[1])
-    return rows.take(np.random.default_rng(0).permutation(rows.n_rows)[:most])
+    random = np.random.default_rng(0)
+    order = np.argsort(rows.values @ random.normal(size=rows.values.shape[1]), kind="stable")
+    return rows.take(random.permutation(order)[:most])
 
 
 def _affordable(plain: Array, other: Array, harm: float, most: float) -> float:
