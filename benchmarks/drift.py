@@ -1,13 +1,12 @@
 """Compare repairs of drift on the corrupted batches of decision-vector files."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 from scipy.optimize import minimize
 from scipy.special import softmax
 from sklearn.base import clone
@@ -131,28 +130,9 @@ def _adapted(model: Any, X: Array) -> tuple[Array, dict[str, Any]]:
     return adapter.predict_proba(X), found | {"found": adapter.drift_}
 
 
-def draw(table: pd.DataFrame, path: Path) -> None:
-    """Each drifted batch's calibration error, and its estimated accuracy, against the real one."""
-    figure = Figure((9, 3.9), layout="constrained")
-    left, right = figure.subplots(1, 2)
-    by_method = dict(list(table[table["change"].isin(["inputs", "natural"])].groupby("method")))
-    scaled, ours = by_method["Temperature"], by_method[OURS]
-    left.scatter(scaled["ece"], ours["ece"], 14)
-    left.set(xlabel="ECE of temperature scaling", ylabel=f"ECE of {OURS}", ylim=left.get_xlim())
-    names = {"Temperature": "Mean confidence", "ATC": "ATC", OURS: OURS}
-    styles = zip(names.items(), "x+o", ["C7", "C1", "C0"], strict=True)
-    for (method, name), marker, color in styles:
-        each = by_method[method]
-        right.scatter(each["accuracy"], each["estimate"], 14, color, marker=marker, label=name)
-    right.set(xlabel="Real accuracy", ylabel="Estimated accuracy")
-    right.legend()
-    for ax in left, right:
-        ax.axline((0, 0), slope=1, color="black", linestyle="--", linewidth=0.8)
-    figure.savefig(path, dpi=110)
-
-
 def main() -> None:
-    for _, table, out in sets.run_parts(__doc__, {"drift": drift}):
+    warnings.filterwarnings("ignore", "These rows cannot tell")
+    for _, table, _ in sets.run_parts(__doc__, {"drift": drift}):
         table["miss"] = (table["estimate"] - table["accuracy"]).abs()
         for change, rows in table.groupby("change", sort=False):
             means = rows.groupby(["set", "method"], sort=False).mean(numeric_only=True)
@@ -169,7 +149,6 @@ def main() -> None:
         groups = summary.groupby([ours["method"], ours["change"]])
         print("\nWhat was found, and the interval's coverage\n")
         print(groups.mean().assign(batches=groups.size()).to_markdown(floatfmt=".3f"))
-        draw(table, out / "drift.png")
 
 
 if __name__ == "__main__":

@@ -53,7 +53,7 @@ def measure(model: Any, X: Array, y: Array) -> Iterator[dict[str, Any]]:
         for new, n_labels in zip(np.split(known, _N_LABELS[:-1]), _N_LABELS, strict=True):
             proba = adapter.add_labels(X[new], y[new]).predict_proba(X)
             low, high = adapter.expected_accuracy_interval_
-            found = {"accuracy": np.mean(proba.argmax(1) == y), "low": low, "high": high}
+            found = {"accuracy": np.mean((proba.argmax(1) == y)[rest]), "low": low, "high": high}
             yield row("DriftAdapter", n_labels, proba, rest) | found
             rows = known[:n_labels]
             yield row("Refit", n_labels, refit(np.log(plain.clip(1e-15)), rows, y[rows]), rest)
@@ -91,7 +91,10 @@ def main() -> None:
     changes = table.pivot_table("change", "batch", ["method", "labels"])
     print(pd.concat([changes, changes.agg(["mean", "median", "max"])]).round(1).to_string())
     ours = table.dropna()
-    held = {"held": ours["accuracy"].between(ours["low"], ours["high"]), "width": ours["high"] - ours["low"]}
+    held = {
+        "held": ours["accuracy"].between(ours["low"], ours["high"]),
+        "width": ours["high"] - ours["low"],
+    }
     print(pd.DataFrame(held).groupby(ours["labels"]).mean().round(2))
     draw(changes, args.out / "drift.png")
 

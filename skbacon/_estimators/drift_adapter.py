@@ -20,7 +20,7 @@ from skbacon._maps.drift.accuracy import estimate_accuracy, expected_error
 from skbacon._maps.drift.detection import MIN_ROWS
 from skbacon._maps.drift.diagnosis import Diagnosis, diagnose, sample_of
 from skbacon._maps.drift.labels import MAX_LABELS, Labelled, keep_labelled, learn
-from skbacon._maps.drift.mixture import Mixture, apply_mixture
+from skbacon._maps.drift.mixture import Mixture, apply_mixture, explain_all
 from skbacon._maps.drift.reference import Summary
 from skbacon._streams.outputs import DECISION, Outputs, Step
 from skbacon._streams.reservoir import Reservoir, keep_rows
@@ -175,7 +175,10 @@ class DriftAdapter(Classifier, Wrapper):
         labelled = keep_labelled(self._labelled if is_fitted else None, batches, self._most_labels)
         if not is_fitted:
             self._adapt(inner, summary, [Outputs(labelled["scores"], labelled["vectors"])], None)
-        return self._learn(summary, labelled)
+        rows = sample_of(self._rows)
+        return self._learn(
+            summary, labelled, rows, explain_all(summary.map, self._explanations, rows)
+        )
 
     def _add_batch(self, X: Any, kept: Reservoir | None, labelled: Labelled | None) -> Self:
         summary = self._check(inner := self._wrap())
@@ -193,7 +196,9 @@ class DriftAdapter(Classifier, Wrapper):
                 "the class shares or the inputs have changed. The probabilities stay near the "
                 "calibrator's. Pass a few labels to add_labels, or priors= if you know the shares."
             )
-        return self._learn(summary, labelled and keep_labelled(labelled, [], self._most_labels))
+        if labelled is not None:  # The window may have shrunk.
+            labelled = keep_labelled(labelled, [], self._most_labels)
+        return self._learn(summary, labelled, found.rows, found.log_proba)
 
     def _check(self, inner: Description) -> Summary:
         """Check the parameters, and return the estimator's summary."""
@@ -236,17 +241,23 @@ class DriftAdapter(Classifier, Wrapper):
     def _rows(self) -> Outputs:
         return Outputs(self._kept["scores"], self._kept["vectors"])
 
-    def _learn(self, summary: Summary, labelled: Labelled | None) -> Self:
-        """Make the mixture from the explanations and any labels, and estimate its accuracy."""
+    def _learn(
+        self,
+        summary: Summary,
+        labelled: Labelled | None,
+        rows: Outputs,
+        log_proba: dict[str, Array],
+    ) -> Self:
+        """Mix the explanations, learn from any labels, and estimate the accuracy on `rows`."""
         mixture = Mixture(geometric=summary.map, explanations=self._explanations, correction=None)
-        rows, self._labelled, self.n_labels_ = sample_of(self._rows), labelled, 0
+        self._labelled, self.n_labels_ = labelled, 0
         if labelled is not None:
             mixture = learn(mixture, labelled, rows.vectors[DECISION], self.drift_ != "none")
             self.n_labels_ = len(labelled["y"])
         self._mixture = mixture
         self.explanations_ = {key: each["weight"] for key, each in mixture["explanations"].items()}
         found = estimate_accuracy(
-            mixture, rows, self._error, summary.reference["counts"].sum(), self.n_labels_
+            mixture, rows, log_proba, self._error, summary.reference["counts"].sum(), self.n_labels_
         )
         self.expected_accuracy_, self.expected_accuracy_interval_ = found.estimate, found.interval
         if labelled is not None:

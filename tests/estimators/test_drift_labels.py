@@ -29,7 +29,9 @@ def test_labels_follow_a_change_in_their_meaning_and_calls_add_up(problem, model
     adapter = DriftAdapter(model).fit(X)
     losses = [log_loss(y[200:], adapter.predict_proba(X[200:]))]
     for rows in np.split(np.arange(200), [20, 50]):
-        losses.append(log_loss(y[200:], adapter.add_labels(X[rows], y[rows]).predict_proba(X[200:])))
+        losses.append(
+            log_loss(y[200:], adapter.add_labels(X[rows], y[rows]).predict_proba(X[200:]))
+        )
     assert losses == sorted(losses, reverse=True)
     assert adapter.score(X[200:], y[200:]) > model.score(X, problem.y_test) - 0.06
     low, high = adapter.expected_accuracy_interval_
@@ -44,7 +46,9 @@ def test_labels_follow_a_change_in_their_meaning_and_calls_add_up(problem, model
 def test_labels_do_no_harm_to_a_right_model_and_one_changes_little(problem, model):
     X, y = problem.X_test, problem.y_test
     plain, adapter = model.predict_proba(X), DriftAdapter(model).fit(X)
-    assert_allclose(adapter.add_labels(X[:1], plain[:1].argmin(1)).predict_proba(X), plain, atol=0.1)
+    assert_allclose(
+        adapter.add_labels(X[:1], plain[:1].argmin(1)).predict_proba(X), plain, atol=0.1
+    )
     for rows in np.split(np.arange(1, 200), [20, 50]):
         proba = adapter.add_labels(X[rows], y[rows]).predict_proba(X)
         assert log_loss(y[200:], proba[200:]) < 1.02 * log_loss(y[200:], plain[200:])
@@ -87,7 +91,12 @@ def test_labels_alone_and_on_a_stored_adapter(problem, model):
 
 @pytest.mark.parametrize(
     ("y", "cause"),
-    [([0, 1], "Inconsistent"), ([0, 1, 9], "9"), ([0, 1, np.nan], "(?i)missing|NaN"), (None, "needs y")],
+    [
+        ([0, 1], "Inconsistent"),
+        ([0, 1, 9], "9"),
+        ([0, 1, np.nan], "(?i)missing|NaN"),
+        (None, "needs y"),
+    ],
 )
 def test_bad_labels_lose_nothing(problem, model, y, cause):
     X = problem.X_test[:100]

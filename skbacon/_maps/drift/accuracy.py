@@ -6,13 +6,14 @@ import numpy as np
 from scipy.special import expit, logit, ndtri
 
 from skbacon._arrays.operations import Array, softmax
-from skbacon._maps.drift.mixture import Mixture, explain_all, finish
-from skbacon._streams.outputs import Outputs
+from skbacon._arrays.rows import row_chunks
+from skbacon._maps.drift.mixture import Mixture, finish
+from skbacon._streams.outputs import CHUNK_ROWS, Outputs
 
 _Z = float(ndtri(0.975))
 # The standard deviation of the estimate's error in log-odds, beyond sampling noise. A drift may be
 # too slight to be found, and that of a part of the rows may pass for new class shares.
-_STEADY_ERROR, _CHANGE_ERROR = 0.05, 0.25
+_ERRORS = {"none": 0.05, "priors": 0.35, "inputs": 0.25}
 # It grows by up to this much with the rows' novelty.
 _NOVEL_ERROR = 0.15
 
@@ -27,15 +28,23 @@ class Accuracy(NamedTuple):
 
 def expected_error(drift: str, novelty: float) -> float:
     """The standard deviation of the estimate's own error, in log-odds."""
-    return _STEADY_ERROR if drift == "none" else _CHANGE_ERROR + _NOVEL_ERROR * min(novelty, 1)
+    return _ERRORS[drift] + _NOVEL_ERROR * min(novelty, 1)
 
 
 def estimate_accuracy(
-    mixture: Mixture, rows: Outputs, error: float, n_calibration: int, n_labels: int
+    mixture: Mixture,
+    rows: Outputs,
+    log_proba: dict[str, Array],
+    error: float,
+    n_calibration: int,
+    n_labels: int,
 ) -> Accuracy:
     """The mean confidence. The interval spans what each explanation expects of the predictions."""
-    log_proba = explain_all(mixture["geometric"], mixture["explanations"], rows)
-    proba = softmax(finish(mixture, rows, log_proba).astype(np.float64))
+    chunks = row_chunks(rows.n_rows, 1, values=CHUNK_ROWS)
+    scores = [
+        finish(mixture, rows.take(c), {k: p[c] for k, p in log_proba.items()}) for c in chunks
+    ]
+    proba = softmax(np.concatenate(scores).astype(np.float64))
     predicted = np.arange(rows.n_rows), proba.argmax(1)
     confidence = proba[predicted]
     means = confidence.mean(), *(np.exp(each[predicted]).mean() for each in log_proba.values())

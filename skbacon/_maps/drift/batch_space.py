@@ -29,7 +29,9 @@ class Voters(TypedDict):
 
     space: BatchSpace
     directions: Array
+    # Their probabilities and their points, each blended with its neighbours'.
     proba: Array
+    points: Array
     n_neighbours: int
     own_power: float
     vote_power: float
@@ -55,8 +57,8 @@ def to_points(space: BatchSpace, vectors: Batch) -> Batch:
 def fit_voters(vectors: Array, proba: Array) -> Voters:
     """Spread the probabilities over the graph of neighbours (Zhou et al., 2004)."""
     space = fit_batch_space(vectors)
-    points = directions(to_points(space, vectors))
-    cosines = points @ points.T
+    points = to_points(space, vectors)
+    cosines = (units := directions(points)) @ units.T
     np.fill_diagonal(cosines, -1)
     weights, spread = _neighbour_weights(cosines, _N_NEIGHBOURS), proba
     for _ in range(_N_ROUNDS):
@@ -64,7 +66,8 @@ def fit_voters(vectors: Array, proba: Array) -> Voters:
     mean = (spread.sum(0) + 1) / (len(spread) + spread.shape[1])
     return Voters(
         space=space,
-        directions=points,
+        directions=units,
+        points=(points + weights @ points) / 2,
         # No vote rules a class out.
         proba=(0.999 * spread + 0.001 * mean).astype(points.dtype),
         n_neighbours=_N_NEIGHBOURS,
@@ -77,13 +80,21 @@ def fit_voters(vectors: Array, proba: Array) -> Voters:
 def add_votes(voters: Voters, vectors: Batch, log_proba: Batch) -> Batch:
     """Pool each row's log-probabilities with those of its nearest voters."""
     xp, kind = namespace(log_proba), log_proba.dtype
-    cosines = directions(to_points(voters["space"], vectors)) @ voters["directions"].T
-    weights = _neighbour_weights(cosines, voters["n_neighbours"])
+    weights = _search(voters, to_points(voters["space"], vectors))
     votes = _blend(xp.exp(log_proba), xp.astype(weights @ voters["proba"], kind), 1.0)
     pooled = voters["own_power"] * log_proba + voters["vote_power"] * xp.log(
         votes.clip(1e-30, None)
     )
     return log_softmax(pooled + xp.astype(voters["bias"], kind))
+
+
+def draw_together(voters: Voters, points: Batch) -> Batch:
+    """Move points of the voters' space halfway to their neighbours, so that clusters tighten."""
+    return (points + _search(voters, points) @ voters["points"]) / 2
+
+
+def _search(voters: Voters, points: Batch) -> Batch:
+    return _neighbour_weights(directions(points) @ voters["directions"].T, voters["n_neighbours"])
 
 
 def _main_axes(centred: Array) -> tuple[Array, Array]:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from skbacon._arrays.operations import Array, Batch, log_softmax, namespace, row_sum, softmax
-from skbacon._maps.drift.batch_space import BatchSpace, to_points
+from skbacon._maps.drift.batch_space import BatchSpace, Voters, draw_together, to_points
 
 # The prior standard deviations of the slope and of each class's bias.
 _SLOPE_SD, _BIAS_SD = 0.2, 0.3
@@ -29,6 +29,7 @@ class Correction(TypedDict):
     """Scores gain ``slope · log p + bias + kernel(row, landmarks) @ coefficients``."""
 
     space: BatchSpace
+    voters: Voters | None
     # The landmarks' places, and their probabilities before the correction.
     points: Array
     proba: Array
@@ -42,19 +43,26 @@ def apply_correction(state: Correction, vectors: Batch, log_proba: Batch) -> Bat
     """Correct the rows' log-probabilities, up to a constant."""
     xp = namespace(log_proba)
     proba = xp.exp(log_proba)
-    kernel = _kernel(_place(state["space"], vectors), proba, state["points"], state["proba"])
+    kernel = _kernel(
+        _place(state["space"], state["voters"], vectors), proba, state["points"], state["proba"]
+    )
     shift = xp.astype(kernel @ state["coefficients"] + state["bias"], proba.dtype)
     return (1 + state["slope"]) * xp.log(proba + state["floor"]) + shift
 
 
 def fit_correction(
-    space: BatchSpace, vectors: Array, log_proba: Array, y: Array, odds_of_none: float
+    space: BatchSpace,
+    voters: Voters | None,
+    vectors: Array,
+    log_proba: Array,
+    y: Array,
+    odds_of_none: float,
 ) -> Correction:
     """The posterior mean, by Laplace's approximation at each amplitude.
 
-    `odds_of_none` are the prior odds that the probabilities need no correction.
+    Any `voters` lie in `space`. `odds_of_none` are the prior odds that nothing needs correcting.
     """
-    points = _place(space, vectors)
+    points = _place(space, voters, vectors)
     proba = np.exp(log_proba).astype(points.dtype)
     landmarks = np.random.default_rng(0).permutation(len(y))[:_MAX_LANDMARKS]
     kernel = _kernel(points, proba, points[landmarks], proba[landmarks]).astype(np.float64)
@@ -76,6 +84,7 @@ def fit_correction(
     weights = mean[1:].reshape(features.shape[1], -1)
     return Correction(
         space=space,
+        voters=voters,
         points=points[landmarks],
         proba=proba[landmarks],
         floor=_FLOOR,
@@ -131,9 +140,10 @@ def _laplace(problem: _Problem, precision: Array, start: Array) -> tuple[Array, 
     return mode, -found.fun - _DIAGONAL_SHARE * log_determinant / 2
 
 
-def _place(space: BatchSpace, vectors: Batch) -> Batch:
+def _place(space: BatchSpace, voters: Voters | None, vectors: Batch) -> Batch:
     """Points of at most about unit length, so that a far row gets no boundless correction."""
     points = to_points(space, vectors)
+    points = points if voters is None else draw_together(voters, points)
     return points / namespace(points).sqrt(0.25 + 0.75 * row_sum(points * points))
 
 

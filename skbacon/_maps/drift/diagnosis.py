@@ -43,6 +43,9 @@ class Diagnosis(NamedTuple):
     explanations: dict[str, Explanation]
     # The class shares that their mixture assumes, if those are new.
     shares: Array | None
+    # Enough of the rows, and each explanation's log-probabilities of them.
+    rows: Outputs
+    log_proba: dict[str, Array]
     novelty: float = 0.0
     # Whether the explanations disagree, and nothing in the rows favours one.
     is_ambiguous: bool = False
@@ -51,18 +54,17 @@ class Diagnosis(NamedTuple):
 def diagnose(summary: Summary, rows: Outputs, source: Array, priors: Array | None) -> Diagnosis:
     """Explain a batch. The map assumes the shares `source`. `priors` are the batch's, if known."""
     reference, shares = summary.reference, source if priors is None else priors
-    stay = unmoved(log_ratio(shares, source))
-    found = Diagnosis("none", 1.0, 1.0, {POPULATION: stay}, priors)
-    if rows.n_rows < MIN_ROWS:
-        return found
-
     rows = without_wild_rows(reference, rows)
     drift, some = measure_drift(reference, summary.map, rows), sample_of(rows)
-    rows = some if drift.is_found else rows
-    plain = explain_all(summary.map, {POPULATION: unmoved(0 * source)}, rows)[POPULATION]
-    proba, ones = np.exp(plain), np.ones(rows.n_rows)
-    found = found._replace(drift="inputs", p_value=drift.p_value)
+    rows, stay = some if drift.is_found else rows, unmoved(log_ratio(shares, source))
+    base = explain_all(summary.map, {POPULATION: unmoved(0 * source)}, rows)[POPULATION]
+    proba, plain, ones = np.exp(base), log_softmax(base + stay["bias"]), np.ones(rows.n_rows)
+    found = Diagnosis(
+        "none", drift.p_value, 1.0, {POPULATION: stay}, priors, rows, {POPULATION: plain}
+    )
     if not drift.is_found:
+        if rows.n_rows < MIN_ROWS:
+            return found
         estimate = estimate_shares(proba, ones, source, reference["counts"].sum())
         kind = "priors" if estimate.p_value < LEVEL else "none"
         found = found._replace(drift=kind, priors_p_value=estimate.p_value)
@@ -71,37 +73,40 @@ def diagnose(summary: Summary, rows: Outputs, source: Array, priors: Array | Non
 
     novelty = measure_novelty(summary.map, some.vectors[DECISION])
     sensitivity = sensitivity_of(proba, ones)
-    is_outside = novelty is not None and novelty.is_found
     # Scores have too few dimensions for the test of the mean to see every drift.
-    if drift.is_found or (is_outside and summary.weight is None):
-        found, name, most = found._replace(drift="inputs"), DISTORTION, _MAX_WEIGHT
-        other, changed = fit_distortion(
-            summary, rows, shares, stay["bias"], drift.size, priors is not None
-        )
+    if drift.is_found or (summary.weight is None and novelty is not None and novelty.is_found):
+        name, most, are_known = DISTORTION, _MAX_WEIGHT, priors is not None
+        other, changed = fit_distortion(summary, some, shares, stay["bias"], drift.size, are_known)
+        if rows is not some:
+            rows, plain = some, explain_all(summary.map, found.explanations, some)[POPULATION]
+        found = found._replace(drift="inputs", rows=rows)
     else:
         name, other, most = PRIORS, unmoved(log_ratio(estimate.shares, source)), 0.5
+        changed = log_softmax(base + other["bias"])
         if novelty is not None and sensitivity >= MIN_SENSITIVITY and drift.p_value >= LEVEL:
-            return found._replace(explanations={PRIORS: other}, shares=estimate.shares)
-        changed = log_softmax(plain + other["bias"])
+            return found._replace(
+                explanations={name: other}, shares=estimate.shares, log_proba={name: changed}
+            )
     if priors is not None:
-        stay["bias"] = stay["bias"] + fit_bias(plain + stay["bias"], priors)
-        plain = log_softmax(plain + stay["bias"])
+        bias = fit_bias(plain, priors)
+        stay["bias"], plain = stay["bias"] + bias, log_softmax(plain + bias)
 
-    harm = _HARM_BY_SENSITIVITY * sensitivity**2
+    harm, restored = _HARM_BY_SENSITIVITY * sensitivity**2, 0.0
     if novelty is not None:
         harm += _HARM_BY_NOVELTY * novelty.size**2 + _HARM_BY_SIZE * drift.size
         found = found._replace(novelty=novelty.size)
+        if name == DISTORTION:
+            vectors, offset = some.vectors[DECISION], other["offsets"][DECISION]
+            restored = measure_restoration(summary.map, vectors, offset)
     weight = _affordable(plain, changed, harm, most)
-    if novelty is not None and name == DISTORTION:
-        offset = other["offsets"][DECISION]
-        restored = measure_restoration(summary.map, some.vectors[DECISION], offset)
-        # Moving any cloud back restores it in part. Only a full return to distinct classes counts.
-        weight += (most - weight) * restored**3 * sensitivity
+    # Moving any cloud back restores it in part. Only a full return to distinct classes counts.
+    weight += (most - weight) * restored**3 * sensitivity
     stay["weight"], other["weight"] = 1 - weight, weight
     totals = ((1 - weight) * np.exp(plain) + weight * np.exp(changed)).mean(0, np.float64) + 1e-12
     return found._replace(
         explanations={POPULATION: stay, name: other},
         shares=totals / totals.sum() if priors is None else priors,
+        log_proba={POPULATION: plain, name: changed},
         is_ambiguous=weight <= 0.5,
     )
 

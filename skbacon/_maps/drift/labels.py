@@ -8,7 +8,7 @@ import numpy as np
 from skbacon._arrays.operations import Array, softmax
 from skbacon._maps.drift.batch_space import fit_batch_space
 from skbacon._maps.drift.correction import fit_correction
-from skbacon._maps.drift.mixture import Mixture, explain_all, mix
+from skbacon._maps.drift.mixture import DISTORTION, Mixture, explain_all, mix
 from skbacon._streams.outputs import DECISION, Outputs, concatenate
 
 # More labels than this cost time in every update, and are enough to fit a calibrator anew.
@@ -50,8 +50,10 @@ def learn(unlabelled: Mixture, labelled: Labelled, vectors: Array, has_changed: 
         name: each | {"weight": float(weight)}
         for (name, each), weight in zip(explanations.items(), weights, strict=True)
     }
+    voters = explanations[DISTORTION]["voters"] if DISTORTION in explanations else None
     correction = fit_correction(
-        fit_batch_space(vectors),
+        fit_batch_space(vectors) if voters is None else voters["space"],
+        voters,
         rows.vectors[DECISION],
         mix(explanations, log_proba),
         y,
