@@ -13,7 +13,7 @@ from skbacon._base.guaranteed import GuaranteedRule
 from skbacon._inputs.labels import as_labels, find_columns
 from skbacon._inputs.validation import check_fraction
 from skbacon._inputs.warnings import warn_caller
-from skbacon._metrics.events import positive_column
+from skbacon._metrics.events import check_default_event, positive_column
 from skbacon._metrics.guarantee import (
     describe_need,
     guaranteed_threshold,
@@ -123,6 +123,8 @@ class GuaranteedThreshold(GuaranteedRule):
         self._column = positive_column(self.classes_, self.pos_label)
         risk = proba[:, self._column]
         is_positive = find_columns(as_labels(y, len(proba)), self.classes_) == self._column
+        if self.pos_label is None:
+            check_default_event(self.classes_.tolist()[self._column], is_positive, risk)
         if self.min_recall is not None:
             self.threshold_ = self._keep_recall(risk[is_positive], self.min_recall)
         elif self.min_precision is not None:

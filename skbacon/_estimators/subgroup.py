@@ -7,6 +7,7 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.special import bdtrc
 from sklearn.utils.validation import check_is_fitted
 
 from skbacon._arrays.fingerprints import are_known, fingerprint, remember
@@ -20,15 +21,17 @@ from skbacon._base.pooled import MAX_ROWS
 from skbacon._base.wrapper import Wrapper
 from skbacon._estimators.logit import LogitCalibrator
 from skbacon._inputs.covariates import (
-    as_frame,
+    count_unknown,
     encode_covariates,
     find_covariates,
     find_names,
     hash_rows,
+    read_frame,
 )
 from skbacon._inputs.labels import as_labels, find_columns
 from skbacon._inputs.target import ColumnNames, Target
 from skbacon._inputs.validation import as_floats
+from skbacon._inputs.warnings import warn_caller
 from skbacon._maps.subgroups.axes import MIN_ROWS
 from skbacon._maps.subgroups.effects import list_effects
 from skbacon._maps.subgroups.fit import fit_subgroups
@@ -38,6 +41,8 @@ from skbacon._streams.stream import Labels, Stream
 
 # Each column costs some time whatever its length, so many rows are encoded at once.
 _ENCODED_ROWS = 2**16
+# Fewer rows may well all be of one new site, and a likelier rise in unknown values may be chance.
+_ROWS_TO_WARN, _CHANCE_TO_WARN = 10, 1e-6
 
 
 class SubgroupCalibrator(Calibrator, Wrapper):
@@ -46,7 +51,8 @@ class SubgroupCalibrator(Calibrator, Wrapper):
     A :class:`LogitCalibrator` comes first. Small tables then add to its log odds: one for a
     column, for a pair of columns, or for how far the score can be trusted along a column. Each is
     shrunk by the evidence for it, so useless columns vanish. A category that was rare or absent in
-    `fit` gets no correction, and a column of ids gets none at all.
+    `fit` gets no correction, and a column of ids gets none at all. It warns if a column that it
+    uses comes mostly empty or unknown, and did not in `fit`.
 
     Fit it on rows that the model was not trained on. It **changes scores by the columns that you
     give it**, which can be unlawful for a protected attribute. :func:`audit_subgroups` only looks.
@@ -72,8 +78,8 @@ class SubgroupCalibrator(Calibrator, Wrapper):
     ----------
     effects_ : DataFrame
         A row for each cell of each table, with the most useful table first: its ``feature``,
-        ``subgroup`` and ``n_rows``, and with more than two classes, the ``label``. The odds of a
-        row in that subgroup are multiplied by ``odds_ratio``, and ``slope`` times its log odds'
+        ``subgroup``, ``n_rows`` and ``label``, which of two is the second. That label's odds in
+        that subgroup are multiplied by ``odds_ratio``, and ``slope`` times its log odds'
         distance from `pivot_` is added to them. Columns that do not help are left out.
         The last lines, for ``"all rows"``, make up for the others. A row with an unknown category
         loses them in proportion to how much that column matters.
@@ -163,7 +169,7 @@ class SubgroupCalibrator(Calibrator, Wrapper):
                 "Say where the scores come from: pass either a fitted estimator, or scores= with "
                 "the names of their columns."
             )
-        frame = as_frame(X, "X")
+        frame = read_frame(X, "X")
         as_labels(labels.y)
         labels.check_length(len(frame))
         if self.estimator is None:
@@ -204,6 +210,7 @@ class SubgroupCalibrator(Calibrator, Wrapper):
             proba[is_counted], target, rows.covariates, self._columns, rows.groups
         )
         self.pivot_ = self._map["pivot"]
+        self._unknown_shares = count_unknown(rows.covariates, self._columns) / rows.n_rows
 
     def __skbacon_description__(self) -> Description:
         if not self._score_names:
@@ -219,18 +226,35 @@ class SubgroupCalibrator(Calibrator, Wrapper):
         ).refusing_export(self, "It reads a data frame. Store it with save_calibrator.")
 
     def _read(self, X: Any, *, in_order: bool = True) -> Stream:
-        frame, known = as_frame(X, "X"), self._known_rows
+        frame, known = read_frame(X, "X"), self._known_rows
         scores, first = self._read_scores(X, frame), describe(self.score_calibrator_)
 
         def batches() -> Iterator[Outputs]:
+            n_unknown = np.zeros(len(self._columns), int)
             for rows in row_chunks(len(frame), 1, values=_ENCODED_ROWS):
                 outputs = first.read(self._named(scores[rows])).collect()
-                yield outputs._replace(covariates=encode_covariates(frame[rows], self._columns))
+                covariates = encode_covariates(frame[rows], self._columns)
+                n_unknown += count_unknown(covariates, self._columns)
+                yield outputs._replace(covariates=covariates)
+            self._warn_of_unknown(n_unknown, len(frame))
 
         stream = Stream(batches(), len(frame), len(self.classes_))
         return watch_own_rows(
             stream, lambda rows: are_known(known, _keys(rows)), known["chance"], warns=False
         )
+
+    def _warn_of_unknown(self, counts: Array, n_rows: int) -> None:
+        used = {axis["column"] for table in self._map["tables"] for axis in table["axes"]}
+        for place in sorted(used) if n_rows >= _ROWS_TO_WARN else ():
+            count, usual = counts[place], self._unknown_shares[place]
+            if count > n_rows / 2 and bdtrc(count - 1, n_rows, usual) < _CHANCE_TO_WARN:
+                column = self._columns[place]
+                problem = "empty or an unknown category" if column["categories"] else "empty"
+                warn_caller(
+                    f"The column {column['name']!r} is {problem} in {count / n_rows:.0%} of the "
+                    f"rows, against {usual:.0%} of those that were calibrated on. They lose the "
+                    "correction for their true values, so check how the column is filled."
+                )
 
     def _read_scores(self, X: Any, frame: nw.DataFrame[Any]) -> Array:
         if not len(frame):

@@ -34,7 +34,7 @@ class Column(TypedDict):
     categories: list[str]
 
 
-def as_frame(table: Any, name: str) -> nw.DataFrame[Any]:
+def read_frame(table: Any, name: str) -> nw.DataFrame[Any]:
     """Any data frame. A Series, a dict of columns or an array is made into one."""
     found = nw.from_native(table, allow_series=True, pass_through=True)
     if isinstance(found, nw.DataFrame):
@@ -89,6 +89,12 @@ def encode_covariates(frame: nw.DataFrame[Any], columns: Sequence[Column]) -> Ar
         if len(values):
             matrix[values.index, place] = _encode(values, column)
     return matrix
+
+
+def count_unknown(matrix: Array, columns: Sequence[Column]) -> Array:
+    """For each column, the rows in which it is missing or is no known category."""
+    is_category = np.array([column["kind"] == "category" for column in columns], bool)
+    return np.asarray((np.isnan(matrix) | ((matrix == UNKNOWN) & is_category)).sum(0))
 
 
 def hash_rows(*matrices: Array) -> Array:

@@ -17,7 +17,7 @@ def smooth_curve(events: Events, confidence_level: float) -> pd.DataFrame:
 
     Both are the same weighted mean, so a calibrated model lies on the diagonal at any width.
     """
-    risk, rows, hits = events.by_risk()
+    risk, rows, hits = events.at_effective_size().by_risk()
     # By rows alone, most of a rare event's range of risks would lie under one kernel.
     masses = rows, rows * (risk * (1 - risk) + 1e-300)
     places = np.mean([(each.cumsum() - each / 2) / each.sum() for each in masses], axis=0)

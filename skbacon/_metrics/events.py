@@ -4,10 +4,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.stats import rankdata
 
 from skbacon._arrays.operations import Array
 from skbacon._inputs.labels import as_labels, find_columns, preview
+from skbacon._inputs.warnings import warn_caller
 from skbacon._metrics.forecast import Forecast, read_forecast
+
+# Risks rank a class below chance if they do so by this many standard errors.
+_BELOW_CHANCE = -4
 
 
 class Events(NamedTuple):
@@ -23,6 +28,17 @@ class Events(NamedTuple):
         risks, rank = np.unique(self.risk, return_inverse=True)
         rows, hits = (np.bincount(rank, self.weights * each) for each in (1, self.happened))
         return risks, rows, hits
+
+    def has_sampling_weights(self) -> bool:
+        """Whether the weights cannot be counts."""
+        return bool((self.weights % 1).any())
+
+    def at_effective_size(self) -> "Events":
+        """With sampling weights scaled to sum to as many rows as they are worth."""
+        if not self.has_sampling_weights():
+            return self
+        weights = self.weights / self.weights.max()
+        return self._replace(weights=weights * weights.sum() / (weights @ weights))
 
 
 def read_events(
@@ -40,6 +56,8 @@ def read_events(
         raise ValueError("y_true has several labels a row. Pass one label's column at a time.")
     column = positive_column(forecast.labels, pos_label)
     events = events_of(forecast, column)
+    if pos_label is None:
+        check_default_event(events.label, events.happened, events.risk)
     if np.size(y_proba) == len(forecast.truth):
         return events._replace(risk=events_of(forecast, 1).risk)
     return events
@@ -55,6 +73,23 @@ def positive_column(labels: Array, pos_label: Any) -> int:
             "to set against the rest."
         )
     return 1
+
+
+def check_default_event(label: Any, happened: Array, risk: Array) -> None:
+    """Warn if the class that stands in for `pos_label` is unlikely to be the one that is meant."""
+    share, n_rows = happened.mean(), len(happened)
+    # Mann and Whitney's statistic, and its deviation without ties.
+    excess = (rankdata(risk) - (n_rows + 1) / 2) @ happened
+    if excess < _BELOW_CHANCE * n_rows * np.sqrt(share * (1 - share) * (n_rows + 1) / 12):
+        doubt = "the risks rank its rows below chance"
+    elif isinstance(label, str) and share > 0.5:
+        doubt = f"it is the commoner class, with {share:.0%} of the rows"
+    else:
+        return
+    warn_caller(
+        f"By default the event is {label!r}, the second class, but {doubt}. "
+        "Name the event with pos_label=."
+    )
 
 
 def events_of(forecast: Forecast, column: int) -> Events:

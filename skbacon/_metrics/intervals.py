@@ -84,6 +84,12 @@ def difference(first: Resampled, second: Resampled) -> Array:
     return _percentiles(first.estimate - second.estimate, first.resamples - second.resamples)
 
 
+def ratio(first: Resampled, second: Resampled) -> Array:
+    """For each metric, the first's over the second's, and the ends of its paired interval."""
+    logs = (Resampled(*(np.log(np.maximum(x, 1e-12)) for x in each)) for each in (first, second))
+    return np.asarray(np.exp(difference(*logs)))
+
+
 def log_losses(forecast: Forecast) -> Array:
     """Each row's log loss, with scikit-learn's floor on the probability."""
     own = forecast.proba[np.arange(len(forecast.truth)), forecast.truth]

@@ -1,5 +1,6 @@
 """The figures by which a risk model is validated, each with an interval."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,9 @@ from skbacon._metrics.events import Events, read_events, wilson_interval
 
 # An estimate, and the ends of its interval.
 _Figure = tuple[float, float, float]
+# Takes what a row adds to a figure's error at each risk, with the event and without it. Returns
+# the figure's variance over what it would be if the weights counted independent rows.
+_Effect = Callable[[Array, Array], float]
 
 
 def risk_summary(
@@ -40,7 +44,8 @@ def risk_summary(
     pos_label : label, default=None
         The event, which is set against all other classes. By default the second of two.
     sample_weight : array-like of shape (n_samples,), default=None
-        How many times each row counts.
+        Whole numbers say how many times each row counts. Any others are sampling weights, whose
+        scale does not matter. Divide a survey's whole weights by their mean.
     confidence_level : float, default=0.95
         Of each interval.
 
@@ -93,25 +98,43 @@ def risk_summary(
     return summarise(events, confidence_level)
 
 
-def summarise(events: Events, confidence_level: float) -> pd.DataFrame:
-    """`risk_summary` of checked events."""
+def summarise(events: Events, confidence_level: float, groups: Array | None = None) -> pd.DataFrame:
+    """`risk_summary` of checked events, which are related within `groups`."""
     if events.happened.all() or not events.happened.any():
         raise ValueError(
             f"{'Every' if events.happened.any() else 'No'} row has the label {events.label!r}. "
             "The figures need rows with the event and rows without it."
         )
+    events = events.at_effective_size()
+    effect = _design_effect(events, groups)
     (risk, rows, hits), z = events.by_risk(), float(ndtri(0.5 + confidence_level / 2))
     log_odds = _finite_log_odds(risk, rows, hits)
     figures = {
-        "observed_expected": _observed_expected(risk, rows, hits, z),
-        "intercept": _intercept(log_odds, rows, hits, z),
-        "slope": _slope(log_odds, rows, hits, z),
-        "auc": _auc(rows - hits, hits, z),
-    } | _brier_and_parts(risk, rows, hits, z)
+        "observed_expected": _observed_expected(risk, rows, hits, z, effect),
+        "intercept": _intercept(log_odds, rows, hits, z, effect),
+        "slope": _slope(log_odds, rows, hits, z, effect),
+        "auc": _auc(rows - hits, hits, z, effect),
+    } | _brier_and_parts(risk, rows, hits, z, effect)
     return pd.DataFrame(figures, index=["estimate", "low", "high"]).T
 
 
-def _observed_expected(risk: Array, rows: Array, hits: Array, z: float) -> _Figure:
+def _design_effect(events: Events, groups: Array | None) -> _Effect:
+    if groups is None and not events.has_sampling_weights():
+        return lambda *_: 1.0
+    places = np.unique(events.risk, return_inverse=True)[1]
+
+    def effect(with_event: Array, without: Array) -> float:
+        errors = np.where(events.happened, with_event[places], without[places])
+        weighted = events.weights * errors
+        variance = weighted @ weighted
+        if groups is not None:
+            variance = max(variance, (np.bincount(groups, weighted) ** 2).sum())
+        return float(variance / (weighted @ errors)) if variance else 1.0
+
+    return effect
+
+
+def _observed_expected(risk: Array, rows: Array, hits: Array, z: float, effect: _Effect) -> _Figure:
     observed, expected = hits.sum(), float(rows @ risk)
     if not expected:
         return np.inf, np.inf, np.inf
@@ -119,7 +142,7 @@ def _observed_expected(risk: Array, rows: Array, hits: Array, z: float) -> _Figu
     squares = hits @ (1 - ratio * risk) ** 2 + (rows - hits) @ (ratio * risk) ** 2
     # A few rows that all went as foretold would show too little variance.
     variance = max(squares, min(ratio, 1) * rows @ (risk * (1 - risk)))
-    return _of_total(observed, variance, z, expected)
+    return _of_total(observed, variance * effect(1 - ratio * risk, -ratio * risk), z, expected)
 
 
 def _of_total(total: float, variance: float, z: float, divisor: float) -> _Figure:
@@ -142,16 +165,16 @@ def _finite_log_odds(risk: Array, rows: Array, hits: Array) -> Array:
     return np.asarray(log_odds.clip(-edge, edge))
 
 
-def _intercept(log_odds: Array, rows: Array, hits: Array, z: float) -> _Figure:
+def _intercept(log_odds: Array, rows: Array, hits: Array, z: float, effect: _Effect) -> _Figure:
     centre = logit(hits.sum() / rows.sum())
     bracket = centre - log_odds[-1] - 1, centre - log_odds[0] + 1
     shift = brentq(lambda each: rows @ expit(log_odds + each) - hits.sum(), *bracket)
-    information = rows @ (expit(log_odds + shift) * expit(-log_odds - shift))
-    reach = z / max(float(information), 1e-300) ** 0.5
+    yes, no = expit(log_odds + shift), expit(-log_odds - shift)
+    reach = z * effect(no, -yes) ** 0.5 / max(float(rows @ (yes * no)), 1e-300) ** 0.5
     return shift, shift - reach, shift + reach
 
 
-def _slope(log_odds: Array, rows: Array, hits: Array, z: float) -> _Figure:
+def _slope(log_odds: Array, rows: Array, hits: Array, z: float, effect: _Effect) -> _Figure:
     with_event, without = log_odds[hits > 0], log_odds[hits < rows]
     rises, falls = with_event[0] >= without[-1], with_event[-1] <= without[0]
     if rises and falls:
@@ -175,11 +198,13 @@ def _slope(log_odds: Array, rows: Array, hits: Array, z: float) -> _Figure:
 
     start = np.array([logit(n_hits / rows.sum()), 0])
     beta = minimize(loss, start, jac=True, hess=curvature, method="trust-exact", tol=1e-9).x
-    reach = z * np.sqrt(np.linalg.inv(curvature(beta) * n_hits)[1, 1])
+    covariance, chance = np.linalg.inv(curvature(beta) * n_hits)[1], expit(design @ beta)
+    lever = design @ covariance
+    reach = z * np.sqrt(covariance[1] * effect(lever * (1 - chance), -lever * chance))
     return beta[1] / spread, (beta[1] - reach) / spread, (beta[1] + reach) / spread
 
 
-def _auc(others: Array, hits: Array, z: float) -> _Figure:
+def _auc(others: Array, hits: Array, z: float, effect: _Effect) -> _Figure:
     """With DeLong's variance, on the scale of log odds."""
     n_others, n_hits = others.sum(), hits.sum()
     beaten = (others.cumsum() - others / 2) / n_others
@@ -192,29 +217,34 @@ def _auc(others: Array, hits: Array, z: float) -> _Figure:
         counts @ (shares - auc) ** 2 / (n * (n - 1))
         for counts, shares, n in ((hits, beaten, n_hits), (others, beating, n_others))
     )
+    variance *= effect((beaten - auc) / n_hits, (beating - auc) / n_others)
     reach = z * np.sqrt(variance) / (auc * (1 - auc))
     return auc, expit(logit(auc) - reach), expit(logit(auc) + reach)
 
 
-def _brier_and_parts(risk: Array, rows: Array, hits: Array, z: float) -> dict[str, _Figure]:
+def _brier_and_parts(
+    risk: Array, rows: Array, hits: Array, z: float, effect: _Effect
+) -> dict[str, _Figure]:
     n_rows, counts = rows.sum(), np.r_[hits, rows - hits]
     rate, isotonic = hits.sum() / n_rows, isotonic_regression(hits / rows, weights=rows)
+    overall = np.full(len(risk), rate)
     own, mapped, constant = (
-        np.r_[(1 - each) ** 2, each**2] for each in (risk, isotonic.x, np.full(len(risk), rate))
+        np.r_[(1 - each) ** 2, each**2] for each in (risk, isotonic.x, overall)
     )
     # Each level of the map is fitted to these rows, and so also removes some of their noise.
     levels = isotonic.x[isotonic.blocks[:-1]]
-    optimism = 2 * levels @ (1 - levels) / n_rows
+    optimism = 2 * levels @ (1 - levels) / n_rows * effect(1 - isotonic.x, -isotonic.x)
 
     def squares(values: Array) -> float:
-        return float(counts @ (values - counts @ values / n_rows) ** 2)
+        errors = values - counts @ values / n_rows
+        return float(counts @ errors**2) * effect(*errors.reshape(2, -1))
 
     def gain_over(losses: Array) -> _Figure:
         gain = max(counts @ (losses - mapped) / n_rows, 0)
         reach = z * np.sqrt(squares(losses - mapped)) / n_rows
         return gain, max(gain - reach - optimism, 0), gain + reach
 
-    low, high = wilson_interval(rate, n_rows, z)
+    low, high = wilson_interval(rate, n_rows / effect(1 - overall, -overall), z)
     rates = np.array([rate, low, high, np.clip(0.5, low, high)])
     uncertainty = rates * (1 - rates)
     return {

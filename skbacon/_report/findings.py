@@ -24,15 +24,21 @@ from skbacon._metrics.guarantee import guaranteed_threshold
 from skbacon._metrics.intervals import (
     METRICS,
     Resampled,
-    difference,
     log_losses,
     metric_table,
+    ratio,
     resample_all,
 )
 from skbacon._metrics.risk import risk_curve_of
 from skbacon._metrics.significance import CalibrationTestResult, run_test
 from skbacon._report.candidates import GEOMETRIC, TEMPERATURE, Source
-from skbacon._report.risk_findings import LEVEL, find_positive, find_risk, find_subgroups
+from skbacon._report.risk_findings import (
+    LEVEL,
+    find_positive,
+    find_risk,
+    find_scope,
+    find_subgroups,
+)
 from skbacon._report.risk_findings import Findings as Findings
 
 RAW = "Raw model"
@@ -57,12 +63,14 @@ class Comparison(NamedTuple):
     features: Any = None
     # Those of them that may change a probability, and so may sway the choice of a calibrator.
     adjusted: Sequence[str] = ()
+    # Numbers from 0 that the related ones among the scored rows share.
+    groups: Array | None = None
 
 
 def find(comparison: Comparison, among: list[str] | None = None) -> Findings:
     """Recommend a calibrator, from `among` if that is given, and describe what it gives."""
-    forecasts = comparison.forecasts
-    scores = resample_all(forecasts, None, N_BINS, _N_BOOTSTRAP, seed=0)
+    forecasts, groups = comparison.forecasts, comparison.groups
+    scores = resample_all(forecasts, groups, N_BINS, _N_BOOTSTRAP, seed=0)
     table = metric_table(scores)
     raw = forecasts[RAW]
     positive = find_positive(raw, comparison.positive)
@@ -72,7 +80,7 @@ def find(comparison: Comparison, among: list[str] | None = None) -> Findings:
     lowest = min(among or scores, key=lambda name: scores[name].estimate[_LOG_LOSS])
     close = [k for k in among or scores if not _gain(scores[lowest], scores[k])["beyond_noise"]]
     name, test = _simplest_sound(close, comparison, positive)
-    subgroups = find_subgroups(forecasts[name], comparison.features, positive)
+    subgroups = find_subgroups(forecasts[name], comparison.features, positive, groups)
     found = {
         "recommended": name,
         "lowest_log_loss": lowest,
@@ -98,8 +106,10 @@ def find(comparison: Comparison, among: list[str] | None = None) -> Findings:
         "changed_predictions": _changes(forecasts[name], raw),
     }
     if positive is not None:
-        found["risk"] = find_risk({RAW: raw, name: forecasts[name]}, name, positive)
-    return found if subgroups is None else found | {"subgroups": subgroups}
+        found["risk"] = find_risk({RAW: raw, name: forecasts[name]}, name, positive, groups)
+    if subgroups is not None:
+        found |= {"subgroups": subgroups, "audit": find_scope(comparison.features)}
+    return found
 
 
 def find_in_file(comparison: Comparison, data: DecisionVectors) -> Findings:
@@ -149,8 +159,8 @@ def _simplest_sound(
         adjusted = nw.from_native(comparison.features, eager_only=True)[list(comparison.adjusted)]
     for name in names:
         forecast = comparison.forecasts[name]
-        tests[name] = run_test(forecast, None, np.random.default_rng(0))
-        is_off = _any_fails(find_subgroups(forecast, adjusted, positive))
+        tests[name] = run_test(forecast, comparison.groups, np.random.default_rng(0))
+        is_off = _any_fails(find_subgroups(forecast, adjusted, positive, comparison.groups))
         faults[name] = tests[name].pvalue <= LEVEL, is_off
         if not any(faults[name]):
             break
@@ -164,9 +174,7 @@ def _any_fails(subgroups: list[Findings] | None) -> bool:
 
 def _gain(ours: Resampled, theirs: Resampled) -> Findings:
     """The share of their log loss that ours saves, with its paired interval."""
-    value, high, low = (
-        -difference(ours, theirs)[_LOG_LOSS] / max(theirs.estimate[_LOG_LOSS], 1e-12) + 0.0
-    )
+    value, high, low = 1 - ratio(ours, theirs)[_LOG_LOSS]
     return {
         "value": float(value),
         "low": float(low),

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from skbacon._arrays.operations import Array
 from skbacon._inputs.warnings import silenced
-from skbacon._metrics.audit.findings import audit_subgroups
+from skbacon._metrics.audit.findings import audit_subgroups, count_untested
 from skbacon._metrics.curves import threshold_table
 from skbacon._metrics.events import Events, events_of, positive_column
 from skbacon._metrics.forecast import Forecast
@@ -15,6 +16,8 @@ from skbacon._metrics.order_statistics import recall_threshold
 from skbacon._metrics.summary import summarise
 
 LEVEL = 0.05
+# The smallest subgroup that is audited. The test holds for small counts too.
+_MIN_ROWS = 10
 _RECALLS = 0.25, 0.5, 0.8, 0.9, 0.95
 # A threshold is rounded down to what the report shows, so that it can be copied from there.
 _SHOWN = Context(prec=3, rounding=ROUND_FLOOR)
@@ -31,14 +34,18 @@ def find_positive(forecast: Forecast, given: Any) -> Any:
     return forecast.labels[column].item()
 
 
-def find_risk(forecasts: dict[str, Forecast], recommended: str, positive: Any) -> Findings:
+def find_risk(
+    forecasts: dict[str, Forecast], recommended: str, positive: Any, groups: Array | None
+) -> Findings:
     """The figures of each forecast, and the thresholds on the recommended one."""
     column = positive_column(forecasts[recommended].labels, positive)
     events = {name: events_of(each, column) for name, each in forecasts.items()}
     happened = events[recommended].happened
     has_both = 0 < happened.sum() < len(happened)
     with silenced():  # The report shows a figure that is not finite as a dash.
-        tables = {name: summarise(each, 1 - LEVEL) for name, each in events.items() if has_both}
+        tables = {
+            name: summarise(each, 1 - LEVEL, groups) for name, each in events.items() if has_both
+        }
     return {
         "label": positive,
         "observed": int(happened.sum()),
@@ -48,16 +55,30 @@ def find_risk(forecasts: dict[str, Forecast], recommended: str, positive: Any) -
     }
 
 
-def find_subgroups(forecast: Forecast, features: Any, positive: Any) -> list[Findings] | None:
+def find_subgroups(
+    forecast: Forecast, features: Any, positive: Any, groups: Array | None
+) -> list[Findings] | None:
     """The subgroups that are farthest off, or None if no columns were given."""
     if features is None:
         return None
     y = forecast.labels[forecast.truth]
     with silenced():  # The report says itself when there are too few rows.
         table = audit_subgroups(
-            y, forecast.proba, features, labels=forecast.labels, pos_label=positive
+            y,
+            forecast.proba,
+            features,
+            labels=forecast.labels,
+            pos_label=positive,
+            min_rows=_MIN_ROWS,
+            groups=groups,
         )
     return [_finite(row) | {"fails": row["p_value"] <= LEVEL} for row in table.to_dict("records")]
+
+
+def find_scope(features: Any) -> Findings:
+    """The audited columns, and the rows of each that are in no subgroup of their own kind."""
+    counts = {str(name): count for name, count in count_untested(features, _MIN_ROWS).items()}
+    return {"columns": list(counts), "min_rows": _MIN_ROWS, "untested_rows": counts}
 
 
 def _threshold(events: Events, recall: float) -> Findings:

@@ -25,7 +25,13 @@ _FAULTS_OF_RISKS = {
     "observed_expected": ("too high on average", "too low on average"),
     "slope": ("too extreme", "too close together"),
 }
-_ADJUST = " Where it is lawful to use those columns, --adjust-for corrects for them."
+# What to do about a failing subgroup, before --adjust-for has been tried and after.
+_CURES = (
+    "Where it is lawful to use those columns, --adjust-for tries a correction, which is kept only "
+    "if these rows show that it helps.",
+    "The columns of --adjust-for did not mend this. Treat that subgroup with care, and calibrate "
+    "on more rows or retrain the model.",
+)
 CHANGES = {"none": "nothing", "priors": "the class shares", "inputs": "the inputs"}
 
 
@@ -42,9 +48,9 @@ def headline(found: Findings) -> str:
     """What to deploy."""
     name, n_failing = found["recommended"], len(_failing(found))
     advice = "Deploy the model as it is" if name == RAW else f"Deploy {_NAMES.get(name, name)}"
-    if not n_failing:
-        return f"{advice}."
-    return f"{advice}, but it is off in {n_failing} subgroup{'s' * (n_failing > 1)}."
+    if n_failing:
+        return f"{advice}, but it is off in {n_failing} subgroup{'s' * (n_failing > 1)}."
+    return advice + ("." if found["test"]["passes"] else ", but it fails the calibration test.")
 
 
 def reasons(found: Findings) -> list[str]:
@@ -55,28 +61,36 @@ def reasons(found: Findings) -> list[str]:
         for other, key in ((RAW, "gain_over_raw"), (TEMPERATURE, "gain_over_temperature"))
         if other != name
     ]
-    if lowest != name:
+    if simpler := [_NAMES.get(each, each) for each in found["passed_over"]]:
+        lines.append(
+            f"The tests find errors in {' and '.join(simpler)}, so the choice is "
+            f"{_NAMES.get(name, name)}."
+        )
+    lines.append(_describe_test(found))
+    if lowest != name:  # Last, so that "it" is always the recommended method.
         order = list(found["calibrators"])
         lines.append(
             f"With {_NAMES.get(lowest, lowest)} the log loss is {_gain(found['gain_of_lowest'])}."
             + " So the simpler method is recommended." * (order.index(name) < order.index(lowest))
         )
-    if simpler := [_NAMES.get(each, each) for each in found["passed_over"]]:
-        lines.append(f"It is preferred to {' and '.join(simpler)}, where the tests find errors.")
-    if failing := _failing(found):
-        return [_describe_subgroup(found, failing[0]), *lines, _describe_test(found)]
-    return [*lines, _describe_test(found)]
+    return [*(_describe_subgroup(found, worst) for worst in _failing(found)[:1]), *lines]
 
 
 def describe_audit(found: Findings) -> str:
-    """What the search for subgroups found, in a sentence."""
+    """What the search for subgroups covered and found."""
     if "subgroups" not in found:
         return "No subgroup was audited. Name a table's other columns with --by."
     if not found["subgroups"]:
         return "There are too few rows to audit a subgroup."
+    audit = found["audit"]
+    names = ", ".join(f"“{printable(name)}”" for name in audit["columns"])
+    scope = f"Audited by {names}, in subgroups of {audit['min_rows']} rows or more."
+    scope += _describe_untested(found)
+    if not _has_tested(found):
+        return f"{scope} So only all the rows together were tested."
     if not _failing(found):
-        return "No subgroup is off beyond chance. These come closest."
-    return "These subgroups are off beyond chance, allowing for the whole search."
+        return f"{scope} No tested subgroup is off beyond chance. These come closest."
+    return f"{scope} These subgroups are off beyond chance, allowing for the whole search."
 
 
 def describe_rows(found: Findings) -> str:
@@ -122,13 +136,25 @@ def _failing(found: Findings) -> list[Findings]:
     return [each for each in found.get("subgroups", ()) if each["fails"]]
 
 
+def _has_tested(found: Findings) -> bool:
+    """Whether the audit tested any subgroup."""
+    untested = found.get("audit", {}).get("untested_rows", {})
+    return any(count < found["n_scored_rows"] for count in untested.values())
+
+
+def _describe_untested(found: Findings) -> str:
+    untested = found.get("audit", {}).get("untested_rows", {})
+    parts = [f"{n:,} row{'s' * (n > 1)} of “{printable(k)}”" for k, n in untested.items() if n]
+    return f" Not tested, as their values are too rare: {', '.join(parts)}." if parts else ""
+
+
 def _describe_subgroup(found: Findings, row: Findings) -> str:
     label = found["risk"]["label"] if "risk" in found else row["label"]
     event = "the prediction was right" if label == PREDICTED else f"“{printable(label)}” occurred"
-    cure = "" if "Subgroup" in found["calibrators"] else _ADJUST
+    cure = _CURES["Subgroup" in found["calibrators"]]
     return (
         f"The worst is “{printable(row['subgroup'])}”: {event} in {row['observed']:,} of its "
-        f"{row['n_rows']:,} rows, where {row['expected']:,.0f} were expected.{cure}"
+        f"{row['n_rows']:,} rows, where {row['expected']:,.1f} were expected. {cure}"
     )
 
 
@@ -136,12 +162,10 @@ def _describe_test(found: Findings) -> str:
     test, name, risk = found["test"], found["recommended"], found.get("risk")
     p, own = f"(p = {test['pvalue']:.2g})", found["calibrators"][name]
     if test["passes"]:
-        scope = (
-            "and no audited subgroup fails" if found.get("subgroups") else "over all rows together"
-        )
+        scope = "and no tested subgroup fails" if _has_tested(found) else "over all rows together"
         return (
             "It passes the calibration test: its probabilities match the labels as well as chance "
-            f"allows {p}, {scope}."
+            f"allows {p}, {scope}.{_describe_untested(found)}"
         )
     if test["pvalue"] > LEVEL:
         return f"A test of all rows together does not show these errors {p}."

@@ -133,6 +133,7 @@ def test_the_posterior_is_that_of_a_mixture_of_gaussians():
 
 
 @pytest.mark.parametrize("value", ["never seen", None, 7])
+@pytest.mark.filterwarnings("ignore:The column 'site' is empty")
 def test_an_unseen_category_gets_no_correction(model, value):
     alone, new = fit(X, Y, features="site"), NEW.assign(site=value)
     assert_allclose(
@@ -141,6 +142,7 @@ def test_an_unseen_category_gets_no_correction(model, value):
     assert np.corrcoef(change(model, new), new.age)[0, 1] > 0.9
 
 
+@pytest.mark.filterwarnings("ignore:The column 'site' is empty")
 def test_an_unseen_category_is_not_sharpened_as_the_known_ones_are():
     model = fit(X, draw(X.score + 3 * (X.site == "a") - 3 * (X.site == "b") + X.age / 100))
     assert model.effects_["slope"].iloc[-1] > 0.5
@@ -300,3 +302,22 @@ def test_bad_new_rows(model):
         model.predict(NEW.astype({"day": str}))
     with pytest.raises(ValueError, match="NaN"):
         model.predict(NEW.assign(score=np.nan))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_used_column_that_comes_empty_or_unknown_is_warned_of():
+    X = make_rows(3000, 0)
+    X["dose"] = X.dose.where(X.urgent)
+    y = draw(X.score + 2 * (X.site == "a") + 2 * (X.age > 70) + 2 * X.dose.isna())
+    model = fit(X.assign(unused=1), np.where(y, "lived", "died"))
+    assert set(model.effects_["label"]) == {"lived"}
+    X["unused"] = np.nan
+    model.predict_proba(X)
+    model.predict_proba(X[:3].assign(site="new"))
+    for change, said in [
+        ({"age": np.nan}, "'age' is empty in 100% of the rows, against 0%"),
+        ({"dose": np.nan}, f"'dose' is empty in 100% .* against {X.dose.isna().mean():.0%}"),
+        ({"site": X.site.str.upper().where(X.index % 4 > 0, X.site)}, "'site'.*unknown.* 75%"),
+    ]:
+        with pytest.warns(UserWarning, match=said):
+            model.predict(X.assign(**change))

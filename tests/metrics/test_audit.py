@@ -10,7 +10,7 @@ from scipy.special import expit, logit, softmax
 from scipy.stats import binomtest
 
 from skbacon import SubgroupDisplay, audit_subgroups
-from skbacon._inputs.covariates import as_frame, encode_covariates, find_covariates
+from skbacon._inputs.covariates import encode_covariates, find_covariates, read_frame
 from skbacon._metrics.audit.conditions import make_families
 from skbacon._metrics.audit.counts import expected_interval, log_p_value
 from skbacon._metrics.audit.search import rank_subgroups
@@ -109,7 +109,7 @@ def test_with_equal_chances_the_interval_is_clopper_and_pearsons(count):
 
 
 def test_the_budgets_of_all_that_can_be_tested_sum_to_one(rows):
-    frame = as_frame(rows, "rows")
+    frame = read_frame(rows, "rows")
     columns = find_covariates(frame, frame.columns, 50)
     families = make_families(columns, encode_covariates(frame, columns), 50)
     assert sum(each.budget + each.finer().budget for each in families) == pytest.approx(1)
@@ -202,3 +202,9 @@ def test_the_plot_keeps_names_as_text_and_inside_the_figure(rows):
     assert label.get_text().endswith("= F\nand \\$\\bad{\\$ = a")
     assert label.get_window_extent().x0 >= 0
     assert ax.get_position().width > 0.5
+
+
+def test_an_audit_that_can_test_no_subgroup_says_so():
+    with pytest.warns(UserWarning, match="only all the rows together"):
+        table = audit_subgroups(np.arange(200) % 2, [0.5] * 200, {"state": list("abcde") * 40})
+    assert table["subgroup"].tolist() == ["all rows"]

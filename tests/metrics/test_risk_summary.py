@@ -1,12 +1,17 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit, logit
 from scipy.stats import norm
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
-from skbacon import risk_summary
+from skbacon import GuaranteedThreshold, audit_subgroups, risk_summary
+from skbacon._metrics.events import read_events
+from skbacon._metrics.summary import summarise
 
 
 def draw(n_rows, seed=0, intercept=-0.4, slope=0.8):
@@ -109,3 +114,56 @@ def test_scores_without_a_slope_warn_and_give_no_nan(risk, warning, slope):
 def test_bad_input(y, proba, options, cause):
     with pytest.raises(ValueError, match=cause):
         risk_summary(y, proba, **options)
+
+
+@pytest.mark.parametrize("design", ["sampling weights", "groups"])
+def test_the_intervals_hold_for_rows_that_are_not_one_draw_each(design):
+    def table(seed):
+        y, risk = draw(2000, seed)
+        if design == "groups":
+            groups = np.arange(2000).repeat(1 + np.arange(2000) % 8)
+            return summarise(read_events(y[groups], risk[groups]), 0.95, groups)
+        weights = np.random.default_rng(seed + 1000).uniform(1, 400, 2000) * np.where(y, 1, 3)
+        return risk_summary(y, risk, sample_weight=weights)
+
+    estimates, lows, highs = np.array([table(seed) for seed in range(100)]).transpose(2, 0, 1)
+    ratios = pd.Series((highs - lows).mean(0) / (3.92 * estimates.std(0)), table(0).index)
+    assert ratios.min() > 0.85
+    # These two also reach down by the optimism of the fitted map.
+    assert ratios.drop(["miscalibration", "discrimination"]).max() < 1.2
+
+
+def test_sampling_weights_have_no_scale_and_give_the_sandwichs_interval():
+    (y, risk), weights = (
+        draw(3000, intercept=0, slope=1),
+        np.random.default_rng(1).lognormal(size=3000),
+    )
+    table = risk_summary(y, risk, sample_weight=weights)
+    assert_allclose(risk_summary(y, risk, sample_weight=weights * 1e4), table, rtol=1e-6)
+    assert table.loc["auc", "estimate"] == pytest.approx(
+        roc_auc_score(y, risk, sample_weight=weights)
+    )
+    shift, low, _ = table.loc["intercept"]
+    fitted = expit(logit(risk) + shift)
+    error = np.linalg.norm(weights * (y - fitted)) / (weights @ (fitted * (1 - fitted)))
+    assert shift - low == pytest.approx(1.96 * error, rel=0.03)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_doubtful_default_event_is_warned_of():
+    y, risk = draw(1000)
+    names, proba = np.where(y, "bad", "good"), np.c_[risk, 1 - risk]
+    model = LogisticRegression().fit(proba, names)
+    for call in (
+        partial(risk_summary, names, proba),
+        partial(audit_subgroups, names, proba, np.arange(1000) % 2),
+        lambda **event: GuaranteedThreshold(model, min_recall=0.8, **event).fit(proba, names),
+    ):
+        with pytest.warns(UserWarning, match=f"'good'.* {1 - y.mean():.0%} of the rows.*pos_label"):
+            call()
+        call(pos_label="good")
+    for call in risk_summary, partial(audit_subgroups, features=np.arange(1000) % 2):
+        with pytest.warns(UserWarning, match="event is 2.*below chance.*pos_label"):
+            call(2 - y, risk)
+        call(1 - y, 1 - risk)
+        call(np.where(y, "yes", "no"), risk)

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit, softmax
 
+from skbacon._metrics.intervals import log_losses
 from skbacon._report import findings, page, words
 from skbacon._report.candidates import Source, score_calibrators
 from skbacon._report.findings import RAW, Comparison
@@ -79,7 +80,7 @@ def test_a_model_that_fails_the_test_is_not_kept_for_being_simplest():
     ]
     assert found["recommended"] != RAW
     assert found["test"]["passes"]
-    assert "It is preferred to the raw model" in words.as_text(found)
+    assert "errors in the raw model, so the choice is" in words.as_text(found)
 
 
 @pytest.mark.parametrize(
@@ -90,7 +91,9 @@ def test_a_rare_events_fault_is_named_as_its_figures_show_it(shift, slope, fault
     random = np.random.default_rng(0)
     log_odds = random.normal(-3, 1, 6000)
     X, y = expit(shift + slope * log_odds)[:, None], random.random(6000) < expit(log_odds)
-    assert fault in words.reasons(findings.find(compare(X, y, [False, True], 500), [RAW]))[-1]
+    found = findings.find(compare(X, y, [False, True], 500), [RAW])
+    assert fault in words.reasons(found)[-1]
+    assert words.headline(found) == "Deploy the model as it is, but it fails the calibration test."
 
 
 def test_only_the_adjusted_columns_sway_the_choice():
@@ -112,3 +115,34 @@ def test_next_to_no_events_still_give_a_report(scored):
     found, text, _ = report(compare(X, y, [0, 1], 40, features=pd.DataFrame({"a": range(4)})))
     assert all(row["threshold"] is None for row in found["risk"]["thresholds"])
     assert "too few rows to audit" in text
+
+
+def test_small_subgroups_are_audited_and_those_too_small_are_named():
+    y, band = np.arange(1200) % 10 == 0, np.full(600, "under 90")
+    y[-14:-6], band[-14:], band[1:5] = True, "over 90", "unknown"
+    features = pd.DataFrame({"band": band, "state": (np.arange(600) // 5).astype(str)})
+    comparison = compare(np.full((1200, 1), 0.1), y, [False, True], features=features)
+    found, text, html = report(comparison)
+    worst = found["subgroups"][0]
+    assert (worst["subgroup"], worst["n_rows"], worst["fails"]) == ("band = over 90", 14, True)
+    untested = {"band": 4, "state": 600}
+    assert found["audit"] == {"columns": [*untested], "min_rows": 10, "untested_rows": untested}
+    for said in text, html:
+        assert "Audited by “band”, “state”" in said
+        assert "4 rows of “band”, 600 rows of “state”" in said
+
+    text = words.as_text(findings.find(comparison._replace(features=features[["state"]])))
+    assert "only all the rows together were tested" in text
+    assert "subgroup fails" not in text
+    assert "off beyond chance" not in text
+
+
+def test_a_gains_interval_is_that_of_the_ratio():
+    random = np.random.default_rng(0)
+    y = random.random(1200) < 0.02
+    comparison = compare(np.full((1200, 1), 1e-12), y, [False, True])
+    found = findings.find(comparison)
+    ours, raw = (log_losses(comparison.forecasts[each]) for each in (found["recommended"], RAW))
+    draws = random.integers(600, size=(2000, 600))
+    ends = np.quantile(1 - ours[draws].mean(1) / raw[draws].mean(1), [0.025, 0.975])
+    assert [found["gain_over_raw"][end] for end in ("low", "high")] == pytest.approx(ends, abs=0.02)

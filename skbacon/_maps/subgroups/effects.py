@@ -21,13 +21,14 @@ def list_effects(state: SubgroupMap, columns: Sequence[Column], labels: Array) -
         axes, values = table["axes"], table["values"]
         feature = " and ".join(str(columns[axis["column"]]["name"]) for axis in axes)
         cells = list(product(*(_name_bins(axis, columns[axis["column"]]) for axis in axes)))
+        # One value is that of the second of two classes, or a slope for all of more.
+        owners = [None] if table["is_slope"] and len(labels) > 2 else labels[-values.shape[1] :]
         for cell, place in np.argwhere(values):
             value, subgroup = values[cell, place], " and ".join(cells[cell]) or "all rows"
-            effect = (None, 1, value) if table["is_slope"] else (labels[place], np.exp(value), 0)
-            lines.append([feature, subgroup, table["counts"][cell], *effect])
+            effect = (1, value) if table["is_slope"] else (np.exp(value), 0)
+            lines.append([feature, subgroup, table["counts"][cell], owners[place], *effect])
     names = ["feature", "subgroup", "n_rows", "label", "odds_ratio", "slope"]
-    effects = pd.DataFrame(lines, columns=names, dtype=object).astype(_TYPES)
-    return effects if len(labels) > 2 else effects.drop(columns="label")
+    return pd.DataFrame(lines, columns=names, dtype=object).astype(_TYPES)
 
 
 def _name_bins(axis: Axis, column: Column) -> list[str]:

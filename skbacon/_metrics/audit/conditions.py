@@ -91,7 +91,7 @@ def _of_categories(
     is_missing = places == n_known + 1
     tests = {f"{name} = {show(column, code)}": places == code for code in range(n_known)}
     tests |= {f"{name} is missing": is_missing, f"{name} is not missing": ~is_missing}
-    for code in np.flatnonzero(counts[:n_known] >= _COMMON_SHARE * len(values)):
+    for code in np.flatnonzero(counts[:n_known] >= _COMMON_SHARE * len(values)).tolist():
         tests[f"{name} != {show(column, code)}"] = (places != code) & ~is_missing
     return _distinct(bins, tests, min_rows)
 

@@ -9,13 +9,14 @@ from numpy.typing import ArrayLike
 from scipy.special import logit
 
 from skbacon._arrays.operations import Array
-from skbacon._inputs.covariates import as_frame, encode_covariates, find_covariates
+from skbacon._inputs.covariates import UNKNOWN, encode_covariates, find_covariates, read_frame
 from skbacon._inputs.labels import as_labels, find_columns
 from skbacon._inputs.validation import check_count
 from skbacon._inputs.warnings import warn_caller
 from skbacon._metrics.audit.conditions import make_families
 from skbacon._metrics.audit.counts import MIN_CHANCE
 from skbacon._metrics.audit.distinct import Evidence, find_distinct
+from skbacon._metrics.events import check_default_event
 from skbacon._metrics.forecast import Forecast, groups_of, read_forecast
 
 PREDICTED = "predicted class"
@@ -58,7 +59,7 @@ def audit_subgroups(
         The class whose rows are the events. By default the second of two. With more classes, by
         default each of the 20 most expected, and whether the predicted class is right.
     min_rows : int, default=50
-        The size of the smallest subgroup to test.
+        The size of the smallest subgroup to test. Nothing is said of a rarer category.
     max_findings : int, default=10
         The most subgroups to list.
     groups : array-like of shape (n_samples,), default=None
@@ -92,19 +93,26 @@ def audit_subgroups(
     """
     check_count("min_rows", min_rows)
     check_count("max_findings", max_findings)
-    forecast, frame = read_forecast(y_true, y_proba, labels), as_frame(features, "features")
+    forecast, frame = read_forecast(y_true, y_proba, labels), read_frame(features, "features")
     if forecast.samples is not None or len(frame) != len(forecast.truth):
         raise ValueError(
             f"features has {len(frame)} rows, but y_true has {len(forecast.truth)} labels. Pass "
             "one row for each label, and audit the labels of a multilabel model one at a time."
         )
-    if len(frame) < min_rows:
-        warn_caller(f"{len(frame)} rows are fewer than min_rows={min_rows}, so none is audited.")
     columns = find_covariates(frame, frame.columns, min_rows)
     families = make_families(columns, encode_covariates(frame, columns), min_rows)
+    if len(frame) < min_rows:
+        warn_caller(f"{len(frame)} rows are fewer than min_rows={min_rows}, so none is audited.")
+    elif len(families) == 1:
+        warn_caller(
+            f"No column sets apart a subgroup of min_rows={min_rows} rows, so only all the rows "
+            "together are tested."
+        )
     names, happened, chances = _events(forecast, pos_label)
     if np.size(y_proba) == len(frame):  # A single column is the risk of pos_label.
         chances = forecast.proba[:, 1:].astype(np.float64)
+    if pos_label is None and len(names) == 1:
+        check_default_event(names[0], happened[:, 0], chances[:, 0])
     log_odds = logit(chances.clip(MIN_CHANCE, 1 - MIN_CHANCE))
     claim = Evidence(happened, log_odds, groups_of(forecast, groups))
 
@@ -115,6 +123,17 @@ def audit_subgroups(
         lines.append([candidate.text(), *figures, np.exp(min(log_p, 0)), names[candidate.event]])
     table = pd.DataFrame(lines, columns=[*_COLUMNS, "p_value", "label"])
     return table if len(names) > 1 else table.drop(columns="label")
+
+
+def count_untested(features: Any, min_rows: int) -> dict[Any, int]:
+    """For each column, the rows whose category, or missing value, is too rare to be audited."""
+    frame, counts = read_frame(features, "features"), {}
+    columns = find_covariates(frame, frame.columns, min_rows)
+    for column, values in zip(columns, encode_covariates(frame, columns).T, strict=True):
+        is_amount = column["kind"] not in ("category", "boolean")
+        kinds, sizes = np.unique(np.isnan(values) if is_amount else values, return_counts=True)
+        counts[column["name"]] = int(sizes @ ((sizes < min_rows) | (kinds == UNKNOWN)))
+    return counts
 
 
 def _events(forecast: Forecast, pos_label: Any) -> tuple[list[Any], Array, Array]:
