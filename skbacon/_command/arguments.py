@@ -47,6 +47,9 @@ def make_parser() -> argparse.ArgumentParser:
     table.add_argument(
         "--test", type=Path, metavar="FILE", help="rows to score on (default: cross-fit FILE)"
     )
+    table.add_argument(
+        "--groups", metavar="COLUMN", help="an id that related rows share, such as a patient's"
+    )
     table.add_argument("--encoding", help="of a text file (default: Unicode, or else windows-1252)")
     subgroups = parser.add_argument_group("subgroups")
     subgroups.add_argument(
@@ -100,7 +103,7 @@ def parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> argpar
     if args.choose is not None and not (args.choose > 0 and args.write):
         parser.error("--choose needs a number of rows above 0, and --write OUT.csv to mark them in")
     if args.load:
-        if wrong := given("file", "input", "columns", "test", "save", "by", "adjust_for"):
+        if wrong := given("file", "input", "columns", "test", "save", "by", "adjust_for", "groups"):
             parser.error(f"--load fits nothing, so it does not go with {wrong[0]}")
         if not (args.apply and (args.write or args.adapt or args.is_log)):
             parser.error("--load needs --apply FILE, and --write, --adapt, --label or --out")
@@ -112,7 +115,9 @@ def parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> argpar
         parser.error(
             "a table needs --label COLUMN, and --input logits or --input proba (or log_proba)"
         )
-    for_tables = given("label", "input", "columns", "test", "positive", "by", "adjust_for")
+    for_tables = given(
+        "label", "input", "columns", "test", "positive", "by", "adjust_for", "groups"
+    )
     if not args.is_table and (wrong := for_tables):
         parser.error(f"{wrong[0]} is for a table of scores, given as FILE")
     if args.apply and not (args.write or args.adapt):

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from skbacon._arrays.operations import Array
+from skbacon._base.metadata import fit_with
 from skbacon._command import applying, jobs
+from skbacon._command.groups import warn_of_ids
 from skbacon._command.recipes import recipe
 from skbacon._inputs.wrappers import innermost
 from skbacon._io.models import save_calibrator
@@ -15,6 +17,7 @@ from skbacon._io.npz import load_decision_vectors
 from skbacon._report import findings, page, words
 from skbacon._report.candidates import SUBGROUP, TEMPERATURE, can_adapt
 from skbacon._report.findings import RAW, Findings
+from skbacon._streams.stream import Labels
 
 
 def run_fit(
@@ -47,6 +50,13 @@ def run_fit(
         job.notes.append("With --adapt, only the methods that can adapt to drift are recommended.")
     if job.adjusted and name != SUBGROUP:
         job.notes.append("The columns of --adjust-for gain nothing beyond noise, and are not used.")
+    if args.groups and "risk" in found:
+        job.notes.append(
+            "The thresholds' margins and the curves' bands take the rows as independent, and so "
+            "are too narrow. The other intervals and the tests allow for --groups."
+        )
+    if job.adjusted and not args.groups:
+        warn_of_ids(job.X[list(job.adjusted)], job.y)
     if jobs.SEARCHED in comparison.models:
         searched = comparison.models[jobs.SEARCHED][-1].best_params_
         job.notes.append(
@@ -55,7 +65,7 @@ def run_fit(
     found["code"] = (
         "# No calibrator is needed. Use the model's own probabilities."
         if name == RAW
-        else recipe(job, model, str(args.file or "vectors.npz"), args.label)
+        else recipe(job, model, str(args.file or "vectors.npz"), args.label, args.groups)
     )
     found["notes"] = with_warnings(job.notes)
     title = args.file.name if args.file else "a small CNN on digits"
@@ -82,9 +92,9 @@ def _finish(
     X, scored_all = job.source.input_of(model, job.X), comparison.X is job.X
     if cross_fits and name != RAW:
         proba = comparison.forecasts[name].proba
-        return model, proba if scored_all else model.fit_predict_proba(X, job.y)
+        return model, proba if scored_all else model.fit_predict_proba(X, job.y, groups=job.groups)
     if not (scored_all or job.test):  # So far it has seen only a sample.
-        model.fit(X, job.y)
+        fit_with(model, X, Labels.read(job.y, None, job.groups))
     raw = job.source.raw_forecast(job.X, job.y).proba if cross_fits else None
     return _leave_as_is(model) if name == RAW else model, raw
 

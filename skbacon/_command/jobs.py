@@ -14,7 +14,9 @@ from tqdm.auto import tqdm
 
 from skbacon._arrays.operations import Array
 from skbacon._arrays.rows import take_rows
+from skbacon._base.metadata import fit_with
 from skbacon._command.features import find_kind, read_features
+from skbacon._command.groups import read_groups, split_groups
 from skbacon._estimators.bacon import BaconClassifier
 from skbacon._estimators.logit import LogitCalibrator
 from skbacon._estimators.subgroup import SubgroupCalibrator
@@ -30,6 +32,7 @@ from skbacon._report import candidates
 from skbacon._report.candidates import LOGIT, SUBGROUP, TEMPERATURE, Source
 from skbacon._report.findings import RAW, Comparison
 from skbacon._streams.sampling import N_FOLDS
+from skbacon._streams.stream import Labels
 
 SEARCHED = "BACON (searched)"
 _GRID = {"delta": [0.45, 1, 2, 4], "density": ["parametric", "kde"]}
@@ -58,6 +61,9 @@ class Job(NamedTuple):
     features: pd.DataFrame | None = None
     # Those of them that may change a probability, with their kinds. X has them too.
     adjusted: Mapping[str, str] = {}
+    # Numbers that related rows share, in X and in the rows to score on.
+    groups: Array | None = None
+    scored_groups: Array | None = None
 
 
 def table_job(args: Namespace) -> Job:
@@ -70,7 +76,9 @@ def table_job(args: Namespace) -> Job:
     audited = {name: find_kind(last, name) for name in only_audited} | adjusted
     if last.find(args.label) in map(last.find, audited):
         raise ValueError("The labels cannot make subgroups. Name other columns than --label's.")
-    layout = find_layout(tables, args.label, args.input, args.columns, args.positive, audited)
+    groups = read_groups(tables, args.groups) if args.groups else [None]
+    others = [*audited, *([first.find(args.groups)] if args.groups else [])]
+    layout = find_layout(tables, args.label, args.input, args.columns, args.positive, others)
     if both := adjusted.keys() & layout.columns:
         raise ValueError(f"{min(both)!r} is a score. Name only other columns in --adjust-for.")
     (X, y), *test = (
@@ -103,6 +111,8 @@ def table_job(args: Namespace) -> Job:
         table=first,
         features=read_features(last, audited) if audited else None,
         adjusted=adjusted,
+        groups=groups[0],
+        scored_groups=groups[-1],
     )
 
 
@@ -135,10 +145,12 @@ def vectors_job(data: DecisionVectors, *, searches: bool = False) -> Job:
 def compare(job: Job) -> Comparison:
     """Fit each calibrator, and forecast rows that it has not seen."""
     (X, y), features, source = job.test or (job.X, job.y), job.features, job.source
-    known = job.X, job.y
-    if (sample := _sample(y, has_test=job.test is not None)) is not None:
+    known, groups = (job.X, Labels.read(job.y, None, job.groups)), job.scored_groups
+    if (sample := _sample(y, groups, has_test=job.test is not None)) is not None:
         rows, others = sample
-        known = known if job.test else (take_rows(X, others), y[others])
+        theirs = None if groups is None else groups[others]
+        groups = None if groups is None else pd.factorize(groups[rows])[0]
+        known = known if job.test else (take_rows(X, others), Labels.read(y[others], None, theirs))
         X, y = take_rows(X, rows), y[rows]
         features = None if features is None else features.iloc[rows]
     models, forecasts = {}, {RAW: source.raw_forecast(X, y)}
@@ -148,27 +160,32 @@ def compare(job: Job) -> Comparison:
         model = models[name] = source.prepare(calibrator)
         inputs = source.input_of(model, known[0])
         if X is job.X:
-            forecasts[name] = read_forecast(y, model.fit_predict_proba(inputs, y), model.classes_)
+            proba = model.fit_predict_proba(inputs, y, groups=groups)
+            forecasts[name] = read_forecast(y, proba, model.classes_)
         else:
             # What a sample warns of may not hold for all the rows.
             with nullcontext() if job.test else silenced():
-                forecasts[name] = source.forecast(model.fit(inputs, known[1]), X, y)
-    about = job.positive, features, list(job.adjusted)
+                forecasts[name] = source.forecast(fit_with(model, inputs, known[1]), X, y)
+    about = job.positive, features, list(job.adjusted), groups
     return Comparison(source, models, forecasts, X, len(job.y), job.test is None, *about)
 
 
-def _sample(y: Array, *, has_test: bool) -> tuple[Array, Array] | None:
-    """Of very many rows, some to score and others to fit on, each with the classes' shares."""
+def _sample(y: Array, groups: Array | None, *, has_test: bool) -> tuple[Array, Array] | None:
+    """Of very many rows, some to score and others to fit on, by whole groups or by class."""
     codes = pd.factorize(y)[0]
     counts = np.bincount(codes)
     n_needed = _MIN_EVENTS * len(y) // counts.min() if len(counts) == 2 else 0
     n_scored = int(np.clip(n_needed, *_SCORED_ROWS))
     if len(y) <= n_scored * (1 if has_test else 2):
         return None
-    order = np.lexsort([np.random.default_rng(0).random(len(y)), codes])
-    is_scored = np.arange(len(y)) * n_scored % len(y) < n_scored
-    others, n_fitted = order[~is_scored], min(len(y) - n_scored, (N_FOLDS - 1) * n_scored)
-    return np.sort(order[is_scored]), np.sort(others[np.arange(n_fitted) * len(others) // n_fitted])
+    if groups is None:
+        order = np.lexsort([np.random.default_rng(0).random(len(y)), codes])
+        is_scored = np.arange(len(y)) * n_scored % len(y) < n_scored
+        rows, others = order[is_scored], order[~is_scored]
+    else:
+        rows, others = split_groups(groups, n_scored)
+    n_fitted = min(len(others), (N_FOLDS - 1) * n_scored)
+    return np.sort(rows), np.sort(others[np.arange(n_fitted) * len(others) // n_fitted])
 
 
 def _as_array(labels: "pd.Series[str]") -> Array:

@@ -5,6 +5,7 @@ from inspect import signature
 from typing import Any
 
 from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import has_fit_parameter
 
 from skbacon._base.description import describe
 from skbacon._command.jobs import Job
@@ -15,7 +16,7 @@ from skbacon._io.tables import Table
 _DEFAULTS = {"sep": ",", "skiprows": 0, "encoding": "utf-8", "decimal": ".", "parse_dates": []}
 
 
-def recipe(job: Job, model: Any, path: str, label: str) -> str:
+def recipe(job: Job, model: Any, path: str, label: str, groups: str | None) -> str:
     """Code that reads the job's file, and leaves a calibrator like the fitted one in ``model``."""
     steps = list(_steps(model))
     names = {type(step).__name__ for step in steps}
@@ -38,6 +39,8 @@ def recipe(job: Job, model: Any, path: str, label: str) -> str:
         typed = {str(each).strip() for each in job.table.column(label).unique()}
         if not typed <= set(job.source.labels):  # A spreadsheet's 1.0 is the class 1.
             y += f".replace({WHOLE_NUMBER!r}, r'\\1', regex=True)"
+        if groups and has_fit_parameter(model, "groups"):
+            y += f", groups=table[{job.table.find(groups)!r}]"
     calls = ", ".join(_call(step, variables) for step in steps)
     return "\n".join(
         [

@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from skbacon._command import jobs
 from skbacon._command.features import find_kind, read_features
 from skbacon._io import delimited
 from skbacon._io.tables import read_table
+from skbacon._report.findings import RAW
 
 pytestmark = pytest.mark.usefixtures("_no_page")
 FIT = "risks.csv --label y --input proba --columns risk"
@@ -97,6 +99,8 @@ def test_the_rows_to_score_on_may_spell_a_column_otherwise():
         ("--by Y", "labels cannot make subgroups"),
         ("--adjust-for y", "labels cannot make subgroups"),
         ("--adjust-for risk", "is a score"),
+        ("--groups site", "at least 10 groups"),
+        ("--groups age", "Give every row a group"),
         ("--by height", "no column 'height'"),
         ("--adjust-for age --adapt --save model.skops", "cannot adapt"),
     ],
@@ -188,3 +192,37 @@ def test_a_model_from_python_gets_every_kind_of_column_from_csv_and_parquet():
     stored = read_table(Path("new.parquet"), [])
     kinds = {name: find_kind(stored, name) for name in table.columns[1:]}
     assert kinds == model.feature_types_ | {"code": "number"}
+
+
+@pytest.mark.parametrize("n_scored", [30_000, 250])
+def test_a_patients_visits_give_no_false_gain_with_groups(n_scored, monkeypatch, capsys):
+    patients = make_table(n_rows=150)[0].assign(patient=np.arange(150) * 7, risk=0.25)
+    visits = patients.loc[patients.index.repeat(10)].reset_index(drop=True)
+    visits["risk"] += np.random.default_rng(0).uniform(-0.01, 0.01, 1500)
+    visits["age"] = np.random.default_rng(1).uniform(20, 90, 1500)
+    visits.to_csv("risks.csv", index=False)
+    monkeypatch.setattr(jobs, "_SCORED_ROWS", (n_scored, n_scored))
+    alone = run(f"{FIT} --adjust-for patient age")
+    assert alone["gain_over_raw"]["low"] > 0.1
+    assert re.findall(r"'(\w+)' looks like an id", capsys.readouterr().err) == ["patient"]
+
+    found = run(f"{FIT} --adjust-for patient age --groups patient --write out.csv")
+    assert found["recommended"] == RAW
+    assert found["test"]["passes"]
+
+    def widths(each):
+        loss, shift = each["calibrators"][RAW], each["risk"]["summary"][RAW]["intercept"]
+        return np.r_[loss["log_loss_high"] - loss["log_loss_low"], shift["high"] - shift["low"]]
+
+    assert_allclose(widths(found) / widths(alone), 10**0.5, rtol=0.3)
+
+
+def test_the_code_passes_the_groups_and_an_emptied_column_is_warned_of(capsys):
+    table = make_table()[0].assign(id=np.arange(3000) // 2)
+    table.to_csv("risks.csv", index=False)
+    table.assign(Site="").to_csv("new.csv", index=False)
+    found = run(f"{FIT} --adjust-for site --groups ID --save model.skops")
+    assert "groups=table['id']" in found["code"]
+    exec(found["code"], {})
+    run("--load model.skops --apply new.csv --write out.csv")
+    assert "'Site' is empty or an unknown category in 100%" in capsys.readouterr().err
