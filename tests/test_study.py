@@ -6,12 +6,14 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+import torchvision
 from numpy.testing import assert_allclose
 from PIL import Image
 from scipy.special import softmax
 
 from benchmarks.study import __main__ as study
-from benchmarks.study import data
+from benchmarks.study import data, seeds
 from skbacon import load_decision_vectors
 from tests import oracle
 
@@ -92,3 +94,10 @@ def test_the_test_set_is_table_1():
     assert np.bincount(labels[rows]).tolist() == [667, 667, 667, 333, 667, 1000, 667, 667, 667, 667]
     assert len(set(rows)) == len(rows)
     assert set(rows) != set(data.imbalanced_rows(labels, seed=2))
+
+
+def test_the_weights_that_are_dropped_saw_only_padding():
+    model, X = torchvision.models.resnet18().eval(), torch.rand(2, 3, 32, 32)
+    expected = model(X)
+    seeds._drop_idle_weights(model.layer4)
+    torch.testing.assert_close(model(X), expected)

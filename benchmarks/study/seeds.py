@@ -105,4 +105,15 @@ def _whole(network: Network) -> nn.Module:
     model = torchvision.models.get_model(network.source, weights=network.weights)
     name, last = [pair for pair in model.named_modules() if isinstance(pair[1], nn.Linear)][-1]
     model.set_submodule(name, head(last.in_features, 10))
+    if (network.source, network.size) == ("resnet18", 32):
+        _drop_idle_weights(model.layer4)
     return nn.Sequential(Preprocess(network.size), model)
+
+
+def _drop_idle_weights(stage: nn.Module) -> None:
+    """Cut the kernels of a stage whose output is one pixel to the part that is not on padding."""
+    for layer in stage.modules():
+        if isinstance(layer, nn.Conv2d) and layer.kernel_size == (3, 3):
+            used = slice(1, 1 + layer.stride[0])
+            layer.weight = nn.Parameter(layer.weight.detach()[:, :, used, used].contiguous())
+            layer.kernel_size, layer.padding = layer.stride, (0, 0)
