@@ -74,7 +74,7 @@ class Wrapper(BaseClassifier):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "classes_" in state:
-            is_outdated = vars(self).pop("_is_outdated", False)
+            is_outdated = self.__dict__.pop("_is_outdated", False)
             self._relied_on = None if is_outdated else self._relies_on(describe(self.estimator))
 
 

@@ -59,7 +59,7 @@ def find_names(frame: nw.DataFrame[Any], wanted: Any, owner: str) -> list[Any]:
         )
     if len(set(names)) < len(names):
         raise ValueError(f"{owner} repeats a column. Name each once.")
-    return names
+    return list(names)
 
 
 def find_covariates(
@@ -106,7 +106,10 @@ def _encode(values: "pd.Series[Any]", column: Column) -> Any:
     name, kind = column["name"], column["kind"]
     if kind == "category":
         codes, texts = _factorize(values, name)
-        return pd.Index(column["categories"], object).get_indexer(pd.Index(texts, object))[codes]
+        known, found_texts = (
+            pd.Index(each, dtype="object") for each in (column["categories"], texts)
+        )
+        return np.asarray(known.get_indexer(found_texts)[codes])
     found = _kind(values)
     is_flag = {found, kind} == {"number", "boolean"} and values.isin([0, 1]).all()
     if found != kind and not is_flag:

@@ -70,7 +70,7 @@ def frame_labels(X: Any, labels: Array) -> Array | None:
                 return np.asarray(wanted[np.argsort(is_named)], str)
             continue
         if wanted.dtype.kind in "iuf":
-            found = pd.to_numeric(candidate, errors="coerce").to_numpy()
+            found = pd.to_numeric(pd.Series(candidate), errors="coerce").to_numpy()
         elif wanted.dtype.kind == "b" and candidate.isin(["False", "True"]).all():
             found = found == "True"
         if not pd.isna(found).any() and set(wanted.tolist()) <= set(found.tolist()):

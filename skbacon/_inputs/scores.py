@@ -1,6 +1,6 @@
 """Check a model's scores, whose kind the user states and skbacon never guesses."""
 
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -32,7 +32,7 @@ def check_scores(scores: Array, kind: str, name: str = "X") -> None:
             check_finite(chunk if is_binary else row_max(chunk), name)
 
 
-def is_list_of_outputs(scores: Any) -> bool:
+def is_list_of_outputs(scores: Any) -> TypeGuard[list[Any]]:
     """Whether this is what a multilabel forest predicts: two columns for each label, in a list."""
     if not isinstance(scores, list | tuple) or not all(hasattr(each, "shape") for each in scores):
         return False

@@ -58,7 +58,7 @@ class AbsentNetwork:
 
             is_same = has_digests(module_of(last), self.digests)
         if is_same and hasattr(self, "classes_"):
-            is_same = np.array_equal(getattr(last, "classes_", None), self.classes_)
+            is_same = np.array_equal(getattr(last, "classes_", ()), self.classes_)
         if not is_same:
             raise other_layer_error(network, self.name)
 
@@ -175,7 +175,7 @@ def _state_of(estimator: Estimator) -> State:
     """The state as it is pickled, but with the network itself, and not a copy off its GPU."""
     network = {"network": estimator.network} if "network" in vars(estimator) else {}
     bare = copy.copy(estimator)
-    vars(bare).update(dict.fromkeys(network))
+    bare.__dict__.update(dict.fromkeys(network))
     return bare.__getstate__() | network
 
 

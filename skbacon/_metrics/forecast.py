@@ -52,10 +52,9 @@ def read_forecast(
     class_axis: int = -1,
 ) -> Forecast:
     """Check the arguments that all metrics share."""
-    if is_list_of_outputs(y_proba) and getattr(y_true, "shape", ())[:1] not in (
-        (),
-        (len(y_proba),),
-    ):
+    # As many arrays as y has rows are its samples, with two classes for each position.
+    shape = getattr(y_true, "shape", ())
+    if is_list_of_outputs(y_proba) and shape and shape[0] != len(y_proba):
         y_proba = join_outputs(y_proba)
     if _is_ragged(y_proba):
         return _read_ragged(y_true, y_proba, labels, sample_weight, ignore_index, class_axis)

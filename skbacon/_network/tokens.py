@@ -43,9 +43,9 @@ def token_rules(module: nn.Module, position: str | None) -> TokenRules:
         for part in parts
     )
     pad_id = next((each for each in declared if isinstance(each, int)), None)
-    model: Any = next(models, None)
-    if model is None:
+    if (first := next(models, None)) is None:
         return TokenRules(pad_id)
+    model: Any = first
     # A user's own wrapper may count on the padding's side, unless the token is ours to pick.
     if getattr(module, "config", None) is not model.config:
         return TokenRules(pad_id, position and "right")
@@ -66,7 +66,7 @@ def token_rules(module: nn.Module, position: str | None) -> TokenRules:
 
 def warn_if_padding_is_hidden(inputs: Any, rules: TokenRules) -> None:
     """Warn of rows that look padded, where neither a mask nor the padding's id shows which are."""
-    ids = inputs.get("input_ids") if isinstance(inputs, dict) else inputs
+    ids: Any = inputs.get("input_ids") if isinstance(inputs, dict) else inputs
     is_unknown = rules.pad_id is None
     if not (is_unknown or rules.needs_mask) or token_mask(inputs, None) is not None:
         return

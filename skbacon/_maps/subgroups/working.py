@@ -47,7 +47,7 @@ class Term:
         if len(self.parts) == 1:
             return self.parts[0].patterns
         factors = [np.asarray(part.patterns) for part in self.parts]
-        return reduce(np.kron, factors, np.ones((1, 1)))
+        return reduce(lambda left, right: np.kron(left, right), factors, np.asarray([[1.0]]))
 
 
 class Rows:
