@@ -55,7 +55,7 @@ def to_points(space: BatchSpace, vectors: Batch) -> Batch:
 
 
 def fit_voters(vectors: Array, proba: Array) -> Voters:
-    """Spread the probabilities over the graph of neighbours (Zhou et al., 2004)."""
+    """Spread the probabilities over the graph of neighbours (Zhou et al., 2003)."""
     space = fit_batch_space(vectors)
     points = to_points(space, vectors)
     cosines = (units := directions(points)) @ units.T
