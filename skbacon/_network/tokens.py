@@ -43,11 +43,12 @@ def token_rules(module: nn.Module, position: str | None) -> TokenRules:
         for part in parts
     )
     pad_id = next((each for each in declared if isinstance(each, int)), None)
-    if (first := next(models, None)) is None:
+    model: Any = next(models, None)
+    if model is None:
         return TokenRules(pad_id)
-    model: Any = first
     # A user's own wrapper may count on the padding's side, unless the token is ours to pick.
-    if getattr(module, "config", None) is not model.config:
+    outer: Any = getattr(module, "config", ())
+    if outer is not model.config:
         return TokenRules(pad_id, position and "right")
     config, taken = model.config.get_text_config(), inspect.signature(model.forward).parameters
     is_classifier = any("SequenceClassification" in kind.__name__ for kind in type(model).__mro__)
