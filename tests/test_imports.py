@@ -45,7 +45,7 @@ GRAPH = {
 }
 
 
-@pytest.mark.parametrize("part", ALLOWED)
+@pytest.mark.parametrize("part", sorted(ALLOWED))
 def test_each_part_imports_only_those_below_it(part):
     assert {module.split(".")[1] for module in GRAPH} == set(ALLOWED)
     names = {name for module in GRAPH if module.split(".")[1] == part for name in GRAPH[module]}
