@@ -2,9 +2,10 @@
 
 import argparse
 from collections.abc import Sequence
-from importlib.metadata import version
 from itertools import combinations
 from pathlib import Path
+
+from skbacon import __version__
 
 INPUTS = "file", "test", "apply", "load"
 OUTPUTS = "out", "write", "save", "json"
@@ -26,7 +27,7 @@ def make_parser() -> argparse.ArgumentParser:
         help="held-out scores with labels (CSV, TSV or Parquet, up to 2 GiB), or decision vectors "
         "(.npz); by default, train a small CNN on digits",
     )
-    parser.add_argument("--version", action="version", version=version("skbacon"))
+    parser.add_argument("--version", action="version", version=__version__)
     table = parser.add_argument_group("reading a table")
     table.add_argument("--label", metavar="COLUMN", help="the true labels; a log may lack some")
     table.add_argument(

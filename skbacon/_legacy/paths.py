@@ -40,7 +40,8 @@ class _MovedModule(ModuleType):
             raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
         # The object may hold a plain skorch net, and its pickle does not say where that ends.
         if "skorch" in sys.modules and sys.modules["torch"].__version__ >= "2.16":
-            import_module("skbacon._network.pickling").SkorchRepair().end.detach()
+            repair = import_module("skbacon._network.pickling").SkorchRepair()
+            repair.end.detach()
         module, _, attribute = target.partition(":")
         return getattr(import_module(module), attribute)
 

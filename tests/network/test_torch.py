@@ -121,7 +121,7 @@ def test_a_compiled_model_that_has_run():
 
 @pytest.mark.parametrize(
     "route",
-    [lambda net, x: (net.head(x) + net.auxiliary(x)) / 2, lambda net, x: net.head(x).tanh()],
+    [lambda net, x: (net.head(x) + net.auxiliary(x)) / 2, lambda net, x: net.head(x).atan()],
     ids=["two heads", "squashed"],
 )
 def test_networks_with_no_output_layer(route):
@@ -266,13 +266,15 @@ def test_a_module_from_a_missing_gpu_loads_on_the_cpu():
     assert_array_equal(loaded.vectors(), net.vectors())
 
 
-def test_long_passes_show_progress(monkeypatch, capsys):
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_long_passes_show_progress_on_a_terminal(monkeypatch, capsys, is_terminal):
     from skbacon._network import extractor
 
     tqdm = extractor.tqdm
     monkeypatch.setattr(extractor, "tqdm", lambda **options: tqdm(**options | {"delay": 0}))
+    monkeypatch.setattr("sys.stderr.isatty", lambda: is_terminal)
     decision_vectors(Net(), X)
-    assert "/12" in capsys.readouterr().err
+    assert ("/12" in capsys.readouterr().err) == is_terminal
 
 
 def test_several_inputs_must_come_as_a_dict():
