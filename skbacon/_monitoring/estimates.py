@@ -11,7 +11,10 @@ from skbacon._inputs.labels import as_labels, find_columns
 from skbacon._inputs.validation import as_floats, check_fraction
 from skbacon._monitoring.intervals import Ratio, solve
 from skbacon._monitoring.predictions import Predictions, read_predictions
-from skbacon._monitoring.strata import MOST_LOSS, Strata, estimate_strata
+from skbacon._monitoring.strata import MOST_LOSS, Strata, estimate_strata, lean_total
+
+# Fewer chosen rows than this may well all be unsure ones, so they stand only for themselves.
+_FEWEST_CHOSEN = 5
 
 
 class Sample(NamedTuple):
@@ -70,6 +73,7 @@ def estimate_performance(
         The columns ``estimate``, ``low`` and ``high``, for ``accuracy`` and ``log_loss``, and with
         `pos_label` for ``precision``, ``recall``, ``f1`` and ``prevalence``. Where the labels say
         nothing, the estimate is the model's own expectation, and the interval is as wide as can be.
+        Where they say little, precision, recall and F1 lean on that expectation.
 
     Examples
     --------
@@ -116,6 +120,8 @@ def make_ratios(predictions: Predictions, sample: Sample) -> dict[str, Ratio]:
     """Each metric, in terms of the unknown shares of some strata."""
     rows, n_rows = sample.rows, len(predictions.top)
     odds = np.ones(len(rows)) if sample.chances is None else 1 / sample.chances - 1
+    if np.count_nonzero(odds) < _FEWEST_CHOSEN and sample.chances is not None:
+        odds = np.zeros(len(rows))
 
     def mean(strata: Strata, constant: float = 0.0) -> Ratio:
         return Ratio(_total(strata, 1.0, constant), _total(strata, 0.0, n_rows), *strata[2:])
@@ -131,19 +137,22 @@ def make_ratios(predictions: Predictions, sample: Sample) -> dict[str, Ratio]:
     if predictions.positive is None:
         return ratios
 
-    is_flagged, sides = predictions.predicted == predictions.positive, []
+    is_flagged, sides, totals = predictions.predicted == predictions.positive, [], []
     for is_in in is_flagged, ~is_flagged:
         members, mine = np.flatnonzero(is_in), is_in[rows]
         is_positive = sample.truth[mine] == predictions.positive
         risk, places = predictions.risk[members], members.searchsorted(rows[mine])
         sides.append(estimate_strata(risk, places, odds[mine], is_positive))
+        totals.append(lean_total(sides[-1], np.delete(risk, places).sum()))
     strata, n_flagged = Strata(*map(np.concatenate, zip(*sides, strict=True))), is_flagged.sum()
     found = _total(strata, np.arange(len(strata.share)) < len(sides[0].share))
-    expected_recall = 1 - risk.sum() / max(predictions.risk.sum(), 1e-300) if n_flagged else 0.0
+    # By the labels alone, recall would be 1 whenever they happen to hold no missed row.
+    hits, n_positive = totals[0], max(sum(totals), 1e-300)
+    precision, f1 = hits / max(n_flagged, 1), 2 * hits / (n_positive + n_flagged)
     return ratios | {
-        "precision": Ratio(found, _total(strata, 0.0, n_flagged), *strata[2:]),
-        "recall": Ratio(found, _total(strata, 1.0), *strata[2:], expected_recall),
-        "f1": Ratio(2 * found, _total(strata, 1.0, n_flagged), *strata[2:]),
+        "precision": Ratio(found, _total(strata, 0.0, n_flagged), *strata[2:], precision),
+        "recall": Ratio(found, _total(strata, 1.0), *strata[2:], hits / n_positive),
+        "f1": Ratio(2 * found, _total(strata, 1.0, n_flagged), *strata[2:], f1),
         "prevalence": mean(strata),
     }
 

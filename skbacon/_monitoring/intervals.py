@@ -19,8 +19,8 @@ class Ratio(NamedTuple):
     # Each share as it was observed, and in how many labels.
     share: Array
     n_effective: Array
-    # The estimate where the observed ratio is 0 / 0.
-    fallback: float = 0.0
+    # A steadier estimate than the observed ratio, if there is one.
+    estimate: float = np.nan
 
 
 def solve(ratios: list[Ratio], level: float) -> Array:
@@ -29,11 +29,13 @@ def solve(ratios: list[Ratio], level: float) -> Array:
     for column, ratio in enumerate(ratios):
         for part, values in enumerate(ratio[:4]):
             table[part, : len(values), column] = values
-    estimate = _divide(table[0], table[1], table[2, :-1], [ratio.fallback for ratio in ratios])
+    observed = _divide(table[0], table[1], table[2, :-1], 0)
     parts = [table[..., some] for some in row_chunks(len(ratios), 8 * table.shape[1])]
     limit = float(chdtri(1, 1 - level))
     low, high = (np.concatenate([_end(each, sign, limit) for each in parts]) for sign in (-1, 1))
-    return np.asarray(np.c_[estimate, np.minimum(low, estimate), np.maximum(high, estimate)])
+    low, high = np.minimum(low, observed), np.maximum(high, observed)
+    given = np.array([ratio.estimate for ratio in ratios])
+    return np.asarray(np.c_[np.where(np.isnan(given), observed, given).clip(low, high), low, high])
 
 
 def _end(table: Array, sign: int, limit: float) -> Array:

@@ -64,6 +64,21 @@ def estimate_strata(
     return Strata(known, n_rest * unit, np.minimum(mean / unit, 1), n_effective)
 
 
+def lean_total(strata: Strata, expected: float) -> float:
+    """The total of a 0 or 1 outcome, drawn toward the `expected` total of the unlabelled rows.
+
+    The model counts only while the labels hold, or should hold, about one event or fewer.
+    """
+    known, n_rest = strata.known.sum(), strata.scale.sum()
+    if not n_rest:
+        return float(known)
+    parts = strata.scale / n_rest
+    seen, said = parts @ strata.share, expected / n_rest
+    n_labels = 1 / (parts**2 / np.maximum(strata.n_effective, 1e-12)).sum()
+    n_events = n_labels * max(seen * (1 - seen), said * (1 - said), abs(seen - said))
+    return float(known + n_rest * (seen + (said - seen) / (1 + n_events**2)))
+
+
 def _cut(proba: Array, drawn: Array) -> Array:
     """Number each row's stratum, so that they hold about equally many of the sorted `drawn`."""
     n_strata = min(1 + len(drawn) // _LABELS_PER_CUT, _MAX_STRATA)

@@ -116,6 +116,27 @@ def test_with_every_label_the_metrics_are_scikit_learns(by_chances):
         assert table[column].tolist() == pytest.approx(true_metrics(proba, y, y_pred))
 
 
+def test_recall_leans_on_the_model_until_the_labels_contradict_it():
+    p, y = np.r_[np.full(10, 0.6), np.full(1990, 0.03)], np.r_[np.ones(6), np.zeros(1994)]
+    rows = np.arange(20)  # No missed row is among them, and the model expects 59.4 in the rest.
+    recall = estimate_performance(p, rows, y[rows], pos_label=1).loc["recall", "estimate"]
+    assert recall == pytest.approx(6 / (6 + 59.4), abs=0.01)
+    y[10::2], rows = 1, np.arange(50)
+    recall = estimate_performance(p, rows, y[rows], pos_label=1).loc["recall", "estimate"]
+    assert recall == pytest.approx(6 / (6 + 995), rel=0.01)
+
+
+@pytest.mark.parametrize("n_labels", [1, 2, 5])
+def test_the_accuracys_interval_holds_with_very_few_chosen_rows(n_labels):
+    proba, y, y_pred = problem("rare")
+
+    def draw(seed):
+        return choose_rows_to_label(proba, n_labels, y_pred=y_pred, pos_label=1, random_state=seed)
+
+    (_, low, high), accuracy = repeat(proba, y, y_pred, draw)[..., 0], np.mean(y == y_pred)
+    assert np.mean((low <= accuracy) & (accuracy <= high)) >= 0.9
+
+
 def test_what_the_labels_cannot_tell_is_left_open():
     p = np.r_[np.full(990, 0.01), np.full(10, 0.99)]
     table = estimate_performance(p, np.arange(50), np.zeros(50, int), pos_label=1)
