@@ -48,6 +48,12 @@ def find_layout(
     seen = _in_order(pd.concat(labels).unique())
     if columns is None:
         named = _named_alike([name for name in table.cells.columns if name != label], seen)
+        if not named:
+            others = [name for name in table.cells.columns if name != label]
+            raise ValueError(
+                f"{table.path} has no column named like a label, such as {seen[0]!r}. Name the "
+                f"scores with --columns{f' {others[0]}' if len(others) == 1 else ''}."
+            )
         names, readings = [table.find(name) for name in named], [named]
     else:
         names = [table.find(name) for name in columns]

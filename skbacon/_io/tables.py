@@ -25,7 +25,7 @@ class Table(NamedTuple):
     # What ``pandas.read_csv`` needs to read it. None for Parquet.
     options: dict[str, Any] | None
 
-    def find(self, name: str) -> str:
+    def find(self, name: str, cure: str = "") -> str:
         """How the header spells the one column of this name."""
         found = spelt_like(name, self.cells.columns)
         if len(found) != 1:
@@ -33,7 +33,7 @@ class Table(NamedTuple):
             raise ValueError(
                 f"{self.path} has {len(found)} columns named {name!r}. Give each a name of its own."
                 if found
-                else f"{self.path} has no column {name!r}. Its header has {names}."
+                else f"{self.path} has no column {name!r}. Its header has {names}. {cure}".rstrip()
             )
         return found[0]
 

@@ -87,6 +87,7 @@ def test_which_class_each_column_is_of(content, columns, classes):
         (CLEAN.replace("id", "2"), "2 columns named '2'"),
         (CLEAN.replace("y", "z"), "no column 'y'"),
         ("", "no column 'y'"),
+        ("score,y\n0.1,alive\n0.9,dead\n", "with --columns score"),
         ("id,y,10,2\n", "no rows"),
     ],
 )
