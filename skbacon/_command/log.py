@@ -48,7 +48,7 @@ def run_log(args: Namespace, model: Any, drafts: dict[str, Path]) -> findings.Fi
             write_log(drafts["write"], args, model, results, log, chosen)
 
     table = watch.table()
-    found = judge(table, args.adapt, pos_label)
+    found = judge(table, args.adapt, pos_label, watch.symptoms)
     if len(chosen):
         task = f"Label the {len(chosen):,} rows that {args.write.name} marks, and run this on it"
         task += "." if args.label else " with --label COLUMN."
@@ -108,10 +108,12 @@ def _adapt(model: Any, log: Log, watch: Watch, results: Results | None) -> Drift
         chunks = predict_chunks(adapter, description, log, rows)
         watch.add_period(rows, _stored(chunks, results), drift)
         if len(labelled):
-            if watch.alarm.is_on and not was_on:  # The earlier labels are out of date.
+            are_picked = watch.symptoms.has_picked_labels
+            if are_picked or (watch.alarm.is_on and not was_on):  # Earlier labels are in doubt too.
                 with silenced():
                     adapter.fit(X)
-            adapter.add_labels(log.take(labelled), model.classes_[log.truth[labelled]])
+            if not are_picked:
+                adapter.add_labels(log.take(labelled), model.classes_[log.truth[labelled]])
             if results is not None:
                 for chunk in predict_chunks(adapter, description, log, rows):
                     results.store(chunk)
@@ -171,6 +173,7 @@ def _notes(args: Namespace, log: Log, judged: Log) -> list[str]:
     if args.adapt and is_labelled.any():
         notes.append(
             "Each period was judged before the adapter learned from its labels, since labels that "
-            "were fitted on cannot also be the test. Written probabilities have learned from them."
+            "were fitted on cannot also be the test. Written probabilities have learned from them, "
+            "unless they were all of one improbable class."
         )
     return notes

@@ -54,6 +54,7 @@ def read_log(args: Namespace, model: Any, folder: Path) -> tuple[Log, Array]:
             codes, n_spellings = codes + n_spellings, n_spellings + len(found)
             spellings.append(found)
         if args.label:
+            table.find(args.label, "If no row has a label yet, leave out --label.")
             truth = read_known_labels(table, args.label, model.classes_)
         columns = codes.astype(np.int32), truth.astype(np.int32), _read_chances(table)
         parts.append((*columns, table.cells.index.to_numpy()))
@@ -73,7 +74,7 @@ def read_log(args: Namespace, model: Any, folder: Path) -> tuple[Log, Array]:
 def write_log(
     path: Path, args: Namespace, model: Any, results: Results, log: Log, chosen: Array
 ) -> None:
-    """Write the rows calibrated. With --choose, a later run reads the file, so its scores stay."""
+    """Add the calibrated columns. A later run may read the file, so its scores stay."""
     start, classes = 0, model.classes_
     with path.open("wb") as file:
         for _, table, columns in applying.read_new_rows(model, args.apply, args.encoding):
@@ -82,15 +83,11 @@ def write_log(
             by_column = {
                 name: proba[:, classes.tolist().index(label)] for name, label in columns.items()
             }
-            if not args.choose:
-                write_results(file, table.cells, by_column, predicted)
-                continue
             by_column = {name + SUFFIX: values for name, values in by_column.items()}
-            added = dict.fromkeys(by_column, 0) | {
-                PREDICTION + SUFFIX: predicted,
-                MARK: np.where(np.isin(rows, chosen), "yes", ""),
-                CHANCE: log.chances[rows],
-            }
+            added = dict.fromkeys(by_column, 0) | {PREDICTION + SUFFIX: predicted}
+            if args.choose:
+                marks = np.where(np.isin(rows, chosen), "yes", "")
+                added |= {MARK: marks, CHANCE: log.chances[rows]}
             header = table.cells.columns
             spelt = {[*spelt_like(name, header), name][0]: each for name, each in added.items()}
             write_results(file, table.cells.assign(**spelt), by_column, None)

@@ -19,8 +19,8 @@ from skbacon._inputs.wrappers import innermost
 from skbacon._maps.drift.accuracy import estimate_accuracy, expected_error
 from skbacon._maps.drift.detection import MIN_ROWS
 from skbacon._maps.drift.diagnosis import Diagnosis, diagnose, sample_of
-from skbacon._maps.drift.labels import MAX_LABELS, Labelled, keep_labelled, learn
-from skbacon._maps.drift.mixture import Mixture, apply_mixture, explain_all
+from skbacon._maps.drift.labels import MAX_LABELS, Labelled, keep_labelled, learn, look_picked
+from skbacon._maps.drift.mixture import Mixture, apply_mixture, explain_all, mix
 from skbacon._maps.drift.reference import Summary
 from skbacon._streams.outputs import DECISION, Outputs, Step
 from skbacon._streams.reservoir import Reservoir, keep_rows
@@ -149,7 +149,8 @@ class DriftAdapter(Classifier, Wrapper):
 
         The labels weigh the explanations again, and correct their mixture as far as they show it
         to be wrong. Rows may be chosen by their inputs or probabilities, but not by their labels.
-        They are no longer a test of this adapter, so estimate its performance before adding them.
+        It warns if all are of one class, against the probabilities, as in a record of events. They
+        are no longer a test of this adapter, so estimate its performance before adding them.
 
         Parameters
         ----------
@@ -168,17 +169,32 @@ class DriftAdapter(Classifier, Wrapper):
         summary, labels = self._check(inner), Labels.read(y, None, None)
         if labels.y is None:
             raise ValueError("add_labels needs y. Give rows without labels to partial_fit.")
-        labels = Labels(find_columns(labels.y, inner.classes.labels))
+        labels = Labels(columns := find_columns(labels.y, inner.classes.labels))
         stream = inner.read(X)
         labels.check_length(stream.n_rows)
         batches = labels.attach(stream.apply(summary.before))
         labelled = keep_labelled(self._labelled if is_fitted else None, batches, self._most_labels)
         if not is_fitted:
             self._adapt(inner, summary, [Outputs(labelled["scores"], labelled["vectors"])], None)
+        self._warn_of_picked_labels(summary, labelled, len(columns))
         rows = sample_of(self._rows)
         return self._learn(
             summary, labelled, rows, explain_all(summary.map, self._explanations, rows)
         )
+
+    def _warn_of_picked_labels(self, summary: Summary, labelled: Labelled, n_new: int) -> None:
+        """Check the new labels, and all that are kept, since they may come one at a time."""
+        y, rows = labelled["y"], Outputs(labelled["scores"], labelled["vectors"])
+        if (y[-n_new:] != y[-1]).any():
+            return
+        log_proba = mix(self._explanations, explain_all(summary.map, self._explanations, rows))
+        own = np.exp(log_proba[:, y[-1]])
+        if look_picked(y[-n_new:], own[-n_new:]) or look_picked(y, own):
+            warn_caller(
+                f"The labels are all {self.classes_.tolist()[y[-1]]!r}, which the model finds very "
+                "improbable. If only that class is recorded, its probabilities are now far too "
+                "high: call fit, and add the labels of random rows, whatever their class."
+            )
 
     def _add_batch(self, X: Any, kept: Reservoir | None, labelled: Labelled | None) -> Self:
         summary = self._check(inner := self._wrap())

@@ -15,7 +15,7 @@ from skbacon._arrays.operations import Array
 _POWERS = np.array([0.15, 0.4, 0.65, 1.5, 2.5])
 _SHIFTS = np.array([-2.5, -1.3, -0.6, 0.6, 1.3, 2.5])
 # No label counts for more than this, since it may be a slip.
-_MOST_LOG_RATIO = 3.0
+MOST_LOG_RATIO = 3.0
 # Half of the prior for a fault's start lies on this many first periods. It must not depend on the
 # log's length, or a new period would change the verdict on old ones.
 _HORIZON = 20
@@ -61,7 +61,7 @@ class Alarm:
         counts = np.bincount(truth, minlength=len(proba))[self._columns]
         shares = proba[self._columns]
         shifted = [b * counts - np.log(1 + np.expm1(b) * shares).sum(1) for b in _SHIFTS]
-        self._log_ratios += np.concatenate([np.minimum(powered, _MOST_LOG_RATIO).sum(1), *shifted])
+        self._log_ratios += np.concatenate([np.minimum(powered, MOST_LOG_RATIO).sum(1), *shifted])
 
     def end_period(self) -> None:
         """Give the verdict. Once on, the alarm stays on until the evidence is gone."""

@@ -16,6 +16,7 @@ from skbacon._monitoring.alarm import Alarm
 from skbacon._monitoring.estimates import Sample, make_ratios
 from skbacon._monitoring.intervals import Ratio, solve
 from skbacon._monitoring.predictions import Predictions
+from skbacon._monitoring.symptoms import Symptoms
 
 
 class Log(NamedTuple):
@@ -49,7 +50,7 @@ class Watch:
 
     def __init__(self, log: Log, classes: Array, positive: int | None, level: float) -> None:
         self._log, self._positive, self._level = _without_picked_labels(log), positive, level
-        self.alarm = Alarm(classes, positive, level)
+        self.alarm, self.symptoms = Alarm(classes, positive, level), Symptoms()
         self._rows: list[dict[str, Any]] = []
         self._ratios: list[dict[str, Ratio]] = []
 
@@ -59,9 +60,10 @@ class Watch:
         truth, chances = self._log.truth[rows[labelled]], self._log.chances[rows[labelled]]
         # Beside a real draw, a label that was certain to come may be one that people chose.
         is_tested = (chances < 1) | ~(chances < 1).any()
-        parts, own, start = [], np.empty(len(labelled)), 0
+        parts, own, start, totals = [], np.empty(len(labelled)), 0, np.zeros(1)
         for _, proba, predicted in chunks:
             parts.append(Predictions.of(proba, self._positive, predicted))
+            totals = totals + proba.sum(0, np.float64)
             some = slice(*labelled.searchsorted([start, start + len(proba)]))
             known, start = proba[labelled[some] - start], start + len(proba)
             own[some] = known[np.arange(len(known)), truth[some]]
@@ -69,6 +71,9 @@ class Watch:
         self.alarm.end_period()
 
         predictions = Predictions.join(parts)
+        self.symptoms.add_rows(predictions)
+        is_partial = len(labelled) < len(rows)
+        self.symptoms.add_labels(truth[is_tested], own[is_tested], totals / len(rows), is_partial)
         sample = Sample(labelled, truth, own, chances if (chances > 0).all() else None)
         self._ratios.append(make_ratios(predictions, sample))
         row = {"n_rows": len(rows), "n_labels": len(labelled), "drift": drift}

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from skbacon._monitoring.alarm import MOST_CARRIED
+from skbacon._monitoring.symptoms import Symptoms
 
 Verdict = dict[str, Any]
 _CHANGES = {"inputs": "The inputs differ from", "priors": "The class shares differ from those of"}
@@ -15,13 +16,22 @@ _FEWEST_LABELS, _RECENT = 30, 4
 _LEAST_FALL = 0.02
 
 
-def judge(table: pd.DataFrame, is_adapted: bool, positive: Any) -> Verdict:
+def judge(table: pd.DataFrame, is_adapted: bool, positive: Any, symptoms: Symptoms) -> Verdict:
     """From `monitor`'s table: the action, a headline, the reasons, and the next step."""
     now, labelled = table.iloc[-1], table[table["n_labels"] > 0]
     drifting, falls = _last_run(table["drift"].isin(_CHANGES)), _falls(labelled)
+    if symptoms.is_stuck:
+        falls.insert(0, "The scores have lost their spread: nearly all rows get the same one.")
+    elif symptoms.is_unranked and not (symptoms.has_picked_labels or now["alarm"]):
+        falls.insert(0, "The scores seem not to rank the rows: a constant fits the labels better.")
     what = "the adapted probabilities" if is_adapted else "the model's probabilities"
     reasons, next_step = [], "Pass --choose 100 with --write, and label the rows that it marks."
-    if now["alarm"]:
+    if symptoms.has_picked_labels:
+        action = "act" if now["alarm"] else "review"
+        headline = "Check the labels: the latest are all of one class, which is very improbable"
+        reasons.append("If only that class is recorded, the figures and the alarm do not hold.")
+        next_step = "Fill in the labels of the other classes too, for all rows or for random ones."
+    elif now["alarm"]:
         action, headline = "act", f"Act now: the labels contradict {what}"
         since = _since(table, _last_run(table["alarm"]))
         reasons.append(f"They are {now['cause']}. The alarm has been on{since or ' in this log'}.")
@@ -30,7 +40,7 @@ def judge(table: pd.DataFrame, is_adapted: bool, positive: Any) -> Verdict:
         next_step = "Check the labels and the model's inputs. Then calibrate anew on recent labels"
         next_step += ", or retrain the model." if is_adapted else ", or pass --adapt."
     elif falls:
-        action, headline = "review", "Review the model: it does worse than it did"
+        action, headline = "review", "Review the model: it does worse than it should"
         next_step = "Check the model's inputs. Calibrating cannot undo this, but retraining may."
     elif table["n_labels"].iloc[-_RECENT:].sum() < min(_FEWEST_LABELS, table["n_rows"].sum()):
         action, headline = "label", "Label some rows: with so few labels, a fault can go unseen"

@@ -18,6 +18,7 @@ from skbacon import (
 from skbacon.__main__ import main
 from skbacon._command.spool import Spool
 from skbacon._io import tables
+from skbacon._monitoring.symptoms import Symptoms
 from skbacon._report.log import judge
 
 NAMES = np.array(["<b>cat", "dog", "fox"])
@@ -105,7 +106,7 @@ def test_the_verdict_says_when_the_labels_fit_again():
     periods, place = np.divmod(np.arange(210), 100)
     table = monitor(None, np.full(210, 0.9), periods, place < np.where(periods < 2, 50, 9))
     for n_periods, is_said in (1, False), (2, False), (3, True):
-        verdict = judge(table[:n_periods], False, None)
+        verdict = judge(table[:n_periods], False, None, Symptoms())
         assert (verdict["action"], "fit them better" in verdict["reasons"][1]) == ("act", is_said)
 
 
@@ -114,7 +115,60 @@ def test_adapting_learns_from_each_periods_labels_only_after_they_were_the_test(
     found = run(saved[1], log, "--label", "y", "--period", "week", "--adapt", "--write", "out.csv")
     accuracy = [period["accuracy"] for period in found["periods"]]
     assert accuracy[3] < 0.25 < 0.55 < accuracy[5]
-    assert np.mean(pd.read_csv("out.csv")["prediction"][1000:] == y[1000:]) > 0.6
+    assert np.mean(pd.read_csv("out.csv")["prediction_calibrated"][1000:] == y[1000:]) > 0.6
+
+
+@pytest.fixture(scope="module")
+def risks(tmp_path_factory):
+    """A saved model of a rare event, and four weeks of its scores with every label."""
+    random, path = np.random.default_rng(0), tmp_path_factory.mktemp("risk") / "m.skops"
+    z = random.normal(-4, 1.5, 6000).round(3)
+    y = np.where(random.random(6000) < expit(z), "dead", "alive")
+    log = pd.DataFrame({"s": z, "y": y, "week": np.arange(6000) // 1000})
+    save_calibrator(LogitCalibrator().fit(log[["s"]][4000:], y[4000:]), path)
+    return path, log[:4000]
+
+
+@pytest.mark.parametrize(
+    ("change", "since", "action", "reason"),
+    [
+        (lambda s: s, 2, "none", "The share of class dead"),
+        (lambda s: 0 * s - 3, 2, "review", "lost their spread"),
+        (lambda s: 0 * s - 3, 0, "review", "lost their spread"),
+        (lambda s: s / 100 - 3, 2, "review", "lost their spread"),
+        (lambda s: s[::-1], 2, "review", "not to rank the rows"),
+    ],
+)
+def test_a_score_that_is_stuck_or_shuffled_asks_for_a_review(risks, change, since, action, reason):
+    log = risks[1].assign(y=risks[1]["y"][::5])
+    log["s"] = np.where(log["week"] >= since, change(log["s"].to_numpy()), log["s"])
+    found = run(risks[0], log, "--label=y", "--period=week")
+    assert (found["action"], reason in found["reasons"][0]) == (action, True)
+
+
+@pytest.mark.parametrize("n_a_week", [3, 1000])
+def test_a_record_of_events_alone_is_named(risks, n_a_week):
+    events = risks[1].query("y == 'dead'").groupby("week").head(n_a_week)
+    log = risks[1].assign(y=events["y"])
+    found = run(risks[0], log, "--label=y", "--period=week", "--adapt", "--write=out.csv")
+    assert found["headline"].startswith("Check the labels")
+    rate = np.mean(risks[1]["y"] == "dead")
+    assert pd.read_csv("out.csv")["s_calibrated"].mean() == pytest.approx(rate, abs=0.02)
+
+
+def test_a_written_log_can_be_read_again(risks):
+    log, flags = risks[1][:100], ("--period=week", "--write=out.csv")
+    run(risks[0], log, *flags)
+    run(risks[0], first := pd.read_csv("out.csv"), *flags)
+    assert list(first.columns) == [*log.columns, "s_calibrated", "prediction_calibrated"]
+    assert first["s"].equals(log["s"])
+    assert pd.read_csv("out.csv").equals(first)
+
+
+def test_a_log_without_its_label_column_gets_a_hint(risks, capsys):
+    with pytest.raises(SystemExit):
+        run(risks[0], risks[1][:9].drop(columns="y"), "--label=y")
+    assert "leave out --label" in capsys.readouterr().err
 
 
 def test_a_single_score_is_reported_by_its_class():
@@ -161,14 +215,14 @@ def test_a_quiet_alarm_is_not_taken_for_good_news(n_labels, last_drift, last_con
     proba = np.where(periods < 5, 0.9, last_confidence)
     y = np.where(place < np.take(n_labels, periods), place % 10 < 10 * proba, np.nan)
     table = monitor(None, proba, periods, y).assign(drift=["none"] * 5 + [last_drift])
-    assert judge(table, False, None)["action"] == action
+    assert judge(table, False, None, Symptoms())["action"] == action
 
 
 def test_the_luck_of_fully_labelled_periods_asks_for_no_review():
     random = np.random.default_rng(0)
     proba = random.beta(1, 3, 4000)
     table = monitor(None, proba, np.arange(4000) // 200, random.random(4000) < proba, pos_label=1)
-    assert {judge(table[start:], False, 1)["action"] for start in range(19)} == {"none"}
+    assert {judge(table[n:], False, 1, Symptoms())["action"] for n in range(19)} == {"none"}
 
 
 @pytest.mark.parametrize("kind", [np.asarray, pd.DataFrame])

@@ -1,4 +1,5 @@
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -126,3 +127,18 @@ def test_the_mode_is_that_of_the_penalised_regression():
 
     mode, _ = _laplace(_Problem(logits, features, y), precision, np.zeros(7))
     assert_allclose(mode, minimize(loss, np.zeros(7)).x, atol=0.02)
+
+
+def test_labels_of_events_alone_get_a_warning():
+    random = np.random.default_rng(0)
+    z = random.normal(-4, 1.5, (2000, 1))
+    y = np.where(z[:, 0] > random.logistic(size=2000), "dead", "alive")
+    adapter = DriftAdapter(LogitCalibrator().fit(z, y)).fit(z)
+    dead, alive = (np.flatnonzero(y == name)[:20] for name in ("dead", "alive"))
+    with warnings.catch_warnings(action="error"):
+        adapter.add_labels(z[alive], y[alive])
+    with pytest.warns(UserWarning, match="all 'dead'"):
+        adapter.add_labels(z[dead], y[dead])
+    adapter.fit(z).add_labels(z[dead[:4]], y[dead[:4]])
+    with pytest.warns(UserWarning, match="all 'dead'"):
+        adapter.add_labels(z[dead[4:8]], y[dead[4:8]])

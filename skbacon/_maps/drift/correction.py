@@ -1,6 +1,6 @@
 """Correct probabilities by a few labels: a temperature, class biases and a Gaussian process."""
 
-from typing import NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 from scipy.optimize import minimize
@@ -131,7 +131,7 @@ def _laplace(problem: _Problem, precision: Array, start: Array) -> tuple[Array, 
         loss, gradient = problem.loss(parameters := scale * scaled)
         return loss + precision @ parameters**2 / 2, scale * (gradient + precision * parameters)
 
-    options = {"maxiter": _MAX_STEPS, "ftol": 1e-4, "maxcor": 5}
+    options: Any = {"maxiter": _MAX_STEPS, "ftol": 1e-4, "maxcor": 5}
     found = minimize(objective, start / scale, jac=True, method="L-BFGS-B", options=options)
     mode = scale * found.x
     # A row's probabilities sum to 1, so one class in K is not free.

@@ -18,6 +18,8 @@ _PRIOR_LABELS = 10.0
 _EM_STEPS = 50
 # The prior odds that labels will show nothing to correct, with and without a change in the rows.
 _ODDS_AFTER_CHANGE, _ODDS_IF_STEADY = 1.0, 10.0
+# Labels of one class look picked if there are this many, and their joint chance is below this.
+_FEWEST_PICKED, _PICKED_CHANCE = 5, 1e-6
 
 
 class Labelled(TypedDict):
@@ -37,6 +39,12 @@ def keep_labelled(kept: Labelled | None, batches: Iterable[Outputs], most: int) 
         parts = [rows.take(np.arange(rows.n_rows)[-most:])]
     (rows,) = parts
     return Labelled(scores=rows.scores, vectors=rows.vectors, y=np.asarray(rows.labels))
+
+
+def look_picked(y: Array, own: Array) -> bool:
+    """Whether labels are all of one class, against their `own` probabilities, as events are."""
+    is_one_class = len(y) >= _FEWEST_PICKED and (y == y[0]).all()
+    return bool(is_one_class and np.prod(own, dtype=np.float64) < _PICKED_CHANCE)
 
 
 def learn(unlabelled: Mixture, labelled: Labelled, vectors: Array, has_changed: bool) -> Mixture:

@@ -62,7 +62,7 @@ def measure_restoration(state: GeometricMap, vectors: Array, offset: Array) -> f
         return max(float(np.mean(across[0] - within[0])), 0.0)
 
     before, after = (separation(whitened_directions(state, v)) for v in (vectors, vectors - offset))
-    return max(before - after, 0.0) / (before + 1 / len(points) ** 0.5)
+    return float(max(before - after, 0.0) / (before + 1 / len(points) ** 0.5))
 
 
 def _references(state: GeometricMap) -> Array:
