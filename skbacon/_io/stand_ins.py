@@ -138,8 +138,8 @@ def other_layer_error(network: Any, name: str) -> ValueError:
     """The error for a network other than the calibrated one, which was of the class `name`."""
     return ValueError(
         f"This {type(network).__name__} does not have the output layer of the {name} that was "
-        "calibrated: it is another network, or was trained further or cast. Pass that network, "
-        "or fit a calibrator on this one."
+        "calibrated: it is another network, or was trained further or cast. Pass that network "
+        "itself, not its path or its weights, or fit a calibrator on this one."
     )
 
 
