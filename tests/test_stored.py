@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 import skops.io
 from numpy.testing import assert_allclose, assert_array_equal
+from packaging.version import Version
 
 import skbacon
 from benchmarks.study.presets import PRESETS
@@ -23,6 +25,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.Inconsistent
 
 
 def load(path):
+    if path.name.startswith("other-") and Version(sklearn.__version__) < Version("1.8"):
+        pytest.skip(
+            "It holds a later scikit-learn's LogisticRegression, which this one cannot run."
+        )
     content = gzip.decompress(path.read_bytes())
     if ".pkl" in path.suffixes:
         return pickle.loads(content)

@@ -181,6 +181,7 @@ def test_a_parquet_index_is_kept(index, name, monkeypatch):
     assert written(read_table(path, ["y"])) == [["y", name], *rows]
 
 
+@pytest.mark.skipif(not hasattr(pyarrow, "uuid"), reason="pyarrow 17 has no UUID type.")
 def test_parquet_types_are_passed_through_read_or_refused_by_name():
     key = uuid.UUID(int=2**127 + 1)
     columns = {

@@ -331,6 +331,7 @@ def test_doubles_near_1_keep_their_digits(kind, tmp_path):
         assert_allclose(run(path, proba)[0], model.predict_proba(proba), atol=1e-5)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.11", reason="There it is refused by name.")
 def test_bacon_on_a_float64_network(tmp_path):
     model = make_pipeline(AngleTransformer(as_module(LAYER).double()), BaconClassifier())
     model.set_params(baconclassifier__normalize="sum").fit(X, Y)

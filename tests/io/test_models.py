@@ -42,6 +42,7 @@ from skbacon import (
 )
 from skbacon._base.estimator import Estimator
 from skbacon._inputs.wrappers import unwrap
+from tests.fixtures.make import as_input
 from tests.network.test_transformers import TEXTS, build, pipeline_of
 from tests.networks import draw_labels
 from tests.problems import D
@@ -84,6 +85,7 @@ def test_every_stored_model_can_be_saved(stored, path):
     assert all(name.startswith("skbacon.") for name in skops.io.get_untrusted_types(file=path))
     loaded = load_calibrator(path, network_of(model))
     assert type(loaded) is type(model)
+    inputs = as_input(inputs)
     for method in results:
         assert_array_equal(getattr(loaded, method)(inputs), getattr(model, method)(inputs))
 
@@ -299,6 +301,7 @@ def test_subgroups_and_guarantees(kind, path):
     pd.testing.assert_frame_equal(loaded.estimator.effects_, model.effects_)
 
 
+@pytest.mark.skipif(transformers.__version__ == "5.0.0", reason="It cannot save a pipeline.")
 def test_beside_save_pretrained(path):
     pipeline = pipeline_of(build("bert", id2label=dict(enumerate("zxy"))))
     model = GeometricCalibrator(pipeline).fit(TEXTS, list("xyz" * 4)[:11])

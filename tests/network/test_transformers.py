@@ -25,7 +25,7 @@ WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdefgh"]
 TEXTS = [" ".join(np.random.default_rng(i).choice(WORDS[5:], 1 + i % 5)) for i in range(11)]
 CAUSAL = transformers.AutoModelForCausalLM
 OWN_SIZES = {
-    "xlnet": {"d_inner": 24, "d_head": 8},
+    "xlnet": {"d_inner": 24, "d_head": 8, "d_model": 16, "n_head": 2},
     "gemma2": {"num_key_value_heads": 2, "head_dim": 8, "final_logit_softcapping": 2.0},
     "granite": {"num_key_value_heads": 2, "logits_scaling": 8.0},
     "convbert": {"embedding_size": 16},
