@@ -80,10 +80,12 @@ class SkorchRepair:
         from skorch import NeuralNet
 
         with _lock:
-            original = cls._original = cls._original if cls._n_open else NeuralNet.__setstate__
+            if not cls._n_open:
+                original = cls._original = NeuralNet.__setstate__
+                NeuralNet.__setstate__ = lambda net, state: set_net_state(original, net, state)
             cls._n_open += change
-            repaired = lambda net, state: set_net_state(original, net, state)  # noqa: E731
-            NeuralNet.__setstate__ = repaired if cls._n_open else original
+            if not cls._n_open:
+                NeuralNet.__setstate__ = cls._original
 
 
 def repair_skorch_unpickling() -> SkorchRepair:
