@@ -39,7 +39,13 @@ class _MovedModule(ModuleType):
         if target is None:
             raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
         # The object may hold a plain skorch net, and its pickle does not say where that ends.
-        if "skorch" in sys.modules and sys.modules["torch"].__version__ >= "2.16":
+        # Those of 0.2.0, which name _core, begin and end the repair themselves.
+        is_first_release = not self.__name__.startswith("skbacon._core")
+        if (
+            is_first_release
+            and "skorch" in sys.modules
+            and sys.modules["torch"].__version__ >= "2.16"
+        ):
             repair = import_module("skbacon._network.pickling").SkorchRepair()
             repair.end.detach()
         module, _, attribute = target.partition(":")
