@@ -13,7 +13,8 @@ from PIL import Image
 from scipy.special import softmax
 
 from benchmarks.study import __main__ as study
-from benchmarks.study import data, seeds
+from benchmarks.study import data
+from benchmarks.study.small_maps import speed_up_at_32px
 from skbacon import load_decision_vectors
 from tests import oracle
 
@@ -96,8 +97,10 @@ def test_the_test_set_is_table_1():
     assert set(rows) != set(data.imbalanced_rows(labels, seed=2))
 
 
-def test_the_weights_that_are_dropped_saw_only_padding():
-    model, X = torchvision.models.resnet18().eval(), torch.rand(2, 3, 32, 32)
+def test_the_faster_resnet_has_the_same_outputs_and_gradients():
+    model = torchvision.models.resnet18().double()
+    X = torch.rand(4, 3, 32, 32, dtype=torch.float64, requires_grad=True)
     expected = model(X)
-    seeds._drop_idle_weights(model.layer4)
-    torch.testing.assert_close(model(X), expected)
+    speed_up_at_32px(model)
+    torch.testing.assert_close(found := model(X), expected)
+    torch.testing.assert_close(*(torch.autograd.grad(y[0, 0], X) for y in (found, expected)))

@@ -19,6 +19,7 @@ from benchmarks.backbones import Preprocess, frozen_features
 from benchmarks.images import Images
 from benchmarks.study.data import imbalanced_rows
 from benchmarks.study.presets import Network, Preset
+from benchmarks.study.small_maps import speed_up_at_32px
 from benchmarks.training import Rows, frozen_head, head, split_80_20, train
 from skbacon import decision_vectors, load_decision_vectors, save_decision_vectors
 
@@ -106,14 +107,5 @@ def _whole(network: Network) -> nn.Module:
     name, last = [pair for pair in model.named_modules() if isinstance(pair[1], nn.Linear)][-1]
     model.set_submodule(name, head(last.in_features, 10))
     if (network.source, network.size) == ("resnet18", 32):
-        _drop_idle_weights(model.layer4)
+        speed_up_at_32px(model)
     return nn.Sequential(Preprocess(network.size), model)
-
-
-def _drop_idle_weights(stage: nn.Module) -> None:
-    """Cut the kernels of a stage whose output is one pixel to the part that is not on padding."""
-    for layer in stage.modules():
-        if isinstance(layer, nn.Conv2d) and layer.kernel_size == (3, 3):
-            used = slice(1, 1 + layer.stride[0])
-            layer.weight = nn.Parameter(layer.weight.detach()[:, :, used, used].contiguous())
-            layer.kernel_size, layer.padding = layer.stride, (0, 0)
