@@ -214,7 +214,7 @@ class BaconClassifier(Calibrator):
                 f"{spread:.2g}°, so the classes are smoothed together. Lower delta, or train the "
                 "network on standardised inputs, or use GeometricCalibrator."
             )
-        warn_if_mislabelled(-angles, target)
+        warn_if_mislabelled(angles, target, angles.argmin(1), sign=-1)
         if (is_thin := count_distinct_rows(angles, target) < MIN_ROWS).any():
             warn_caller(
                 f"These classes have fewer than {MIN_ROWS} distinct rows: "

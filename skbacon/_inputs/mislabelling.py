@@ -17,8 +17,10 @@ _SWAPPED_SHARE, _SWAPPED_ROWS = 0.6, 6
 _MAX_RANKED = 2**21
 
 
-def warn_if_mislabelled(scores: Array, target: Target, predicted: Array | None = None) -> None:
-    """Warn when the scores look unrelated to the labels, or swapped.
+def warn_if_mislabelled(
+    scores: Array, target: Target, predicted: Array | None = None, sign: int = 1
+) -> None:
+    """Warn when the scores look unrelated to the labels, or swapped. `sign` is −1 for angles.
 
     A score that is far too high for one class still ranks its rows well, so what the predicted
     classes suggest must be confirmed by the ranks.
@@ -29,7 +31,7 @@ def warn_if_mislabelled(scores: Array, target: Target, predicted: Array | None =
         return
     rows = slice(None, None, scores.size // _MAX_RANKED + 1)
     target = Target(target.y[rows], target.weights[rows], target.n_classes)
-    ranks = _rank_columns(scores[rows], target.weights)
+    ranks = _rank_columns(sign * scores[rows], target.weights)
     if is_at_chance and not _ranks_beat_chance(ranks, target):
         sign = "ranks the rows no better than chance"
     elif is_swapped and _has_swap(ranks.argmax(1), target):

@@ -30,6 +30,8 @@ _DEFAULT_SD = 1.0
 # The sum over labels is smooth, so it is taken at this many points a scale and splined. Beyond
 # the last Cauchy it grows ever smoother, and each step is this share of the distance to that one.
 _POINTS_PER_SCALE, _TAIL_STEP = 4, 1 / 12
+# Past this many standard deviations, a normal's tail is 0 in float32.
+_LAST_Z = 15
 
 
 class Parameters(NamedTuple):
@@ -62,10 +64,12 @@ def fit_parameters(
 def tabulate_own(fit: Parameters, pooled: Parameters, delta: float) -> tuple[Array, Array]:
     """Tabulate each node's mass under its own label, and the pooled one."""
     grid = _grid(fit)[:, None]
-    table = np.empty((len(fit.cauchy_loc), len(grid)), np.float32)
+    table = np.zeros((len(fit.cauchy_loc), len(grid)), np.float32)
     for nodes in row_chunks(*table.shape):
-        lognormals = as_lognormals(*(each[nodes] for each in fit[:3]))
-        table[nodes] = lognormal_mass(lognormals, grid, delta).T
+        shape, loc, scale = (each[nodes] for each in fit[:3])
+        low, high = (loc + scale * np.exp(side * _LAST_Z * shape) for side in (-1, 1))
+        span = slice(*np.searchsorted(grid[:, 0], [low.min() - delta, high.max() + delta]))
+        table[nodes, span] = lognormal_mass(as_lognormals(shape, loc, scale), grid[span], delta).T
     return table, lognormal_mass(as_lognormals(*pooled[:3]), grid, delta)[:, 0]
 
 
@@ -138,6 +142,8 @@ def _fit_pooled_lognormal(own: Array, weights: Array, *, is_used: bool) -> Array
     return np.array(normal_as_lognormal(float(mean), float(sd)))[:, None]
 
 
+# With five rows, OpenBLAS can raise the flag from stale memory, though its product is right.
+@np.errstate(invalid="ignore")
 def _fit_cauchys(angles: Array, target: Target, is_fitted: Array) -> tuple[Array, Array]:
     """The locations and scales by (label, node), and by node for all other labels together."""
     y, weights, n_classes = target
