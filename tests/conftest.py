@@ -1,8 +1,8 @@
+import gc
 import os
 
 import pytest
 import torch
-from distributed import Client, LocalCluster
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
@@ -15,6 +15,8 @@ settings.load_profile("quick")
 os.environ["OMP_NUM_THREADS"] = "1"
 threadpool_limits(1)
 torch.set_num_threads(1)
+# Imports and ONNX exports make millions of objects, which would be scanned again and again.
+gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")
@@ -25,10 +27,3 @@ def problem():
 @pytest.fixture(autouse=True)
 def _seed_torch():
     torch.manual_seed(0)
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    with LocalCluster(n_workers=2, processes=True, **options) as local, Client(local):
-        yield local

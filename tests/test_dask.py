@@ -1,10 +1,12 @@
 """Dask, on a local cluster with worker processes."""
 
 import os
+from dataclasses import replace
 
 import dask.array as da
 import numpy as np
 import pytest
+from distributed import Client, LocalCluster
 from joblib import parallel_config
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import GridSearchCV
@@ -12,9 +14,17 @@ from sklearn.pipeline import make_pipeline
 from torch import nn
 
 import skbacon
+from benchmarks.study import __main__ as study
 from skbacon import AngleTransformer, BaconClassifier, GeometricCalibrator, predict_blocks
 
 pytestmark = pytest.mark.usefixtures("cluster")
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with LocalCluster(n_workers=2, processes=True, **options) as local, Client(local):
+        yield local
 
 
 def test_predicting_over_blocks(problem):
@@ -55,3 +65,23 @@ def test_a_search_on_the_dask_backend(problem):
         there = search.set_params(n_jobs=-1).fit(problem.angles, problem.y).cv_results_
     assert_allclose(there["mean_test_ece"], here["mean_test_ece"])
     assert os.getpid() not in there["split0_test_pid"]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")  # One epoch leaves the network at chance.
+def test_a_killed_study_resumes_on_the_cluster(tmp_path, cluster, monkeypatch):
+    smoke = study.PRESETS["smoke"]
+    monkeypatch.setitem(
+        study.PRESETS, "smoke", replace(smoke, networks=smoke.networks[:1], n_seeds=2)
+    )
+    monkeypatch.setattr(study, "analyse", lambda *_: None)
+    study.main(command := ["--preset", "smoke", "--out", str(tmp_path)])
+    kept, lost = sorted((tmp_path / "vectors").iterdir())
+    first, written = skbacon.load_decision_vectors(lost), kept.stat().st_mtime_ns
+    lost.unlink()
+    (tmp_path / "results.csv").unlink()
+
+    study.main([*command, "--scheduler", cluster.scheduler_address])
+    again = skbacon.load_decision_vectors(lost)
+    assert kept.stat().st_mtime_ns == written
+    assert again.settings == first.settings
+    assert_allclose(again.output_layer.weight, first.output_layer.weight, atol=0.01)

@@ -1,7 +1,6 @@
 """The study's smoke preset, from training to its page."""
 
 import re
-import shutil
 
 import numpy as np
 import pandas as pd
@@ -52,18 +51,6 @@ def test_table_2_follows_from_the_saved_vectors(finished):
     results = pd.read_csv(finished / "results.csv")
     assert set(results["seed"]) == {1, 2}
     assert np.isfinite(results["value"]).all()
-
-
-def test_a_killed_run_resumes_on_a_cluster(finished, tmp_path, cluster, monkeypatch):
-    monkeypatch.setattr(study, "analyse", lambda *_: None)
-    vectors = shutil.copytree(finished / "vectors", tmp_path / "vectors")
-    (lost := vectors / "ResNet-18-seed02.npz").unlink()
-    kept = {path: path.stat().st_mtime_ns for path in vectors.iterdir()}
-    run(tmp_path, "--scheduler", cluster.scheduler_address)
-    assert kept == {path: path.stat().st_mtime_ns for path in kept}
-    first, again = map(load_decision_vectors, [finished / "vectors" / lost.name, lost])
-    assert again.settings == first.settings
-    assert_allclose(again.output_layer.weight, first.output_layer.weight, atol=0.01)
 
 
 def test_a_run_goes_on_from_its_results_alone(finished, tmp_path, monkeypatch):

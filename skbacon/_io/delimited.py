@@ -72,11 +72,15 @@ def read_cells(path: Path, sep: str, skiprows: int, encoding: str) -> Iterator[p
                     f"has names. Name every column, and put a cell that holds {sep!r} in double "
                     "quotes."
                 )
-            yield as_frame([columns[at] for at in used], [names[at] for at in used], first_row)
+            yield frame_of_columns(
+                [columns[at] for at in used], [names[at] for at in used], first_row
+            )
             first_row += len(is_wrong)
 
 
-def as_frame(columns: list[pyarrow.Array], names: list[str], first_row: int) -> pd.DataFrame:
+def frame_of_columns(
+    columns: list[pyarrow.Array], names: list[str], first_row: int
+) -> pd.DataFrame:
     """Arrow's columns, without a copy. The names may repeat."""
     arrays = dict(enumerate(map(pd.arrays.ArrowExtensionArray, columns)))
     index = pd.RangeIndex(first_row, first_row + len(columns[0]))

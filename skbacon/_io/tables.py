@@ -154,7 +154,7 @@ def _read_parquet(path: Path) -> Iterator[pd.DataFrame]:
         for batch in file.iter_batches(_CHUNK_CELLS // (len(names) + 1) + 1, use_threads=False):
             indices = [pyarrow.array(each[start : start + len(batch)]) for each in ranges.values()]
             columns = [*map(_plain, batch.columns), *indices]
-            yield delimited.as_frame(columns, [*names, *ranges], start + 1)
+            yield delimited.frame_of_columns(columns, [*names, *ranges], start + 1)
             start += len(batch)
     except (pyarrow.ArrowException, OSError) as error:
         raise ValueError(f"{path} is damaged or not a Parquet file ({error}).") from error
