@@ -39,7 +39,8 @@ class DriftAdapter(Classifier, Wrapper):
     rows speak against the last, and warns where they cannot tell.
 
     Without labels, no method can see a change in what the labels mean, or any other that leaves
-    the inputs looking the same. Give a few to `add_labels`.
+    the inputs looking the same. Give a few to `add_labels`. Rows that were picked by the model's
+    own outputs pass for new class shares, and adapting to them does harm.
 
     Parameters
     ----------
