@@ -51,6 +51,5 @@ PRESETS = {
     "smoke": Preset("smoke", _papers(16, None), n_seeds=3, epochs=1),
     "cpu": Preset("cpu", _FROZEN, epochs=6, batch_size=128, lr=0.02),
     "scratch": Preset("scratch", (_FROM_SCRATCH,), n_seeds=4),
-    "short": Preset("short", (_FROM_SCRATCH,), n_seeds=4, epochs=6),
     "paper": Preset("paper", _papers(224, "IMAGENET1K_V1")),
 }
