@@ -10,6 +10,7 @@ import pandas as pd
 from scipy.optimize import minimize
 from scipy.special import softmax
 from sklearn.base import clone
+from sklearn.cluster import KMeans
 from sklearn.neighbors import NearestNeighbors
 
 import skbacon
@@ -18,7 +19,7 @@ from benchmarks.sets import Array, geometric, log_loss, on_logits, show
 from skbacon import DecisionVectors, DriftAdapter
 
 OURS = "DriftAdapter"
-_STEADY_BATCHES, _BATCH_ROWS = 10, 1000
+_STEADY_BATCHES, _N_CLUSTERS, _BATCH_ROWS = 10, 5, 1000
 _N_NEIGHBOURS, _EM_STEPS = 50, 200
 
 
@@ -84,6 +85,11 @@ def batches(data: DecisionVectors) -> Iterator[tuple[str, str, Array, Array]]:
         yield "none", str(draw), X[rows], y[rows]
         rows = random.permutation(np.flatnonzero(sets.redraw_shares(y, n_classes, random)))
         yield "priors", str(draw), X[rows[:_BATCH_ROWS]], y[rows[:_BATCH_ROWS]]
+    # The probabilities of these stay right, since only their inputs picked them.
+    clusters = KMeans(_N_CLUSTERS, random_state=0).fit_predict(data.test_features)
+    for cluster in range(_N_CLUSTERS):
+        rows = random.permutation(np.flatnonzero(clusters == cluster))[:_BATCH_ROWS]
+        yield "cluster", str(cluster), X[rows], y[rows]
 
 
 def drift(data: DecisionVectors) -> pd.DataFrame:
@@ -141,6 +147,10 @@ def main() -> None:
             show(f"{change}: log loss against temperature scaling (%)", gain, 1)
             for key, title in {"ece": "ECE", "accuracy": "accuracy", "miss": "its error"}.items():
                 show(f"{change}: {title}", means[key].dropna().unstack(sort=False), 3)
+        loss = table.pivot_table("log_loss", ["change", "set", "batch"], "method")
+        changes = (100 * (loss[OURS] / loss["Geometric"] - 1)).groupby("change")
+        print("\nEach batch's log loss against no adapting (%)\n")
+        print(changes.describe().to_markdown(floatfmt=".1f"))
         ours = table.dropna(subset="found")
         is_covered = ours["accuracy"].between(ours["low"], ours["high"])
         summary = pd.get_dummies(ours["found"]).assign(

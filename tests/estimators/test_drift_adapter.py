@@ -59,6 +59,18 @@ def test_new_priors_are_told_from_drift(problem, model):
     assert_allclose(adapter.priors_, shares, atol=0.04)
 
 
+def test_rows_that_pass_for_new_shares_leave_each_class_a_chance():
+    layer, X, y, X_test, y_test = make_problem(n_classes=10, n_test=4000)
+    model = GeometricCalibrator(layer).fit(X, y)
+    rows = model.predict(X_test) < 5
+    X, y = X_test[rows][:300], y_test[rows][:300]
+    adapter = DriftAdapter(model).fit(X)
+    assert adapter.drift_ == "priors"
+    assert adapter.explanations_ == pytest.approx({"population": 0.05, "priors": 0.95})
+    assert (adapter.predict_proba(X) > 0.049 * model.predict_proba(X)).all()
+    assert adapter.add_labels(X, y).explanations_["population"] > 0.5
+
+
 @pytest.mark.parametrize("kind", ["geometric", "logit"])
 def test_drift_is_found_and_repaired_for_later_rows(problem, model, kind):
     if kind == "logit":

@@ -84,8 +84,11 @@ def diagnose(summary: Summary, rows: Outputs, source: Array, priors: Array | Non
         name, other, most = PRIORS, unmoved(log_ratio(estimate.shares, source)), 0.5
         changed = log_softmax(base + other["bias"])
         if novelty is not None and sensitivity >= MIN_SENSITIVITY and drift.p_value >= LEVEL:
+            stay["weight"], other["weight"] = 1 - _MAX_WEIGHT, _MAX_WEIGHT
             return found._replace(
-                explanations={name: other}, shares=estimate.shares, log_proba={name: changed}
+                explanations={POPULATION: stay, name: other},
+                shares=estimate.shares,
+                log_proba={POPULATION: plain, name: changed},
             )
     if priors is not None:
         bias = fit_bias(plain, priors)
