@@ -16,6 +16,7 @@ RIGHT = X.argmax(1)
     [
         (TemperatureScaler().fit, RIGHT, "row is right"),
         (TemperatureScaler().fit, X.argmin(1), "label order"),
+        (lambda X, y: TemperatureScaler().fit(X[:, 0], y), X[:, 0] < 0, "y == event"),
         (TemperatureScaler().fit, RIGHT.clip(1), "lack 0"),
         (GeometricCalibrator(OutputLayer(np.eye(3))).fit, RIGHT, "row is right"),
         (GeometricCalibrator(OutputLayer(np.eye(3))).fit, X.argmin(1), "label order"),

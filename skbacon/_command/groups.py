@@ -8,7 +8,7 @@ from scipy.stats import fisher_exact
 
 from skbacon._arrays.operations import Array
 from skbacon._inputs.warnings import warn_caller
-from skbacon._io.scores import read_names
+from skbacon._io.scores import MISSING, read_names
 from skbacon._io.tables import Table
 
 # Fewer groups can be neither folded nor resampled.
@@ -23,6 +23,11 @@ def read_groups(tables: Sequence[Table], name: str) -> list[Array]:
     for table, each in zip(tables, ids, strict=True):
         if (is_empty := each == "").any():
             raise table.error_at(is_empty, name, "Give every row a group.")
+        for unknown, count in each[each.isin(MISSING)].value_counts().items():
+            warn_caller(
+                f"The {count:,} rows of {table.path} whose {name!r} is {unknown!r} "
+                "count as one group. If their id is missing, give each its own."
+            )
         if each.nunique() < _MIN_GROUPS:
             raise ValueError(
                 f"--groups needs at least {_MIN_GROUPS} groups, but the column {name!r} of "

@@ -20,7 +20,7 @@ from skbacon._maps.drift.accuracy import estimate_accuracy, expected_error
 from skbacon._maps.drift.detection import MIN_ROWS
 from skbacon._maps.drift.diagnosis import Diagnosis, diagnose, sample_of
 from skbacon._maps.drift.labels import MAX_LABELS, Labelled, keep_labelled, learn, look_picked
-from skbacon._maps.drift.mixture import Mixture, apply_mixture, explain_all, mix
+from skbacon._maps.drift.mixture import EXPLANATIONS, Mixture, apply_mixture, explain_all, mix
 from skbacon._maps.drift.reference import Summary
 from skbacon._streams.outputs import DECISION, Outputs, Step
 from skbacon._streams.reservoir import Reservoir, keep_rows
@@ -61,6 +61,7 @@ class DriftAdapter(Classifier, Wrapper):
         reported for a drift that is too small to matter.
     explanations_ : dict
         The weights of ``"population"``, ``"priors"`` and ``"distortion"`` in the mixture.
+        Known `priors` apply within each, and count as no explanation of their own.
     p_value_ : float
         Of the hypothesis that each class's inputs are as they were, whatever the class shares.
     priors_p_value_ : float
@@ -272,7 +273,8 @@ class DriftAdapter(Classifier, Wrapper):
             mixture = learn(mixture, labelled, rows.vectors[DECISION], self.drift_ != "none")
             self.n_labels_ = len(labelled["y"])
         self._mixture = mixture
-        self.explanations_ = {key: each["weight"] for key, each in mixture["explanations"].items()}
+        weights = {key: each["weight"] for key, each in mixture["explanations"].items()}
+        self.explanations_ = dict.fromkeys(EXPLANATIONS, 0.0) | weights
         found = estimate_accuracy(
             mixture, rows, log_proba, self._error, summary.reference["counts"].sum(), self.n_labels_
         )

@@ -33,14 +33,16 @@ def warn_if_mislabelled(
     target = Target(target.y[rows], target.weights[rows], target.n_classes)
     ranks = _rank_columns(sign * scores[rows], target.weights)
     if is_at_chance and not _ranks_beat_chance(ranks, target):
-        sign = "ranks the rows no better than chance"
+        symptom = "ranks the rows no better than chance"
     elif is_swapped and _has_swap(ranks.argmax(1), target):
-        sign = "takes some classes for each other on most of their rows"
+        symptom = "takes some classes for each other on most of their rows"
     else:
         return
+    hint = " A single score is the second class's, so give y as y == event."
     warn_caller(
-        f"The model {sign}. Unless it is untrained, the label order is wrong: pass "
+        f"The model {symptom}. Unless it is untrained, the label order is wrong: pass "
         "classes= in the order of the model's outputs, and check that X and y line up."
+        + (hint if target.n_classes == 2 else "")
     )
 
 

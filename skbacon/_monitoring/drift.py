@@ -8,7 +8,7 @@ import numpy as np
 from skbacon._arrays.operations import Array, softmax
 from skbacon._base.description import Description
 from skbacon._inputs.warnings import silenced
-from skbacon._maps.drift.detection import LEVEL, MIN_ROWS, measure_drift, without_wild_rows
+from skbacon._maps.drift.detection import LEVEL, MIN_ROWS, measure_drift
 from skbacon._maps.drift.reference import Summary
 from skbacon._maps.geometric.predict import base_logits
 from skbacon._maps.priors import shares_p_value
@@ -38,8 +38,7 @@ def find_drift(description: Description, log: Log, periods: list[Array]) -> Iter
 def _name_drift(summary: Summary, outputs: Outputs) -> str:
     if outputs.n_rows < MIN_ROWS:
         return UNKNOWN
-    outputs = without_wild_rows(reference := summary.reference, outputs)
-    if measure_drift(reference, summary.map, outputs).is_found:
+    if measure_drift(reference := summary.reference, summary.map, outputs).is_found:
         return "inputs"
     proba = softmax(base_logits(summary.map, outputs.scores)).astype(np.float64)
     variance = 1 / len(proba) + 1 / reference["counts"].sum()

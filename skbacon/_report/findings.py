@@ -146,6 +146,7 @@ def describe_adapter(adapter: DriftAdapter) -> Findings:
     return {
         "changed": adapter.drift_,
         "pvalue": adapter.p_value_,
+        "priors_pvalue": adapter.priors_p_value_,
         "expected_accuracy": {"value": adapter.expected_accuracy_, "low": low, "high": high},
     }
 

@@ -105,11 +105,12 @@ def describe_rows(found: Findings) -> str:
 
 def describe_adaptation(found: Findings) -> str:
     """What changed in the applied rows, and their expected accuracy."""
-    accuracy = found["expected_accuracy"]
+    accuracy, changed = found["expected_accuracy"], found["changed"]
+    pvalue = found["priors_pvalue" if changed == "priors" else "pvalue"]
+    test = "that shows without labels" if changed == "none" else f"(p = {pvalue:.2g})"
     return (
-        f"What changed: {CHANGES[found['changed']]} (p = {found['pvalue']:.2g} for drift in the "
-        f"inputs). Expected accuracy: {accuracy['value']:.1%} (95% interval "
-        f"{accuracy['low']:.1%} to {accuracy['high']:.1%})."
+        f"What changed: {CHANGES[changed]} {test}. Expected accuracy: {accuracy['value']:.1%} "
+        f"(95% interval {accuracy['low']:.1%} to {accuracy['high']:.1%})."
     )
 
 

@@ -226,3 +226,10 @@ def test_the_code_passes_the_groups_and_an_emptied_column_is_warned_of(capsys):
     exec(found["code"], {})
     run("--load model.skops --apply new.csv --write out.csv")
     assert "'Site' is empty or an unknown category in 100%" in capsys.readouterr().err
+
+
+def test_missing_ids_are_warned_of(capsys):
+    ids = ["NA"] * 40 + list(range(260))
+    make_table(n_rows=300)[0].assign(id=ids).to_csv("risks.csv", index=False)
+    run(f"{FIT} --groups id")
+    assert re.search("40 rows .* 'NA' count as one group", capsys.readouterr().err)

@@ -33,6 +33,7 @@ from skbacon.__main__ import main
 from skbacon._command import jobs
 from skbacon._io import delimited
 from skbacon._report import page
+from skbacon._report.words import describe_adaptation
 from tests.problems import make_scores
 
 NAMES = ["dog", "cat", "émeu"]
@@ -131,6 +132,16 @@ def test_adapting_says_what_changed(capsys):
     assert re.match(
         r"What changed: the inputs .* Expected accuracy: \d+\.\d% \(95%", capsys.readouterr().out
     )
+
+
+@pytest.mark.parametrize(
+    ("changed", "words"),
+    [("priors", "class shares (p = 0.002)"), ("none", "nothing that shows without labels")],
+)
+def test_a_change_is_named_with_its_own_test(changed, words):
+    found = {"changed": changed, "pvalue": 0.7, "priors_pvalue": 0.002}
+    accuracy = {"value": 0.9, "low": 0.8, "high": 1}
+    assert words in describe_adaptation(found | {"expected_accuracy": accuracy})
 
 
 class Foreign:

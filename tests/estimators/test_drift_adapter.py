@@ -21,6 +21,7 @@ from skbacon import (
     OutputLayer,
     PriorAdapter,
     TemperatureScaler,
+    monitor,
 )
 from tests.problems import make_problem
 from tests.test_stored import FIXTURES, load
@@ -66,7 +67,9 @@ def test_rows_that_pass_for_new_shares_leave_each_class_a_chance():
     X, y = X_test[rows][:300], y_test[rows][:300]
     adapter = DriftAdapter(model).fit(X)
     assert adapter.drift_ == "priors"
-    assert adapter.explanations_ == pytest.approx({"population": 0.05, "priors": 0.95})
+    assert adapter.explanations_ == pytest.approx(
+        {"population": 0.05, "priors": 0.95, "distortion": 0}
+    )
     assert (adapter.predict_proba(X) > 0.049 * model.predict_proba(X)).all()
     assert adapter.add_labels(X, y).explanations_["population"] > 0.5
 
@@ -126,10 +129,29 @@ def test_the_interval_holds_where_a_part_of_the_batch_passes_for_new_shares():
     assert low < adapter.score(X_test[rows], labels) < min(high, adapter.expected_accuracy_ - 0.02)
 
 
-def test_one_wild_row_changes_nothing(problem, model):
+@pytest.mark.parametrize("scale", [30, 1e30])
+def test_one_wild_row_changes_nothing(problem, model, scale):
     X = drifted(problem)[:300]
-    wild, usual = (DriftAdapter(model).fit(rows) for rows in (np.r_[30 * X[:1], X[1:]], X[1:]))
+    wild, usual = (DriftAdapter(model).fit(rows) for rows in (np.r_[scale * X[:1], X[1:]], X[1:]))
     assert_allclose(wild.predict_proba(X), usual.predict_proba(X), atol=0.02)
+
+
+@pytest.mark.parametrize("scale", [30, 1e30])
+def test_one_wild_row_is_no_drift(problem, model, scale):
+    X = np.r_[scale * problem.X_test[:1], problem.X_test[1:300]].astype(np.float32)
+    adapter = DriftAdapter(model).fit(X)
+    assert adapter.drift_ == "none"
+    assert adapter.p_value_ > 0.01
+    assert adapter.expected_accuracy_ == pytest.approx(model.score(X, problem.y_test[:300]), 0.05)
+
+
+def test_a_long_tail_of_risks_is_no_drift():
+    random = np.random.default_rng(0)
+    z = 0.2 * random.lognormal(sigma=1.2, size=(15_000, 1)) - 3
+    model = LogitCalibrator().fit(z[:5000], random.random(5000) < expit(z[:5000, 0]))
+    found = [DriftAdapter(model).fit(batch).drift_ for batch in np.split(z[5000:], 10)]
+    assert found.count("none") >= 9
+    assert monitor(model, z[5000:], np.arange(10).repeat(1000))["drift"].tolist() == found
 
 
 def test_a_rare_and_distant_class_is_not_wild():

@@ -54,8 +54,9 @@ class Diagnosis(NamedTuple):
 def diagnose(summary: Summary, rows: Outputs, source: Array, priors: Array | None) -> Diagnosis:
     """Explain a batch. The map assumes the shares `source`. `priors` are the batch's, if known."""
     reference, shares = summary.reference, source if priors is None else priors
-    rows = without_wild_rows(reference, rows)
-    drift, some = measure_drift(reference, summary.map, rows), sample_of(rows)
+    # The tests need every row, since the reference has the calibration rows' own long tails.
+    drift = measure_drift(reference, summary.map, rows)
+    some = sample_of(without_wild_rows(reference, rows))
     rows, stay = some if drift.is_found else rows, unmoved(log_ratio(shares, source))
     base = explain_all(summary.map, {POPULATION: unmoved(0 * source)}, rows)[POPULATION]
     proba, plain, ones = np.exp(base), log_softmax(base + stay["bias"]), np.ones(rows.n_rows)

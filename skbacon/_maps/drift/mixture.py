@@ -13,7 +13,7 @@ from skbacon._maps.geometric.predict import GeometricMap, apply_geometric, keep_
 from skbacon._streams.outputs import DECISION, Outputs
 
 # The probabilities were right as they stood; the class shares changed; the inputs were distorted.
-POPULATION, PRIORS, DISTORTION = "population", "priors", "distortion"
+EXPLANATIONS = POPULATION, PRIORS, DISTORTION = "population", "priors", "distortion"
 
 
 class Explanation(TypedDict):

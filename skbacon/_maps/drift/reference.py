@@ -5,6 +5,7 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 from scipy import linalg
 
+from skbacon._arrays.geometry import lengths
 from skbacon._arrays.operations import Array, log_softmax, row_max, row_sum, softmax
 from skbacon._arrays.rows import map_rows, row_chunks, sum_by
 from skbacon._inputs.priors import count_shares
@@ -20,6 +21,8 @@ _SUMMARY_WEIGHT = 0.3
 _BETWEEN_CLASS_DAMPING = 30.0
 # Enough rows to measure the variance of the points.
 _ROWS_FOR_VARIANCE = 500
+# Of a row's scaled logits. One far longer row would otherwise hide a drift in its variance.
+_MAX_LENGTH = 1000
 
 
 class Reference(TypedDict):
@@ -111,7 +114,8 @@ def describe(state: GeometricMap, outputs: Outputs, logits: Array) -> Array:
 def summarise_logits(logits: Array) -> Array:
     """Each row's top probability, entropy and log length, which change when it grows unsure."""
     log_proba = log_softmax(logits)
-    proba, length = np.exp(log_proba), np.sqrt(mean_squares(logits) * logits.shape[1])
+    proba, centred = np.exp(log_proba), logits - row_sum(logits) / logits.shape[1]
+    length = lengths(centred).clip(None, _MAX_LENGTH)
     return np.asarray(np.c_[row_max(proba), -row_sum(proba * log_proba), np.log1p(length)])
 
 
