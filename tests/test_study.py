@@ -12,8 +12,9 @@ from PIL import Image
 from scipy.special import softmax
 
 from benchmarks.study import __main__ as study
-from benchmarks.study import data
+from benchmarks.study import data, publish
 from benchmarks.study.small_maps import speed_up_at_32px
+from benchmarks.study.tables import as_markdown, make_tables
 from skbacon import load_decision_vectors
 from tests import oracle
 
@@ -91,3 +92,11 @@ def test_the_faster_resnet_has_the_same_outputs_and_gradients():
     speed_up_at_32px(model)
     torch.testing.assert_close(found := model(X), expected)
     torch.testing.assert_close(*(torch.autograd.grad(y[0, 0], X) for y in (found, expected)))
+
+
+@pytest.mark.parametrize(
+    "path", sorted(publish.RESULTS.glob("*/results.csv")), ids=lambda path: path.parent.name
+)
+def test_the_manual_has_the_tables_of_the_kept_results(path):
+    tables = make_tables(study.PRESETS[path.parent.name], pd.read_csv(path))
+    assert as_markdown(tables) in publish.PAGE.read_text(encoding="utf-8")

@@ -46,7 +46,7 @@ def as_markdown(tables: Mapping[str, pd.DataFrame]) -> str:
 def make_tables(preset: Preset, results: pd.DataFrame) -> dict[str, pd.DataFrame]:
     """Each table, by its title."""
     groups = overall(results).groupby(["network", "metric", "method"], sort=False)["value"]
-    cells = groups.agg(lambda values: f"{values.mean():.4f} ± {margin(values):.4f}").sort_index()
+    cells = groups.agg(_cell).sort_index()
     networks = [each for each in preset.networks if each.name in set(results["network"])]
     tables = {}
     for title, metric in ("Table 2: ECE", "ece"), ("Table 3: ACE", "ace"):
@@ -69,3 +69,7 @@ def make_tables(preset: Preset, results: pd.DataFrame) -> dict[str, pd.DataFrame
     chosen.columns = ["δ (degrees)", "Temperature"]
     chosen["Seeds scored"] = results.groupby("network")["seed"].nunique()
     return tables | {"Chosen on the held-out seed": chosen}
+
+
+def _cell(values: pd.Series) -> str:
+    return f"{values.mean():.4f}" + (f" ± {margin(values):.4f}" if len(values) > 1 else "")
