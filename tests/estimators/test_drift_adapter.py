@@ -187,6 +187,18 @@ def test_equal_rows_give_probabilities(problem, model, n_rows):
     assert 0 <= adapter.expected_accuracy_interval_[0] <= adapter.expected_accuracy_ <= 1
 
 
+@pytest.mark.parametrize("shift", [0.2, 0.5])
+def test_new_shares_under_a_mild_distortion_are_not_undone(shift):
+    layer, X, y, X_test, y_test = make_problem(n_classes=10, n_test=4000)
+    apart = layer.weight / np.linalg.norm(layer.weight[0])
+    model = GeometricCalibrator(layer).fit(X + apart[y], y)
+    rows = thinned(y_test, 0.6 ** np.arange(10))
+    X, y = (X_test + apart[y_test] + shift)[rows], y_test[rows]
+    adapter = DriftAdapter(model).fit(X)
+    assert adapter.drift_ == "inputs"
+    assert log_loss(y, adapter.predict_proba(X)) < log_loss(y, model.predict_proba(X))
+
+
 def test_two_classes_with_both_changes_and_with_known_priors():
     layer, X, y, X_test, y_test = problem = make_problem(n_classes=2, n_test=4000)
     rows, model = thinned(y_test, [0.15, 0.85]), GeometricCalibrator(layer).fit(X, y)

@@ -76,7 +76,9 @@ def _estimate_shares(log_proba: Array, shares: Array, size: float) -> Array:
     imbalance = shares @ (ratios - 1) ** 2
     blame = imbalance / (imbalance + _IMBALANCE * size + (n_classes - 1) / n_rows)
     # Moving the mean hides much of a change in the shares, and most with two classes.
-    totals = shares * ratios ** (blame * (n_classes / (n_classes - 1)) ** 3 / 2)
+    power = blame * (n_classes / (n_classes - 1)) ** 3 / 2
+    # Where the shares are plainly to blame, caution would draw good rows into the wrong classes.
+    totals = shares * ratios ** max(power, 2 * blame**3)
     return np.asarray(totals / totals.sum())
 
 
