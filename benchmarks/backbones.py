@@ -11,6 +11,7 @@ from torch import nn
 from tqdm.auto import tqdm
 
 RESNET18 = "timm/resnet18.a1_in1k"
+EFFICIENTNET_B0 = "timm/efficientnet_b0.ra_in1k"
 DINOV2 = "facebook/dinov2-small"
 
 _ROWS_PER_CHECKPOINT = 2500
@@ -22,12 +23,12 @@ class Preprocess(nn.Module):
     def __init__(self, size: int) -> None:
         super().__init__()
         self.size = size
+        self.mean = nn.Buffer(torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1), persistent=False)
+        self.sd = nn.Buffer(torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1), persistent=False)
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
         x = nn.functional.interpolate(pixels.float() / 255, self.size, mode="bicubic")
-        mean = x.new_tensor([0.485, 0.456, 0.406])[:, None, None]
-        sd = x.new_tensor([0.229, 0.224, 0.225])[:, None, None]
-        return ((x - mean) / sd).contiguous()
+        return ((x - self.mean) / self.sd).contiguous()
 
 
 def frozen_features(

@@ -15,7 +15,7 @@ from benchmarks.study.page import write_page
 from benchmarks.study.presets import PRESETS, Preset
 from benchmarks.study.results import Results
 from benchmarks.study.scoring import Seed
-from benchmarks.study.seeds import train_missing, vectors_path
+from benchmarks.study.seeds import train_seeds, vectors_path
 from benchmarks.study.tables import as_markdown, make_tables
 from skbacon import load_decision_vectors
 
@@ -26,7 +26,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--out", type=Path, required=True, help="a run in it is resumed")
     parser.add_argument("--results", type=Path, help="kept up to date (default: OUT/results.csv)")
     parser.add_argument("--data", type=Path, help="CIFAR-10 as DATA/{train,test}/<class>/*.png")
-    parser.add_argument("--jobs", type=int, help="seeds at once (default: cores for cpu, else 1)")
+    parser.add_argument("--seeds", type=int, metavar="N", help="train only the first N")
+    parser.add_argument("--jobs", type=int, help="processes (default: cores for cpu, else 1)")
     parser.add_argument("--scheduler", metavar="ADDRESS", help="run seeds on this Dask cluster")
     args = parser.parse_args(argv)
     preset = PRESETS[args.preset]
@@ -42,8 +43,11 @@ def main(argv: Sequence[str] | None = None) -> None:
         results = Results(args.results or args.out / "results.csv", args.out)
         try:
             images = data.load(preset.name, args.data, args.out / "data")
-            for network in train_missing(preset, *images, args.out, results.finished):
-                results.update(network, preset.n_seeds)
+            for network in preset.networks:
+                wanted = range(preset.n_seeds)[: args.seeds]
+                seeds = sorted(set(wanted) - results.finished(network))
+                for _ in train_seeds(preset, network, seeds, *images, args.out):
+                    results.update(network, preset.n_seeds)
         except (OSError, ValueError) as error:
             parser.exit(1, f"error: {error}\n")
         analyse(preset, results)

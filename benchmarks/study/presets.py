@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from benchmarks.backbones import DINOV2, RESNET18
+from benchmarks.backbones import DINOV2, EFFICIENTNET_B0, RESNET18
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,7 @@ class Network:
     size: int
     # The paper's network whose figures stand beside this one's.
     counterpart: str
+    # The hub name of the weights that a whole network starts from.
     weights: str | None = None
 
     @property
@@ -32,6 +33,8 @@ class Preset:
     epochs: int = 20
     batch_size: int = 32
     lr: float = 0.01
+    # How the learning rate falls: on a "plateau" of the validation loss, or along a "cosine".
+    schedule: str = "plateau"
 
 
 def _papers(size: int, weights: str | None) -> tuple[Network, ...]:
@@ -46,10 +49,14 @@ _FROZEN = (
     Network("DINOv2-frozen", DINOV2, 126, "EfficientNet-B0"),
 )
 _FROM_SCRATCH = Network("ResNet-18-32px", "resnet18", 32, "ResNet-18")
+_FINE_TUNED = Network(
+    "EfficientNet-B0-96px", "efficientnet_b0", 96, "EfficientNet-B0", EFFICIENTNET_B0
+)
 
 PRESETS = {
     "smoke": Preset("smoke", _papers(16, None), n_seeds=3, epochs=1),
     "cpu": Preset("cpu", _FROZEN, epochs=6, batch_size=128, lr=0.02),
     "scratch": Preset("scratch", (_FROM_SCRATCH,), n_seeds=4),
-    "paper": Preset("paper", _papers(224, "IMAGENET1K_V1")),
+    "finetune": Preset("finetune", (_FINE_TUNED,), n_seeds=4, epochs=5, schedule="cosine"),
+    "paper": Preset("paper", _papers(224, EFFICIENTNET_B0)),
 }
