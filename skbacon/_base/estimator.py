@@ -1,9 +1,10 @@
 """What all the estimators share: stored state, failed fits, and trained models as parameters."""
 
 import copy
+import sys
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, SupportsIndex, TypeVar, cast
 
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -41,16 +42,19 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     _shared: tuple[str, ...] = ()
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {**super().__getstate__(), "_format_version": FORMAT_VERSION}
-        if "network" in self._shared and is_instance(self.network, "torch.nn", "Module"):
-            from skbacon._network.pickling import portable
+        return {**super().__getstate__(), "_format_version": FORMAT_VERSION}
 
-            state |= portable(self.network, {name: state[name] for name in self._shared[1:]})
-        if any(is_instance(innermost(each)[0], "skorch", "NeuralNet") for each in state.values()):
-            from skbacon._network.pickling import CallOnLoad, repair_skorch_unpickling
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        build, arguments, state, *rest = super().__reduce_ex__(protocol)
+        if "torch" in sys.modules:
+            from skbacon._network.pickling import CallOnLoad, portable, repair_skorch_unpickling
 
-            return {"_prelude": CallOnLoad(repair_skorch_unpickling), **state}
-        return state
+            models = [innermost(each)[0] for each in state.values()]
+            state = portable(state, self._shared[1:])
+            # A net's callback may refer to the net, which skorch then pickles in its own way.
+            if any(is_instance(each, "skorch", "NeuralNet") for each in models):
+                state = {"_prelude": CallOnLoad(repair_skorch_unpickling), **state}
+        return build, arguments, state, *rest
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = {key: value for key, value in state.items() if key != "_prelude"}

@@ -23,7 +23,7 @@ from skbacon._inputs.validation import wrong_sums
 from skbacon._inputs.warnings import warn_caller
 from skbacon._network.heads import output_scores
 from skbacon._network.inputs import split_pair, to_numbers
-from skbacon._network.pickling import set_net_state
+from skbacon._network.pickling import get_net_state, set_net_state
 from skbacon._network.vectors import decision_vectors
 from skbacon._streams.layer import OutputLayer
 
@@ -239,7 +239,7 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
         return torch.cat([-scores, scores], 1) / 2 if scores.shape[1] == 1 else scores
 
     def __getstate__(self) -> dict[str, Any]:
-        state = dict(super().__getstate__())
+        state = get_net_state(NeuralNetClassifier.__getstate__, self)
         state.pop("_encoded_", None)  # Checkpoint can pickle the net while it trains.
         return state
 

@@ -73,7 +73,9 @@ def test_pickling_makes_no_copy_on_the_gpu():
 
     network = nn.Sequential(nn.Linear(3, 3, bias=False), nn.Linear(3, 3, bias=False))
     network[0].weight = network[1].weight = nn.Parameter(torch.eye(3).as_subclass(OnGpu))
-    state = pickle.loads(pickle.dumps(portable(network, {"layer": network[1]})))
+    state = pickle.loads(
+        pickle.dumps(portable({"network": network, "layer": network[1]}, ["layer"]))
+    )
     assert state["layer"] == "1"
     assert state["network"][0].weight is state["network"][1].weight
     assert type(state["network"][0].weight) is nn.Parameter
