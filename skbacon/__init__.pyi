@@ -46,6 +46,7 @@ from ._monitoring.monitor import monitor as monitor
 from ._network.net import DecisionNetClassifier as DecisionNetClassifier
 from ._network.vectors import decision_vectors as decision_vectors
 from ._plots.angles import AngleDisplay as AngleDisplay
+from ._plots.class_error import ClassErrorDisplay as ClassErrorDisplay
 from ._plots.decision_curve import DecisionCurveDisplay as DecisionCurveDisplay
 from ._plots.monitor import MonitorDisplay as MonitorDisplay
 from ._plots.reliability import ReliabilityDisplay as ReliabilityDisplay

@@ -12,12 +12,14 @@ from scipy.special import expit, logit
 from skbacon import (
     AngleDisplay,
     BaconClassifier,
+    ClassErrorDisplay,
     DecisionCurveDisplay,
     DenseCalibrator,
     ReliabilityDisplay,
     RiskCoverageDisplay,
     adaptive_calibration_error,
     area_under_risk_coverage,
+    expected_calibration_error,
 )
 from skbacon._metrics.curves import smooth_curve
 from skbacon._metrics.events import read_events
@@ -190,6 +192,7 @@ def test_net_benefit_is_what_a_loop_counts(ax):
         partial(ReliabilityDisplay.from_predictions, kind="smooth"),
         DecisionCurveDisplay.from_predictions,
         RiskCoverageDisplay.from_predictions,
+        partial(ClassErrorDisplay.from_predictions, annotate=True),
     ],
 )
 def test_the_legend_covers_nothing_and_names_stay_text(ax, draw):
@@ -208,3 +211,99 @@ def test_no_label_is_cut_off_at_the_reports_size(kind):
     ReliabilityDisplay.from_predictions(y, risk, kind=kind, ax=figure.subplots())
     figure.draw_without_rendering()
     assert all(figure.bbox_inches.contains(*each) for each in figure.get_tightbbox().corners())
+
+
+# Predicted as a, a, b, b, c and b.
+CLASS_Y = ["a", "a", "a", "b", "c", "c"]
+CLASS_PROBA = [
+    [0.8, 0.1, 0.1],
+    [0.6, 0.3, 0.1],
+    [0.3, 0.6, 0.1],
+    [0.1, 0.8, 0.1],
+    [0.0, 0.1, 0.9],
+    [0.2, 0.7, 0.1],
+]
+
+
+@pytest.mark.parametrize(
+    ("options", "accuracy", "error"),
+    [
+        ({}, [2 / 3, 1, 1 / 2], [1 - 0.7, 0.7 - 1 / 3, 1 - 0.9]),
+        ({"metric": "ace"}, [2 / 3, 1, 1 / 2], [(3 - 2) / 5, (2.6 - 1) / 6, (2 - 1.4) / 6]),
+        ({"sample_weight": [1, 1, 2, 1, 3, 1]}, [1 / 2, 1, 3 / 4], [0.3, (2.7 - 1) / 4, 0.1]),
+        ({"y_pred": list("aabbcc")}, [2 / 3, 1, 1], [0.3, 0.7 - 1 / 2, 1 - 0.5]),
+        ({"y_pred": list("aabbcc"), "metric": "ace"}, [2 / 3, 1, 1], [0.2, 1.6 / 6, 0.1]),
+    ],
+)
+def test_class_errors_match_worked_values(ax, options, accuracy, error):
+    display = ClassErrorDisplay.from_predictions(CLASS_Y, CLASS_PROBA, n_bins=1, ax=ax, **options)
+    assert display.table.index.tolist() == ["a", "b", "c"]
+    assert_allclose(display.points_.get_xydata(), np.c_[accuracy, error])
+    line, ends = stats.linregress(accuracy, error), np.array([min(accuracy), 1])
+    assert_allclose(display.trend_.get_xydata(), np.c_[ends, line.intercept + line.slope * ends])
+
+
+def test_methods_share_the_class_plot(ax):
+    draw = partial(ClassErrorDisplay.from_predictions, CLASS_Y, CLASS_PROBA, n_bins=1, ax=ax)
+    first = draw(name="One", metric="ace")
+    second = draw(name="Two", y_pred=list("aabbcc"))
+    assert legend(second) == ["One: mean ACE 0.189", "Two: mean ECE 0.333"]
+    assert first.points_.get_marker() != second.points_.get_marker()
+    assert first.points_.get_color() != second.points_.get_color() == second.trend_.get_color()
+    assert ax.get_ylim()[0] <= 0 < 0.5 < ax.get_ylim()[1]
+
+
+@pytest.mark.parametrize(
+    ("y", "options", "left_out"),
+    [
+        (list("aaaacc"), {}, ["b"]),
+        (list("aaaacc"), {"metric": "ace"}, ["b"]),
+        (CLASS_Y, {"sample_weight": [1, 1, 1, 0, 1, 1]}, ["b"]),
+        (CLASS_Y, {"y_pred": list("aabbbb")}, ["c"]),
+        (CLASS_Y, {"metric": "ace", "threshold": 0.85}, ["a", "b"]),
+    ],
+)
+def test_a_class_without_rows_or_error_has_no_point(ax, y, options, left_out):
+    display = ClassErrorDisplay.from_predictions(
+        y, CLASS_PROBA, labels=list("abc"), ax=ax, **options
+    )
+    assert display.left_out == left_out
+    assert np.isfinite(display.points_.get_xydata()).all()
+    assert legend(display)[0].endswith(f", {3 - len(left_out)} of 3 classes")
+    assert display.trend_ is None
+
+
+def test_equal_class_accuracies_have_no_trend(ax):
+    display = ClassErrorDisplay.from_predictions([0, 1, 2], np.eye(3), ax=ax)
+    assert display.points_.get_xydata().tolist() == [[1, 0]] * 3
+    assert display.trend_ is None
+
+
+def test_the_class_plot_refuses_what_it_cannot_draw():
+    with pytest.raises(ValueError, match="metric"):
+        ClassErrorDisplay.from_predictions(CLASS_Y, CLASS_PROBA, metric="mce")
+    with pytest.raises(ValueError, match="No class has both rows of its own and an ECE"):
+        ClassErrorDisplay.from_predictions([0, 0], [0.9, 0.8], labels=[0, 1])
+
+
+def test_the_class_plot_takes_label_sets_and_tokens(ax):
+    draw = partial(ClassErrorDisplay.from_predictions, n_bins=1, ax=ax)
+    tags = draw([[1, 1], [0, 1]], [[0.9, 0.8], [0.3, 0.4]], labels=["z", "a"])
+    assert tags.table.index.tolist() == ["z", "a"]
+    assert_allclose(tags.table, [[1, 0.2], [0.5, 0.2]])
+    tokens = draw([[0, 0, 0, 1, 2, 2, -100]], [[*CLASS_PROBA, [1, 0, 0]]], ignore_index=-100)
+    assert_allclose(tokens.table, draw(CLASS_Y, CLASS_PROBA).table)
+
+
+def test_the_class_plot_takes_the_papers_confidences(problem, ax):
+    model = BaconClassifier(classes=AWKWARD).fit(problem.angles, AWKWARD[problem.y])
+    X, y = problem.test_angles, AWKWARD[problem.y_test]
+    display = ClassErrorDisplay.from_estimator(
+        model, X, y, response_method="predict_confidence", annotate=True, ax=ax
+    )
+    confidence = model.predict_confidence(X)
+    expected = expected_calibration_error(y, confidence, one_vs_rest=True, per_class=True)
+    assert display.table["error"].to_dict() == expected.to_dict()
+    ax.figure.savefig(io.BytesIO())
+    texts = [text.get_text() for text in ax.texts]
+    assert texts == [r"\$\broken{\$", "<b>", " _hidden", "x" * 31 + "…"]
