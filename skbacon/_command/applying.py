@@ -12,12 +12,11 @@ from tqdm.auto import tqdm
 from skbacon._arrays.operations import Array
 from skbacon._arrays.rows import take_rows
 from skbacon._base.description import Source, describe
-from skbacon._command.features import read_features
+from skbacon._command.columns import read_features, read_scores
+from skbacon._command.output import write_results
+from skbacon._command.tables import Table, read_chunks
 from skbacon._estimators.drift_adapter import DriftAdapter
 from skbacon._io.npz import load_decision_vectors
-from skbacon._io.results import write_results
-from skbacon._io.scores import read_scores
-from skbacon._io.tables import Table, read_chunks
 from skbacon._report import findings, words
 from skbacon._report.findings import Findings
 
@@ -38,14 +37,16 @@ def read_new_rows(model: Any, path: Path, encoding: str | None) -> Iterator[NewR
     """Read the columns that the model was fitted on, or a decision-vector file's test rows."""
     source = _check_takes(model, path)
     if source.input is None:
-        data, names = load_decision_vectors(path), [str(label) for label in model.classes_]
+        data = load_decision_vectors(path)
+        names = [str(label) for label in model.classes_]
         inner = source.options and source.options.inner_layers
         X = data.inputs("test") if inner and isinstance(inner, Mapping) else data.test_features
         cells = pd.DataFrame(index=range(len(X)), columns=names)
         yield NewRows(X, Table(path, cells, None), dict(zip(names, model.classes_, strict=True)))
         return
     assert source.column_labels is not None
-    labels, named = source.column_labels, source.column_names
+    labels = source.column_labels
+    named = source.column_names
     columns = [str(name) for name in (labels if named is None else named)]
     chunks = read_chunks(path, columns, encoding)
     for table in tqdm(chunks, desc=path.name, unit="chunk", delay=2, leave=False, disable=None):
@@ -90,7 +91,8 @@ def write_rows(
 
 def _check_takes(model: Any, path: Path) -> Source:
     """The model's source, if this kind of file has its input."""
-    description, name = describe(model), type(model).__name__
+    description = describe(model)
+    name = type(model).__name__
     source = description.source
     if description.is_multilabel or (source.input is None and source.layer is None):
         raise ValueError(
@@ -114,11 +116,13 @@ def _adapt(model: Any, args: Namespace) -> tuple[DriftAdapter, Findings]:
 
 def _sample(chunks: Iterator[NewRows]) -> Any:
     """The input of all the rows, or of a uniform sample if there are very many."""
-    random, X = np.random.default_rng(0), next(chunks).X
+    random = np.random.default_rng(0)
+    X = next(chunks).X
     keys = random.random(len(X))
     for rows in chunks:
         X = pd.concat([X, rows.X]) if isinstance(X, pd.DataFrame) else np.r_[X, rows.X]
         keys = np.r_[keys, random.random(len(rows.X))]
         kept = np.sort(keys.argsort()[:_MAX_ROWS_TO_ADAPT])
-        X, keys = take_rows(X, kept), keys[kept]
+        X = take_rows(X, kept)
+        keys = keys[kept]
     return X

@@ -104,13 +104,15 @@ def parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> argpar
     if args.choose is not None and not (args.choose > 0 and args.write):
         parser.error("--choose needs a number of rows above 0, and --write OUT.csv to mark them in")
     if args.load:
-        if wrong := given("file", "input", "columns", "test", "save", "by", "adjust_for", "groups"):
+        wrong = given("file", "input", "columns", "test", "save", "by", "adjust_for", "groups")
+        if wrong:
             parser.error(f"--load fits nothing, so it does not go with {wrong[0]}")
         if not (args.apply and (args.write or args.adapt or args.is_log)):
             parser.error("--load needs --apply FILE, and --write, --adapt, --label or --out")
         return args
-    if wrong := given("period", "choose"):
-        parser.error(f"{wrong[0]} is for a log: pass --load MODEL.skops and --apply LOG.csv")
+    for_logs = given("period", "choose")
+    if for_logs:
+        parser.error(f"{for_logs[0]} is for a log: pass --load MODEL.skops and --apply LOG.csv")
     args.out = args.out or Path("report.html")
     if args.is_table and not (args.label and args.input):
         parser.error(
@@ -119,8 +121,8 @@ def parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> argpar
     for_tables = given(
         "label", "input", "columns", "test", "positive", "by", "adjust_for", "groups"
     )
-    if not args.is_table and (wrong := for_tables):
-        parser.error(f"{wrong[0]} is for a table of scores, given as FILE")
+    if not args.is_table and for_tables:
+        parser.error(f"{for_tables[0]} is for a table of scores, given as FILE")
     if args.apply and not (args.write or args.adapt):
         parser.error("--apply needs --write OUT.csv, or --adapt")
     if args.adapt and not (args.apply or args.save):
@@ -134,9 +136,14 @@ def parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> argpar
     return args
 
 
+def given_paths(args: argparse.Namespace, flags: Sequence[str]) -> dict[str, Path]:
+    """The path of each of these flags that was given."""
+    return {flag: getattr(args, flag) for flag in flags if getattr(args, flag)}
+
+
 def check_paths(args: argparse.Namespace) -> None:
     """Refuse a missing input, and an output that would replace an input or another output."""
-    paths = {name: path for name in (*INPUTS, *OUTPUTS) if (path := getattr(args, name))}
+    paths = given_paths(args, [*INPUTS, *OUTPUTS])
     for name in INPUTS:
         if name in paths:
             paths[name].stat()

@@ -13,7 +13,8 @@ from skbacon._network.net import DecisionNetClassifier
 def digits_vectors() -> DecisionVectors:
     """Train a CNN on 30% of scikit-learn's digits, and halve the rest."""
     digits = load_digits()
-    X, y = digits.images[:, None] / 16, digits.target
+    X = digits.images[:, None] / 16
+    y = digits.target
     X_train, X, y_train, y = train_test_split(X, y, train_size=0.3, stratify=y, random_state=0)
     X_val, X_test, y_val, y_test = train_test_split(X, y, test_size=0.5, stratify=y, random_state=0)
     torch.manual_seed(0)
@@ -29,5 +30,6 @@ def digits_vectors() -> DecisionVectors:
     net = DecisionNetClassifier(
         module, optimizer=torch.optim.Adam, max_epochs=25, batch_size=32, verbose=0
     ).fit(X_train, y_train)
-    val, test = net.decision_vectors(X_val), net.decision_vectors(X_test)
+    val = net.decision_vectors(X_val)
+    test = net.decision_vectors(X_test)
     return DecisionVectors(net.output_layer_, val, y_val, test, y_test, np.arange(10).astype(str))

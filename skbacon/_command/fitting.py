@@ -3,21 +3,35 @@
 import copy
 from argparse import Namespace
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
+from tqdm.auto import tqdm
+
 from skbacon._arrays.operations import Array
+from skbacon._arrays.rows import take_rows
 from skbacon._base.metadata import fit_with
 from skbacon._command import applying, jobs
-from skbacon._command.groups import warn_of_ids
+from skbacon._command.groups import split_groups, warn_of_ids
 from skbacon._command.recipes import recipe
+from skbacon._inputs.warnings import silenced
 from skbacon._inputs.wrappers import innermost
 from skbacon._io.models import save_calibrator
 from skbacon._io.npz import load_decision_vectors
+from skbacon._metrics.forecast import read_forecast
 from skbacon._report import findings, page, words
 from skbacon._report.candidates import SUBGROUP, TEMPERATURE, can_adapt
-from skbacon._report.findings import RAW, Findings
+from skbacon._report.findings import RAW, Comparison, Findings
+from skbacon._streams.sampling import N_FOLDS
 from skbacon._streams.stream import Labels
+
+# More scored rows than the first would slow the report, and hardly narrow its intervals. Of two
+# classes, up to the second are scored, to have `_MIN_EVENTS` of the rarer.
+_SCORED_ROWS = 30_000, 300_000
+_MIN_EVENTS = 3000
 
 
 def run_fit(
@@ -25,7 +39,7 @@ def run_fit(
 ) -> Findings:
     """Print the verdict, write the drafts, and return what --json holds."""
     job = _read_job(args)
-    comparison = jobs.compare(job)
+    comparison = _compare(job)
     adaptable = [name for name, model in comparison.models.items() if can_adapt(model)]
     found = findings.find(comparison, adaptable if args.adapt else None)
     print(words.as_text(found), "", sep="\n", flush=True)
@@ -33,7 +47,9 @@ def run_fit(
         found |= findings.find_in_file(comparison, job.data)
 
     name = found["recommended"]
-    model, proba = _finish(job, comparison, name, cross_fits=bool(args.write and not args.apply))
+    model, proba = _final_model(
+        job, comparison, name, cross_fits=bool(args.write and not args.apply)
+    )
     if args.apply:
         found |= applying.apply(args, model, drafts)
     elif proba is not None:
@@ -84,12 +100,68 @@ def _read_job(args: Namespace) -> jobs.Job:
     return jobs.vectors_job(digits_vectors(), searches=True)
 
 
-def _finish(
-    job: jobs.Job, comparison: findings.Comparison, name: str, *, cross_fits: bool
+def _compare(job: jobs.Job) -> Comparison:
+    """Fit each calibrator, and forecast rows that it has not seen."""
+    X, y = job.test or (job.X, job.y)
+    features = job.features
+    source = job.source
+    groups = job.scored_groups
+    fit_X = job.X
+    fit_labels = Labels.read(job.y, None, job.groups)
+    sample = _sample(y, groups, has_test=job.test is not None)
+    if sample is not None:
+        rows, others = sample
+        if not job.test:
+            fit_X = take_rows(X, others)
+            fit_labels = Labels.read(y[others], None, None if groups is None else groups[others])
+        groups = None if groups is None else pd.factorize(groups[rows])[0]
+        X = take_rows(X, rows)
+        y = y[rows]
+        features = None if features is None else features.iloc[rows]
+    models = {}
+    forecasts = {RAW: source.raw_forecast(X, y)}
+    for name, calibrator in tqdm(
+        job.calibrators.items(), desc="Fitting", delay=2, leave=False, disable=None
+    ):
+        model = source.prepare(calibrator)
+        models[name] = model
+        inputs = source.input_of(model, fit_X)
+        if X is job.X:
+            proba = model.fit_predict_proba(inputs, y, groups=groups)
+            forecasts[name] = read_forecast(y, proba, model.classes_)
+        else:
+            # What a sample warns of may not hold for all the rows.
+            with nullcontext() if job.test else silenced():
+                forecasts[name] = source.forecast(fit_with(model, inputs, fit_labels), X, y)
+    about = job.positive, features, list(job.adjusted), groups
+    return Comparison(source, models, forecasts, X, len(job.y), job.test is None, *about)
+
+
+def _sample(y: Array, groups: Array | None, *, has_test: bool) -> tuple[Array, Array] | None:
+    """Of very many rows, some to score and others to fit on, by whole groups or by class."""
+    codes = pd.factorize(y)[0]
+    counts = np.bincount(codes)
+    n_needed = _MIN_EVENTS * len(y) // counts.min() if len(counts) == 2 else 0
+    n_scored = int(np.clip(n_needed, *_SCORED_ROWS))
+    if len(y) <= n_scored * (1 if has_test else 2):
+        return None
+    if groups is None:
+        order = np.lexsort([np.random.default_rng(0).random(len(y)), codes])
+        is_scored = np.arange(len(y)) * n_scored % len(y) < n_scored
+        rows, others = order[is_scored], order[~is_scored]
+    else:
+        rows, others = split_groups(groups, n_scored)
+    n_fitted = min(len(others), (N_FOLDS - 1) * n_scored)
+    return np.sort(rows), np.sort(others[np.arange(n_fitted) * len(others) // n_fitted])
+
+
+def _final_model(
+    job: jobs.Job, comparison: Comparison, name: str, *, cross_fits: bool
 ) -> tuple[Any, Array | None]:
     """A calibrator fitted on all the rows, and if asked, their cross-fitted probabilities."""
     model = comparison.models[TEMPERATURE if name == RAW else name]
-    X, scored_all = job.source.input_of(model, job.X), comparison.X is job.X
+    X = job.source.input_of(model, job.X)
+    scored_all = comparison.X is job.X
     if cross_fits and name != RAW:
         proba = comparison.forecasts[name].proba
         return model, proba if scored_all else model.fit_predict_proba(X, job.y, groups=job.groups)

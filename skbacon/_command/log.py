@@ -14,10 +14,10 @@ from skbacon._arrays.operations import Array
 from skbacon._arrays.rows import row_chunks
 from skbacon._base.description import describe
 from skbacon._command import applying
+from skbacon._command.columns import find_label
 from skbacon._command.log_file import CHANCE, Results, read_log, write_log
 from skbacon._estimators.drift_adapter import DriftAdapter
 from skbacon._inputs.warnings import silenced, warn_caller
-from skbacon._io.scores import find_label
 from skbacon._monitoring.choosing import draw_rows
 from skbacon._monitoring.drift import find_drift
 from skbacon._monitoring.predictions import Predictions, find_positive
@@ -33,14 +33,16 @@ _WINDOW = 500, 10_000
 def run_log(args: Namespace, model: Any, drafts: dict[str, Path]) -> findings.Findings:
     """Print the verdict, write the drafts, and return what --json holds."""
     pos_label = _pos_label(args, model)
-    positive, chosen = find_positive(pos_label, model.classes_), np.empty(0, int)
+    positive = find_positive(pos_label, model.classes_)
+    chosen = np.empty(0, int)
     if args.adapt:
         applying.check_can_adapt(model)
     with TemporaryDirectory() as folder:
         log, numbers = read_log(args, model, Path(folder))
         results = Results(Path(folder), len(numbers), len(model.classes_)) if args.write else None
-        judged = _without_open_draws(log)
-        watch, notes = Watch(judged, model.classes_, positive, _LEVEL), _notes(args, log, judged)
+        judged = _without_unlabelled_draws(log)
+        watch = Watch(judged, model.classes_, positive, _LEVEL)
+        notes = _notes(args, log, judged)
         served = (_adapt if args.adapt else _judge)(model, log, watch, results)
         if results is not None:
             if args.choose:
@@ -52,8 +54,8 @@ def run_log(args: Namespace, model: Any, drafts: dict[str, Path]) -> findings.Fi
     if len(chosen):
         task = f"Label the {len(chosen):,} rows that {args.write.name} marks, and run this on it"
         task += "." if args.label else " with --label COLUMN."
-        is_calm = found["action"] in ("label", "none")
-        found["next_step"] = task if is_calm else f"{found['next_step']} {task}"
+        needs_no_other_step = found["action"] in ("label", "none")
+        found["next_step"] = task if needs_no_other_step else f"{found['next_step']} {task}"
     print(as_text(table, found), flush=True)
     found |= {
         "periods": table.reset_index().to_dict("records"),
@@ -77,7 +79,7 @@ def _pos_label(args: Namespace, model: Any) -> Any:
     return labels.tolist()[0] if labels is not None and len(labels) == 1 else None
 
 
-def _without_open_draws(log: Log) -> Log:
+def _without_unlabelled_draws(log: Log) -> Log:
     """Until some drawn row of a period has a label, the period counts as before the draw."""
     is_answered = np.zeros(len(log.names), bool)
     is_answered[log.periods[(log.truth >= 0) & (log.chances < 1)]] = True
@@ -86,10 +88,11 @@ def _without_open_draws(log: Log) -> Log:
 
 def _judge(model: Any, log: Log, watch: Watch, results: Results | None) -> Any:
     """Judge the model as it is in each period."""
-    description, (order, periods) = describe(model), log.split()
+    description = describe(model)
+    order, periods = log.split()
     chunks = by_period(log, _stored(predict_chunks(model, description, log, order), results))
     for period in zip(
-        _counted(periods), chunks, find_drift(description, log, periods), strict=True
+        _with_progress(periods), chunks, find_drift(description, log, periods), strict=True
     ):
         watch.add_period(*period)
     return model
@@ -97,14 +100,19 @@ def _judge(model: Any, log: Log, watch: Watch, results: Results | None) -> Any:
 
 def _adapt(model: Any, log: Log, watch: Watch, results: Results | None) -> DriftAdapter:
     """Adapt to each period, judge the result, and only then learn from its labels."""
-    description, periods = describe(model), log.split()[1]
+    description = describe(model)
+    periods = log.split()[1]
     window = int(np.clip(np.median([len(rows) for rows in periods]), *_WINDOW))
     adapter = DriftAdapter(model, window=window)
-    for rows, drift in zip(_counted(periods), find_drift(description, log, periods), strict=True):
-        # Doubts about an earlier period are no longer news.
+    for rows, drift in zip(
+        _with_progress(periods), find_drift(description, log, periods), strict=True
+    ):
+        X = log.take(sample_rows(rows, window))
+        # Only the latest period's warnings still apply.
         with nullcontext() if rows is periods[-1] else silenced():
-            adapter.partial_fit(X := log.take(sample_rows(rows, window)))
-        was_on, labelled = watch.alarm.is_on, sample_rows(rows[log.truth[rows] >= 0], window)
+            adapter.partial_fit(X)
+        was_on = watch.alarm.is_on
+        labelled = sample_rows(rows[log.truth[rows] >= 0], window)
         chunks = predict_chunks(adapter, description, log, rows)
         watch.add_period(rows, _stored(chunks, results), drift)
         if len(labelled):
@@ -127,18 +135,20 @@ def _stored(chunks: Iterator[Chunk], results: Results | None) -> Iterator[Chunk]
         yield chunk
 
 
-def _counted(periods: list[Array]) -> Iterable[Array]:
+def _with_progress(periods: list[Array]) -> Iterable[Array]:
     return tqdm(periods, desc="Periods", delay=2, leave=False, disable=None)
 
 
 def _choose(n_rows: int, log: Log, results: Results, positive: int | None) -> Array:
     """Draw among the latest period's free rows, and set their chances in the log."""
     latest = np.flatnonzero(log.periods == len(log.names) - 1)
-    has_chance, is_labelled = log.chances[latest] > 0, log.truth[latest] >= 0
+    has_chance = log.chances[latest] > 0
+    is_labelled = log.truth[latest] >= 0
     free = latest[~has_chance & ~is_labelled]
     if len(free) < n_rows:
         warn_caller(f"The latest period has only {len(free):,} rows left to choose from.")
-    if not (n_rows := min(n_rows, len(free))):
+    n_rows = min(n_rows, len(free))
+    if not n_rows:
         return free
     parts = (free[some] for some in row_chunks(len(free), results.n_classes))
     predictions = Predictions.join(
@@ -151,7 +161,8 @@ def _choose(n_rows: int, log: Log, results: Results, positive: int | None) -> Ar
     # Two draws each stand for the period in proportion to their sizes, and other labelled rows
     # for themselves alone.
     earlier = latest[log.chances[latest] < 1]
-    log.chances[free[drawn]], log.chances[latest[is_labelled & ~has_chance]] = chances, 1
+    log.chances[free[drawn]] = chances
+    log.chances[latest[is_labelled & ~has_chance]] = 1
     for rows in earlier, free[drawn]:
         share = len(rows) / (len(earlier) + n_rows)
         log.chances[rows] = 1 / (1 + (1 / log.chances[rows] - 1) * share)
@@ -159,13 +170,15 @@ def _choose(n_rows: int, log: Log, results: Results, positive: int | None) -> Ar
 
 
 def _notes(args: Namespace, log: Log, judged: Log) -> list[str]:
-    is_labelled, notes = log.truth >= 0, []
+    is_labelled = log.truth >= 0
+    notes = []
     if (is_labelled & ~(judged.chances > 0)).any() and not is_labelled.all():
         notes.append(
             f"Labels without a {CHANCE} are taken for a random sample of their period. If people "
             "chose those rows, the figures and the alarm do not hold: draw rows with --choose."
         )
-    if n_waiting := np.count_nonzero(~is_labelled & (log.chances > 0)):
+    n_waiting = np.count_nonzero(~is_labelled & (log.chances > 0))
+    if n_waiting:
         notes.append(
             f"{n_waiting:,} rows that were chosen earlier have no label yet. If they were skipped "
             "for being hard, the figures are too good."

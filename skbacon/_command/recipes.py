@@ -8,9 +8,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from skbacon._base.description import describe
+from skbacon._command.columns import MISSING, WHOLE_NUMBER
 from skbacon._command.jobs import Job
-from skbacon._io.scores import MISSING, WHOLE_NUMBER
-from skbacon._io.tables import Table
+from skbacon._command.tables import Table
 
 # What pandas assumes anyway.
 _DEFAULTS = {"sep": ",", "skiprows": 0, "encoding": "utf-8", "decimal": ".", "parse_dates": []}
@@ -28,14 +28,16 @@ def recipe(job: Job, model: Any, path: str, label: str, groups: str | None) -> s
         X = 'data.inputs("val")' if model.get_params().get("inner_layers") else "data.val_features"
         y = "data.val_labels"
     else:
-        columns, label = job.source.columns or [], job.table.find(label)
+        columns = job.source.columns or []
+        label = job.table.find(label)
         kinds = describe(model).source.features
         variables = {"classes": repr(job.source.labels.tolist()), "scores": "columns"}
         imports = ["import pandas as pd"]
         read = [f"columns = {columns!r}", f"table = {_read(job.table, label, columns, kinds)}"]
         if job.source.input == "log_proba":
             read.append("table[columns] = table[columns].fillna(float('-inf'))")
-        X, y = "table" if kinds else "table[columns]", f"table[{label!r}].astype(str)"
+        X = "table" if kinds else "table[columns]"
+        y = f"table[{label!r}].astype(str)"
         typed = {str(each).strip() for each in job.table.column(label).unique()}
         if not typed <= set(job.source.labels):  # A spreadsheet's 1.0 is the class 1.
             y += f".replace({WHOLE_NUMBER!r}, r'\\1', regex=True)"
@@ -70,13 +72,16 @@ def _call(estimator: Any, variables: dict[str, str]) -> str:
 
 
 def _read(table: Table, label: str, columns: list[str], kinds: Mapping[str, str]) -> str:
-    if table.options is None:
+    if table.dialect is None:
         return f"pd.read_parquet({str(table.path)!r})"
     numbers, texts, dates = (
         [name for name in kinds if kinds[name] == kind] for kind in ("number", "category", "date")
     )
     has_commas = any(table.column(n).head(1000).str.contains(",").any() for n in columns + numbers)
-    options = table.options | {"decimal": "," if has_commas else ".", "parse_dates": dates}
+    options = table.dialect._asdict() | {
+        "decimal": "," if has_commas else ".",
+        "parse_dates": dates,
+    }
     unusual = (f"{key}={value!r}" for key, value in options.items() if value != _DEFAULTS[key])
     converters = ", ".join(f"{name!r}: str.strip" for name in (label, *texts))
     arguments = [repr(str(table.path)), *unusual, f"converters={{{converters}}}"]

@@ -12,10 +12,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from skbacon._command import applying
-from skbacon._command.arguments import INPUTS, OUTPUTS, check_paths
+from skbacon._command.arguments import INPUTS, OUTPUTS, check_paths, given_paths
 from skbacon._io.models import load_calibrator
 from skbacon._io.writing import replacing
 
+# Warnings name Python's parameters. These are the flags that stand for them.
 _FLAGS = {
     r'input="(\w+)"': r"--input \1",
     "classes=": "--columns",
@@ -27,11 +28,11 @@ _FLAGS = {
 def run(args: Namespace) -> None:
     """Do the work. Each output is written aside, and none replaces a file unless all succeed."""
     check_paths(args)
-    paths = {name: path for name in OUTPUTS if (path := getattr(args, name))}
+    paths = given_paths(args, OUTPUTS)
     with ExitStack() as stack:
         drafts = {name: stack.enter_context(replacing(path)) for name, path in paths.items()}
-        for name in INPUTS:  # An input is read more than once, which a pipe does not allow.
-            if (path := getattr(args, name)) and path.is_fifo():
+        for name, path in given_paths(args, INPUTS).items():
+            if path.is_fifo():  # An input is read more than once, which a pipe does not allow.
                 setattr(args, name, Path(stack.enter_context(TemporaryDirectory()), path.name))
                 with path.open("rb") as pipe, getattr(args, name).open("wb") as file:
                     shutil.copyfileobj(pipe, file)

@@ -1,6 +1,5 @@
 """Put a log's periods in the order of time, however they are spelled."""
 
-import calendar
 import re
 from itertools import pairwise
 from typing import Any
@@ -9,27 +8,18 @@ import numpy as np
 import pandas as pd
 
 from skbacon._arrays.operations import Array, to_numpy
+from skbacon._monitoring.dates import NUMERIC_DATE, DateError, read_dates
 
 MAX_PERIODS = 50_000
-_MONTHS = {name.lower(): number for number, name in enumerate(calendar.month_abbr) if name}
+# In English, whatever the locale.
+_MONTHS = "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"
 _MONTH = (
     rf"(?<![a-z])({'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?(?![a-z])"
 )
 # A time with its zone, and the year that may follow them.
 _TIME = r"(?i)[T\s,]+\d\d?:\d\d[\d:.,]*(?:\s*[ap]m)?(?:\s*(?:[a-z]{1,4}|[+-][\d:]+))?( \d{4}|)$"
 _WHOLE_HOUR = r"(?i)[T\s,](\d\d?):00(?::00[.0]*)?\s*(?:([ap])m|[a-z+-]|$)"
-# A date may follow a word, such as its weekday.
-_NUMERIC_DATE = r"(?:\D+\s)?\d\d?\s?[./-]\s?\d\d?\s?[./-]\s?(?:\d\d|\d{4})"
-
-
-class PeriodError(ValueError):
-    """A date that cannot be read."""
-
-    def __init__(self, value: str, problem: str) -> None:
-        super().__init__(
-            f"The period {value!r} {problem}. Write dates as year-month-day, such as 2024-03-01."
-        )
-        self.value = value
+_YEAR_FIRST = r"\d{4}[./-]\d\d?[./-]\d\d?"
 
 
 def read_periods(periods: Any, n_rows: int) -> tuple[Array, "pd.Index[Any]"]:
@@ -64,7 +54,8 @@ def group_text(text: "pd.Series[str]") -> tuple[Array, list[str]]:
     names = _standard_names(pd.Series(days, dtype=object))
     if len(days) < len(spellings) <= MAX_PERIODS:
         parts = spellings.str.extract(_WHOLE_HOUR).fillna("")
-        if (parts[0] != "").all() and (hours := parts[0].astype(int)).nunique() > 1:
+        if (parts[0] != "").all() and parts[0].astype(int).nunique() > 1:
+            hours = parts[0].astype(int)
             hours = hours.where(parts[1] == "", hours % 12 + 12 * parts[1].isin(["p", "P"]))
             names = names[of_spelling] + hours.map(" {:02}:00".format).to_numpy(object)
             of_spelling = np.arange(len(spellings))
@@ -84,57 +75,30 @@ def _standard_names(text: "pd.Series[str]") -> Array:
     """Whole numbers without padding, dates as year-month-day, and other names as they are."""
     if text.str.fullmatch(r"-?\d+(?:[.,]0)?").all():
         return np.array([str(int(re.split("[.,]", each)[0])) for each in text], object)
-    is_numeric, n_numbers = text.str.fullmatch(_NUMERIC_DATE), text.str.count(r"\d+")
-    has_month = text.str.lower().str.count(_MONTH) == 1
-    is_spelled = text.str.fullmatch(r"\d{4}[./-]\d\d?[./-]\d\d?") | (has_month & (n_numbers == 2))
-    if not (is_numeric | is_spelled).any():
+    names_month = (text.str.lower().str.count(_MONTH) == 1) & (text.str.count(r"\d+") == 2)
+    is_date = names_month | text.str.fullmatch(f"{_YEAR_FIRST}|{NUMERIC_DATE}")
+    if not is_date.any():
         return text.to_numpy()
-    dates = pd.to_datetime(text.where(is_spelled), format="mixed", errors="coerce")
-    if is_numeric.any():
-        dates = dates.where(~is_numeric, _read_numeric_dates(text[is_numeric]))
-    if dates.isna().any():
-        raise PeriodError(text[dates.isna()].iloc[0], "is not a valid date")
-    return dates.dt.strftime("%Y-%m-%d").to_numpy(object)
-
-
-def _read_numeric_dates(text: "pd.Series[str]") -> "pd.Series[Any]":
-    """Read dates such as 03/04/2024 in the one order that fits them all."""
-    parts = text.str.extract(r"(\d+)\D+(\d+)\D+(\d+)").astype(int)
-    orders = [["day", "month", "year"]]
-    if not text.str.contains(".", regex=False).all():  # No custom puts the month first with dots.
-        orders.append(["month", "day", "year"])
-    # A short year may come first after the manner of ISO, or where the last number varies more.
-    is_short, n_distinct = parts[2].max() < 100, parts.nunique()
-    if is_short and (text.str.contains("-").all() or n_distinct[0] < n_distinct[2]):
-        orders.append(["year", "month", "day"])
-    readings = []
-    for order in orders:
-        named = parts.set_axis(order, axis=1)
-        named["year"] += 2000 * (named["year"] < 100)
-        readings.append(pd.to_datetime(named, errors="coerce"))
-    first, *others = sorted(readings, key=lambda dates: dates.isna().sum())
-    if first.isna().any():
-        raise PeriodError(text[first.isna()].iloc[0], "is not a date in the order of the others")
-    for other in others:
-        if other.notna().all() and (differs := first != other).any():
-            row = int(differs.argmax())
-            choices = f"{first.iloc[row]:%d %B %Y} or {other.iloc[row]:%d %B %Y}"
-            raise PeriodError(text.iloc[row], f"is ambiguous: it may be {choices}")
-    return first
+    if not is_date.all():
+        raise DateError(text[~is_date].iloc[0], "is not a valid date")
+    return read_dates(text).dt.strftime("%Y-%m-%d").to_numpy(object)
 
 
 def _in_order(names: list[str]) -> list[str]:
     """Sort names of one pattern by their year and then their numbers. Leave others as they came."""
-    keys, patterns, yearless = {}, set(), {}
+    keys = {}
+    patterns = set()
+    yearless = {}
     for name in names:
         # Spreadsheets write a month as Jan-24.
         text = re.sub(r"^([a-z]{3})-(\d\d)$", r"\1-20\2", name.lower())
-        text = re.sub(_MONTH, lambda month: f" month {_MONTHS[month[1]]} ", text)
+        text = re.sub(_MONTH, lambda month: f" month {_MONTHS.index(month[1]) + 1} ", text)
         numbers = re.findall(r"^-\d+|\d+", text)
         years = [each for each in numbers if re.fullmatch(r"(19|20)\d\d", each)]
         keys[name] = [int(each) for each in (years[:1] * (len(numbers) > 1)) + numbers]
         patterns.add(re.sub(r"[\d\W]", "", text))
-        if not years and (part := re.search(r"\b(m|w)(?:onth|eek|k)?\W*(\d+)", text)):
+        part = re.search(r"\b(m|w)(?:onth|eek|k)?\W*(\d+)", text)
+        if part and not years:
             yearless[part[1], int(part[2])] = name
     if len(patterns) > 1:
         return names
@@ -150,5 +114,5 @@ def _in_order(names: list[str]) -> list[str]:
         ]
     if doubtful:  # Such as December and January, or 12/23 and 01/24.
         first, second = doubtful[0]
-        raise PeriodError(first, f"is ambiguous: it may be before or after {second!r}")
+        raise DateError(first, f"is ambiguous: it may be before or after {second!r}")
     return ordered

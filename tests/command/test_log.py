@@ -16,8 +16,8 @@ from skbacon import (
     save_calibrator,
 )
 from skbacon.__main__ import main
-from skbacon._command.spool import Spool
-from skbacon._io import tables
+from skbacon._command import tables
+from skbacon._command.log_file import StoredInputs
 from skbacon._monitoring.symptoms import Symptoms
 from skbacon._report.log import judge
 
@@ -226,9 +226,9 @@ def test_the_luck_of_fully_labelled_periods_asks_for_no_review():
 
 
 @pytest.mark.parametrize("kind", [np.asarray, pd.DataFrame])
-def test_spooled_rows_come_back_from_any_of_their_files(kind, tmp_path):
-    spool, X = Spool(tmp_path / "rows"), np.arange(20.0).reshape(10, 2)
+def test_stored_rows_come_back_from_any_of_their_files(kind, tmp_path):
+    stored, X = StoredInputs(tmp_path / "rows"), np.arange(20.0).reshape(10, 2)
     for part in np.split(X, [3, 4]):
-        spool.append(kind(part))
+        stored.append(kind(part))
     for rows in [4, 9], [8, 0, 3, 2]:
-        np.testing.assert_array_equal(spool.take(np.array(rows)), X[rows])
+        np.testing.assert_array_equal(stored.take(np.array(rows)), X[rows])

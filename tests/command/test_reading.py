@@ -12,11 +12,11 @@ import pyarrow
 import pytest
 from pyarrow import parquet
 
-from skbacon._io import delimited, tables
-from skbacon._io.layout import find_layout
-from skbacon._io.results import write_results
-from skbacon._io.scores import read_known_labels, read_labels, read_scores
-from skbacon._io.tables import read_table
+from skbacon._command import delimited, tables
+from skbacon._command.columns import read_known_labels, read_labels, read_scores
+from skbacon._command.output import write_results
+from skbacon._command.pairing import find_pairing
+from skbacon._command.tables import read_table
 
 CLEAN = "id,y,10,2\n007,2,0.25,0.75\n008,10,0.875,0.125\n"
 
@@ -26,11 +26,11 @@ def read(content, columns=None, kind="proba"):
         content if isinstance(content, bytes) else content.encode()
     )
     table = read_table(path, ["y"])
-    layout = find_layout([table], "y", kind, columns)
+    pairing = find_pairing([table], "y", kind, columns)
     return (
-        layout.classes,
+        pairing.classes,
         read_labels(table, "y").tolist(),
-        read_scores(table, layout.columns, kind).to_numpy().tolist(),
+        read_scores(table, pairing.columns, kind).to_numpy().tolist(),
     )
 
 
@@ -147,6 +147,36 @@ def test_a_stray_quote_never_swallows_rows(notes, row, line, chunk, monkeypatch)
     monkeypatch.setattr(delimited, "CHUNK_CHARACTERS", chunk)
     with pytest.raises(ValueError, match=f"row {row} opens a double quote"):
         table_of("x,y,z\n" + "".join(map(line.format, notes.split())).rstrip())
+
+
+def test_a_stray_quote_is_found_beside_an_empty_label_and_in_the_first_row():
+    with pytest.raises(ValueError, match="row 2 opens a double quote"):
+        table_of('y,p,note\n1,0.5,"hi\n,0.25,5" disk\n')
+    with pytest.raises(ValueError, match="row 3 opens a double quote"):
+        table_of('Title\ny,p,note\n1,0.5,"hi\n0,0.25,b\n')
+
+
+def test_a_cell_of_several_lines_with_commas_and_numbers_is_no_stray_quote():
+    address = "Jo Doe\n12, Main St, Leeds, UK"
+    assert table_of(f'id,y,p,to\n7,a,0.5,"{address}"\n').column("to").tolist() == [address]
+
+
+@pytest.mark.parametrize("n_above", [0, 1, 200])
+def test_a_long_row_is_named_wherever_it_is(n_above):
+    with pytest.raises(ValueError, match=f"row {n_above + 3} has more cells"):
+        table_of("Title\ny,p\n" + "a,1\n" * n_above + "b,0,5\n")
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize("cell", ["é", "£5", "São Paulo", "1\xa0098", "20°C", "\x1b[1mØ"])
+def test_one_accent_is_enough_to_tell_the_encoding(cell, encoding):
+    assert table_of(f"y,x\r\na,{cell}".encode(encoding)).column("x").tolist() == [cell]
+
+
+def test_long_cells_make_short_chunks(monkeypatch):
+    monkeypatch.setattr(delimited, "CHUNK_CHARACTERS", 10_000)
+    path = table_of("y,text\n" + ('a,"' + "word\n" * 200 + '"\n') * 100).path
+    assert max(len(each.cells) for each in tables.read_chunks(path, ["y"])) <= 10
 
 
 def test_quotes_within_a_cell_short_rows_and_long_cells_are_read():

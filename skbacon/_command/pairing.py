@@ -10,19 +10,19 @@ import pandas as pd
 from scipy.special import log_softmax, ndtri
 
 from skbacon._arrays.operations import Array
+from skbacon._command.columns import NUMBER, WHOLE_NUMBER, find_label, read_labels, read_scores
+from skbacon._command.tables import Table, spelt_like
 from skbacon._inputs.labels import preview
 from skbacon._inputs.warnings import warn_caller
-from skbacon._io.scores import NUMBER, WHOLE_NUMBER, find_label, read_labels, read_scores
-from skbacon._io.tables import Table, spelt_like
 
 # Words in a column's name that do not say which class it is of.
 _SCORE_WORDS = r"p|pr|(log)?prob\w*|logits?|log|scores?|risk|pred\w*|is|of|class"
-# The chance that scores which say nothing are refused for contradicting the labels.
+# The significance level: how often uninformative scores are refused for contradicting the labels.
 _LEVEL = 0.002
 _VALUES_TO_RANK = 2**19
 
 
-class Layout(NamedTuple):
+class Pairing(NamedTuple):
     """The score columns, and the classes in their order. One column is of the last of two."""
 
     columns: list[str]
@@ -34,27 +34,29 @@ class Layout(NamedTuple):
         return dict(zip(self.columns, self.classes[-len(self.columns) :], strict=True))
 
 
-def find_layout(
+def find_pairing(
     tables: Sequence[Table],
     label: str,
     kind: str,
     columns: Sequence[str] | None = None,
     positive: str | None = None,
     features: Collection[str] = (),
-) -> Layout:
+) -> Pairing:
     """Pair the labels of all the tables with the score columns of the first."""
-    table, label = tables[0], tables[0].find(label)
+    table = tables[0]
+    label = table.find(label)
     labels = [read_labels(each, label) for each in tables]
     seen = _in_order(pd.concat(labels).unique())
     if columns is None:
-        named = _named_alike([name for name in table.cells.columns if name != label], seen)
+        others = [name for name in table.cells.columns if name != label]
+        named = _named_alike(others, seen)
         if not named:
-            others = [name for name in table.cells.columns if name != label]
             raise ValueError(
                 f"{table.path} has no column named like a label, such as {seen[0]!r}. Name the "
                 f"scores with --columns{f' {others[0]}' if len(others) == 1 else ''}."
             )
-        names, readings = [table.find(name) for name in named], [named]
+        names = [table.find(name) for name in named]
+        readings = [named]
     else:
         names = [table.find(name) for name in columns]
         if len({label, *names}) <= len(names):
@@ -62,18 +64,17 @@ def find_layout(
         readings = _readings(table, label, names, seen)
     if len(names) == 1 and len(seen) == 2:
         chosen = [find_label(positive, seen)] if positive else [each[names[0]] for each in readings]
-        layouts = [Layout(names, sorted(seen, key=last.__eq__)) for last in chosen]
+        pairings = [Pairing(names, sorted(seen, key=last.__eq__)) for last in chosen]
     else:
-        layouts = [Layout(names, [each.get(name, name) for name in names]) for each in readings]
+        pairings = [Pairing(names, [each.get(name, name) for name in names]) for each in readings]
     for each, own in zip(tables, labels, strict=True):
-        if (is_unknown := ~own.isin(layouts[0].classes)).any():
-            raise each.error_at(
-                is_unknown,
-                label,
-                "No score column has that name. Correct the label, or name the score columns "
-                "with --columns.",
-            )
-    if len(layouts[0].classes) < 2:
+        each.refuse(
+            ~own.isin(pairings[0].classes),
+            label,
+            "No score column has that name. Correct the label, or name the score columns with "
+            "--columns.",
+        )
+    if len(pairings[0].classes) < 2:
         raise ValueError(
             f"Every row has the label {seen[0]!r}. Calibration needs at least two classes."
         )
@@ -83,10 +84,10 @@ def find_layout(
     scores = read_scores(table._replace(cells=table.cells.iloc[rows]), names, kind).to_numpy()
     if kind == "logits" and len(names) > 1:
         scores = log_softmax(scores, axis=1)
-    swaps = [_find_swap(scores, labels[0].iloc[rows], each.classes) for each in layouts]
+    swaps = [_find_swap(scores, labels[0].iloc[rows], each.classes) for each in pairings]
     if None in swaps:
-        return layouts[swaps.index(None)]
-    raise _contradiction(table, layouts[0], swaps[0])
+        return pairings[swaps.index(None)]
+    raise _contradiction(table, pairings[0], swaps[0])
 
 
 def _named_alike(names: Sequence[str], seen: Sequence[str]) -> dict[str, str]:
@@ -94,7 +95,8 @@ def _named_alike(names: Sequence[str], seen: Sequence[str]) -> dict[str, str]:
     plain = [re.sub(WHOLE_NUMBER, r"\1", name) for name in names]
     found = {name: name for name in names if name in seen}
     for label in set(seen) - set(found):
-        if len(alike := spelt_like(label, plain)) == 1:
+        alike = spelt_like(label, plain)
+        if len(alike) == 1:
             found.setdefault(names[plain.index(alike[0])], label)
     return {name: found[name] for name in names if name in found}
 
@@ -107,20 +109,23 @@ def _readings(table: Table, label: str, names: list[str], seen: list[str]) -> li
         for name in set(names) - set(found):
             # Of "spam" and "not spam", a name that fits both is the longer one's.
             matches = [each for each in seen if fits(name, each)]
-            if len(longest := [m for m in matches if len(m) == max(map(len, matches))]) == 1:
+            longest = [each for each in matches if len(each) == max(map(len, matches))]
+            if len(longest) == 1:
                 found[name] = longest[0]
         n_needed = 1 if (len(names), len(seen)) == (1, 2) else len(seen)
         return [found] if len(set(found.values())) == len(found) == n_needed else []
 
     words = {text: _words(text) for text in (*names, *seen)}
     bare = {name: re.sub(rf" ({_SCORE_WORDS})(?= )", "", words[name]) for name in names}
-    if plain := by(
+    ending = by(
         lambda name, each: (
             name.rstrip(" )]").endswith(each)
             and re.search(rf"(?:^|[\W_]){re.escape(each)}\W*$", name)
         )
-    ) or by(lambda name, each: bare[name] == words[each] and not each.isdigit()):
-        return plain
+    )
+    certain = ending or by(lambda name, each: bare[name] == words[each] and not each.isdigit())
+    if certain:
+        return certain
     # A label among other words is only a hint: no_show_prob may be the score of "yes".
     hinted = by(lambda name, each: words[each] in words[name])
     numbers = [str(number) for number in range(len(names))]
@@ -154,7 +159,8 @@ def _find_swap(scores: Array, labels: "pd.Series[str]", classes: list[str]) -> A
     ranks = pd.DataFrame(np.c_[-scores, scores] if scores.shape[1] == 1 else scores).rank()
     ranks = ((ranks - ranks.mean()) / ranks.std()).fillna(0)
     groups = ranks.groupby(pd.Index(classes).get_indexer(pd.Index(labels)))
-    present, counts = groups.size().index, groups.size().to_numpy()
+    present = groups.size().index
+    counts = groups.size().to_numpy()
     means = groups.mean()[present].to_numpy()
     excess = means - means.diagonal()
     z = (excess + excess.T) / (2 * np.sqrt(1 / counts + 1 / counts[:, None]))
@@ -163,12 +169,12 @@ def _find_swap(scores: Array, labels: "pd.Series[str]", classes: list[str]) -> A
     return [classes[present[at]] for at in divmod(z.argmax(), len(z))]
 
 
-def _contradiction(table: Table, layout: Layout, swap: list[str]) -> ValueError:
-    name, own = next(pair for pair in layout.pairs.items() if pair[1] in swap)
+def _contradiction(table: Table, pairing: Pairing, swap: list[str]) -> ValueError:
+    name, own = next(pair for pair in pairing.pairs.items() if pair[1] in swap)
     other = swap[swap[0] == own]
     cure = (
         f"If it is the score of {other!r}, say so with --positive."
-        if len(layout.columns) == 1
+        if len(pairing.columns) == 1
         else "Name each score column like its label, or list --columns in the labels' sorted order."
     )
     return ValueError(
@@ -186,7 +192,8 @@ def _in_order(labels: Any) -> list[str]:
 
 def _warn_of_skipped_columns(table: Table, names: list[str], others: list[str]) -> None:
     """A class that no row has leaves a column of fractions beside the score columns."""
-    header, first = list(table.cells.columns), table._replace(cells=table.cells.head(100))
+    header = list(table.cells.columns)
+    first = table._replace(cells=table.cells.head(100))
     places = [header.index(name) for name in names]
     for name in header[max(min(places) - 1, 0) : max(places) + 2]:
         if name not in (*others, *names) and header.count(name) == 1:

@@ -7,14 +7,14 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from skbacon._io.layout import find_layout
-from skbacon._io.tables import Table
+from skbacon._command.pairing import find_pairing
+from skbacon._command.tables import Table
 from tests.problems import make_scores
 
 
 def pairs(scores, y, kind="logits", positive=None):
     table = Table(Path("scores.csv"), pd.DataFrame(scores).assign(y=y), None)
-    return find_layout([table], "y", kind, list(scores), positive).pairs
+    return find_pairing([table], "y", kind, list(scores), positive).pairs
 
 
 def binary(name, event, other, positive=None, signal=1, seed=0):

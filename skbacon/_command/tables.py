@@ -12,8 +12,9 @@ import pyarrow
 from pyarrow import parquet, types
 
 from skbacon._arrays.limits import MAX_TABLE_BYTES, MAX_TABLE_CELLS
-from skbacon._io import delimited
+from skbacon._command import delimited
 
+_PARQUET_SUFFIXES = ".parquet", ".pq"
 _CHUNK_CELLS = 2**19
 
 
@@ -22,8 +23,8 @@ class Table(NamedTuple):
 
     path: Path
     cells: pd.DataFrame
-    # What ``pandas.read_csv`` needs to read it. None for Parquet.
-    options: dict[str, Any] | None
+    # None unless the file is text.
+    dialect: delimited.Dialect | None
 
     def find(self, name: str, cure: str = "") -> str:
         """How the header spells the one column of this name."""
@@ -45,6 +46,11 @@ class Table(NamedTuple):
         """Those cells as text, without the spaces around it."""
         return as_text(self.column(name)).str.strip()
 
+    def refuse(self, is_wrong: "pd.Series[bool]", name: str, problem: str) -> None:
+        """Raise an error if a cell of a column is wrong."""
+        if is_wrong.any():
+            raise self.error_at(is_wrong, name, problem)
+
     def error_at(self, is_wrong: "pd.Series[bool]", name: str, problem: str) -> ValueError:
         """The error for the first wrong cell of a column."""
         row: Any = is_wrong.idxmax()
@@ -56,15 +62,17 @@ class Table(NamedTuple):
 def read_table(path: Path, wanted: Collection[str], encoding: str | None = None) -> Table:
     """Read all the rows of a table into memory."""
     cure = "Calibrate on a sample of its rows. --apply takes a file of any size."
-    if (size := path.stat().st_size) > MAX_TABLE_BYTES:
+    size = path.stat().st_size
+    if size > MAX_TABLE_BYTES:
         raise ValueError(
             f"{path} has {size / 2**30:.1f} GiB, past the limit of "
             f"{MAX_TABLE_BYTES / 2**30:g} GiB. {cure}"
         )
     chunks = read_chunks(path, wanted, encoding)
     first = next(chunks)
-    n_rows = parquet.read_metadata(path).num_rows if first.options is None else 0
-    if (n_cells := n_rows * first.cells.shape[1]) > MAX_TABLE_CELLS:
+    n_rows = parquet.read_metadata(path).num_rows if first.dialect is None else 0
+    n_cells = n_rows * first.cells.shape[1]
+    if n_cells > MAX_TABLE_CELLS:
         raise ValueError(
             f"{path} has {n_cells:,} cells, past the limit of {MAX_TABLE_CELLS:,}. {cure}"
         )
@@ -75,21 +83,17 @@ def read_chunks(
     path: Path, wanted: Collection[str], encoding: str | None = None
 ) -> Iterator[Table]:
     """The rows in order, a chunk at a time, below the first line that names `wanted` columns."""
-    options, chunks, is_empty = None, _read_parquet(path), True
-    if path.suffix.lower() not in (".parquet", ".pq"):
-        options = delimited.find_options(
-            path, encoding, lambda names: len({*map(_folded, names)} & {*map(_folded, wanted)})
-        )
-        if options is None:
-            raise ValueError(
-                f"{path} has no column {next(iter(wanted))!r}. The file needs a header that names "
-                "its columns. Save it as CSV, TSV or Parquet."
-            )
-        chunks = delimited.read_cells(path, **options)
+    if path.suffix.lower() in _PARQUET_SUFFIXES:
+        dialect = None
+        chunks = _read_parquet(path)
+    else:
+        dialect = _find_dialect(path, wanted, encoding or delimited.detect_encoding(path))
+        chunks = delimited.read_cells(path, dialect)
+    is_empty = True
     for cells in map(_without_blank_rows, chunks):
         if len(cells):
             is_empty = False
-            yield Table(path, cells, options)
+            yield Table(path, cells, dialect)
     if is_empty:
         raise ValueError(f"{path} has no rows below its header.")
 
@@ -108,18 +112,33 @@ def as_text(cells: "pd.Series[Any]") -> "pd.Series[str]":
         or isinstance(kind, pyarrow.BaseExtensionType)
         or "binary" in str(kind)
     ):
-        cells = pd.Series(map(_spelt_out, pyarrow.array(cells).to_pylist()), cells.index, object)
+        cells = pd.Series(
+            map(_value_as_text, pyarrow.array(cells).to_pylist()), cells.index, object
+        )
     elif types.is_floating(kind):
         cells = cells.where(cells == cells)  # To Arrow, NaN is not missing.
     return cells.astype("string[pyarrow]").fillna("")
 
 
-def _spelt_out(value: Any) -> str | None:
+def _find_dialect(path: Path, wanted: Collection[str], encoding: str) -> delimited.Dialect:
+    folded = set(map(_folded, wanted))
+    dialect = delimited.find_header(
+        path, encoding, lambda names: len(folded.intersection(map(_folded, names))), len(folded)
+    )
+    if dialect is None:
+        raise ValueError(
+            f"{path} has no column {next(iter(wanted))!r}. The file needs a header that names "
+            "its columns. Save it as CSV, TSV or Parquet."
+        )
+    return dialect
+
+
+def _value_as_text(value: Any) -> str | None:
     if isinstance(value, list | dict):
-        return json.dumps(value, default=_spelt_out, ensure_ascii=False)
+        return json.dumps(value, default=_value_as_text, ensure_ascii=False)
     if isinstance(value, bytes):
-        is_text = (text := value.decode(errors="surrogateescape")).isprintable()
-        return text if is_text else value.hex()
+        text = value.decode(errors="surrogateescape")
+        return text if text.isprintable() else value.hex()
     return None if value is None else str(value)
 
 
@@ -138,7 +157,7 @@ def _without_blank_rows(cells: pd.DataFrame) -> pd.DataFrame:
 
 def _read_parquet(path: Path) -> Iterator[pd.DataFrame]:
     try:
-        file, start = parquet.ParquetFile(path, pre_buffer=False, buffer_size=2**16), 0
+        file = parquet.ParquetFile(path, pre_buffer=False, buffer_size=2**16)
         names = [name.strip() for name in file.schema_arrow.names]
         if "index" not in names:
             names = ["index" if name == "__index_level_0__" else name for name in names]
@@ -151,13 +170,21 @@ def _read_parquet(path: Path) -> Iterator[pd.DataFrame]:
         ranges = {
             name: each for name, each in ranges.items() if len(each) == file.metadata.num_rows
         }
+        start = 0
         for batch in file.iter_batches(_CHUNK_CELLS // (len(names) + 1) + 1, use_threads=False):
             indices = [pyarrow.array(each[start : start + len(batch)]) for each in ranges.values()]
             columns = [*map(_plain, batch.columns), *indices]
-            yield delimited.frame_of_columns(columns, [*names, *ranges], start + 1)
+            yield _as_frame(columns, [*names, *ranges], start + 1)
             start += len(batch)
     except (pyarrow.ArrowException, OSError) as error:
         raise ValueError(f"{path} is damaged or not a Parquet file ({error}).") from error
+
+
+def _as_frame(columns: list[pyarrow.Array], names: list[str], first_row: int) -> pd.DataFrame:
+    """Arrow's columns, without a copy. The names may repeat."""
+    arrays = dict(enumerate(map(pd.arrays.ArrowExtensionArray, columns)))
+    index = pd.RangeIndex(first_row, first_row + len(columns[0]))
+    return pd.DataFrame(arrays, index, copy=False).set_axis(names, axis=1)
 
 
 def _plain(column: pyarrow.Array) -> pyarrow.Array:

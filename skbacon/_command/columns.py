@@ -1,0 +1,237 @@
+"""Read a table's columns as labels, scores, or the features that describe each row."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow
+from pyarrow import types
+
+from skbacon._arrays.operations import Array
+from skbacon._command.tables import Table, spelt_like
+from skbacon._inputs.labels import preview
+from skbacon._inputs.validation import wrong_sums
+from skbacon._inputs.warnings import warn_caller
+from skbacon._monitoring.dates import DateError
+from skbacon._monitoring.periods import group_text
+
+NUMBER = r"[+\-−]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+\-−]?\d+)?\s?%?|(?i:inf(?:inity)?))"
+# How programs and spreadsheets write that a value is missing.
+MISSING = "", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "None"
+WHOLE_NUMBER = r"^(-?\d+)[.,]0+$"
+_NOT_A_NUMBER = "Write a plain number, or delete the row."
+# For each kind of score, the lowest and the highest value, and what to say of any other.
+_RANGES = {
+    "proba": (0, 1, "A probability lies from 0 to 1. For logits, pass --input logits."),
+    "logits": (-np.inf, np.finfo(float).max, "A logit must be finite, or -inf to mask a class."),
+    # Rounding leaves some a little above 0.
+    "log_proba": (
+        -np.inf,
+        1e-3,
+        "A log-probability is at most 0. For logits, pass --input logits.",
+    ),
+}
+_BOOLEANS = {"true": True, "false": False}
+_DATE = (
+    r"(?i)(?:\d{4}[./-]\d\d?[./-]\d\d?|\d\d?[./-]\d\d?[./-]\d{4}|\d\d?/\d\d?/\d\d"
+    r"|\d\d?[ -]MONTH[ -]\d{2,4}|MONTH \d\d?,? \d{4})(?:[T ,]+\d\d?:.*)?"
+).replace("MONTH", r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*")
+# A currency or a mark for thousands does not make a category, and is refused when it is read.
+_AMOUNT = "-?[$€£¥]? ?-?(?:[0-9]+|[0-9]{1,3}(?:[,. '\xa0\u202f][0-9]{3})+)(?:[.,][0-9]+)? ?[$€£¥]?"
+_PATTERNS = {"boolean": r"(?i)true|false", "date": _DATE, "number": f"(?:{NUMBER}|{_AMOUNT})"}
+
+
+def read_names(table: Table, name: str) -> "pd.Series[str]":
+    """A column of names. A spreadsheet's 1.0 is 1, but 01 stays as it is."""
+    codes, found = table.text(name).factorize()
+    # An accent can be typed in two ways.
+    distinct = pd.Index(found).str.normalize("NFC")
+    if distinct.str.fullmatch(r"(?:-?\d+(?:[.,]0+)?)?").all():
+        distinct = distinct.str.replace(WHOLE_NUMBER, r"\1", regex=True)
+    return pd.Series(distinct[codes], table.cells.index)
+
+
+def read_labels(table: Table, name: str) -> "pd.Series[str]":
+    """The labels as text."""
+    labels = read_names(table, name)
+    table.refuse(labels == "", name, "Give the row a label, or delete it.")
+    return labels
+
+
+def read_known_labels(table: Table, name: str, classes: Array) -> Array:
+    """The place of each row's label among a model's classes, or -1 where it has none."""
+    cells = table.text(name)
+    codes, distinct = cells.factorize()
+    places: Array = np.array([_place(each, classes) for each in distinct], int)[codes]
+    cure = f"Write one of the model's classes ({preview(classes)}), or nothing."
+    table.refuse(~cells.isin(MISSING) & (places < 0), name, cure)
+    return places
+
+
+def find_label(text: str, classes: Any) -> Any:
+    """The class that --positive names."""
+    place = _place(text, classes)
+    if place < 0:
+        raise ValueError(
+            f"--positive is {text!r}, but the labels are {preview(np.array(classes))}."
+        )
+    return np.asarray(classes).tolist()[place]
+
+
+def read_scores(table: Table, columns: Sequence[str], kind: str) -> pd.DataFrame:
+    """The score columns as numbers, checked to be of their kind."""
+    low, high, rule = _RANGES[kind]
+    scores = np.column_stack([read_numbers(table, name) for name in columns])
+    if kind == "log_proba":
+        scores[np.isnan(scores)] = -np.inf
+    is_right = (scores >= low) & (scores <= high)
+    if not is_right.all():
+        row, at = np.argwhere(~is_right)[0]
+        problem = _NOT_A_NUMBER if np.isnan(scores[row, at]) else rule
+        raise table.error_at(pd.Series(~is_right[:, at], table.cells.index), columns[at], problem)
+    frame = pd.DataFrame(scores, table.cells.index, list(columns), copy=False)
+    if kind == "logits" and scores.min() == -np.inf:
+        table.refuse((frame == -np.inf).all(axis=1), columns[0], "A row needs a finite logit.")
+    sums = wrong_sums(scores) if kind == "proba" and len(columns) > 1 else np.empty(0)
+    if len(sums):
+        row = (frame.sum(axis=1) - sums[0]).abs().idxmin()
+        raise ValueError(
+            f"{table.path}: in row {row}, the columns {preview(np.array(columns))} sum to "
+            f"{sums[0]:.4g}, but probabilities sum to 1. Name every class's column with --columns, "
+            "or pass --input logits."
+        )
+    return frame
+
+
+def read_numbers(table: Table, name: str) -> "pd.Series[float]":
+    """A column as numbers, with NaN where a cell is missing."""
+    column = pyarrow.array(table.column(name))
+    if types.is_nested(column.type):
+        raise ValueError(
+            f"{table.path}: column {name!r} holds several values in each row. Give each a column "
+            "of its own."
+        )
+    with suppress(pyarrow.ArrowException):  # Most files have plain numbers, which are quick.
+        values = column.cast("float64", safe=False).to_numpy(zero_copy_only=False)
+        return pd.Series(values, table.cells.index)
+    cells = _filled_cells(table, name)
+    table.refuse(~cells.str.fullmatch(NUMBER), name, _NOT_A_NUMBER)
+    has_comma = cells.str.contains(",", regex=False)
+    if has_comma.any() and cells.str.contains(".", regex=False).any():
+        raise table.error_at(
+            has_comma,
+            name,
+            "Other rows have a decimal point. Use one mark, and none for thousands.",
+        )
+    plain = cells.str.strip("+% ").str.replace("−", "-").str.replace(",", ".")
+    numbers = plain.astype("float64[pyarrow]").astype(float)
+    return numbers.where(~cells.str.endswith("%"), numbers / 100).reindex(table.cells.index)
+
+
+def find_kind(table: Table, name: str) -> str:
+    """What a column holds, in SubgroupCalibrator's words. Parquet says so itself."""
+    if table.dialect is None:
+        stored = table.column(name).dtype.pyarrow_dtype  # type: ignore[union-attr]
+        tests = {
+            "boolean": [types.is_boolean],
+            "number": [types.is_integer, types.is_floating, types.is_decimal],
+            "date": [types.is_timestamp, types.is_date],
+            "duration": [types.is_duration],
+        }
+        return next((k for k in tests if any(test(stored) for test in tests[k])), "category")
+    cells = _filled_cells(table, name).drop_duplicates()
+    if cells.empty or cells.str.fullmatch(r"0\d+").any():  # Codes, such as 007.
+        return "category"
+    for kind, pattern in _PATTERNS.items():
+        fits = cells.str.fullmatch(pattern)
+        if fits.all():
+            return kind
+        if fits.mean() > 0.5:
+            cure = f"So it is read as categories. If it holds {kind}s, correct or empty that cell."
+            warn_caller(str(table.error_at(~fits, name, cure)))
+    if len(cells) > len(table.cells) / 2:
+        warn_caller(
+            f"The column {name!r} has a text of its own in most rows, such as {cells.iloc[0]!r:.40}"
+            ", and makes few subgroups. If it holds numbers, write them without units."
+        )
+    return "category"
+
+
+def read_features(table: Table, kinds: Mapping[str, str]) -> pd.DataFrame:
+    """These columns, each as values of its kind. An empty cell is missing."""
+    columns = {name: _READERS[kind](table, name) for name, kind in kinds.items()}
+    return pd.DataFrame(columns, table.cells.index)
+
+
+def _place(text: str, classes: Any) -> int:
+    """The place of the class that is spelt like `text`, or -1."""
+    names = [str(each) for each in classes]
+    whole = list(pd.Index([text, *names]).str.replace(WHOLE_NUMBER, r"\1", regex=True))
+    for name, *among in [text, *names], whole:
+        found = spelt_like(name, among)
+        if len(found) == 1:
+            return among.index(found[0])
+    return -1
+
+
+def _filled_cells(table: Table, name: str) -> "pd.Series[str]":
+    cells = table.text(name)
+    return cells[~cells.isin(MISSING)]
+
+
+def _read_amounts(table: Table, name: str) -> "pd.Series[float]":
+    """Unlike a score, such a number may well be in the thousands."""
+    numbers = read_numbers(table, name)
+    if table.dialect is None:
+        return numbers
+    cells = table.text(name)
+    has_comma = cells.str.contains(",")
+    may_be_whole = cells[has_comma].str.fullmatch(r"-?[1-9]\d{0,2},\d{3}").all()
+    if may_be_whole and (table.dialect.sep != ";" or cells.str.isdigit().any()):
+        problem = "The comma may mark decimals or thousands. Write the numbers without it."
+        table.refuse(has_comma, name, problem)
+    return numbers
+
+
+def _read_categories(table: Table, name: str) -> "pd.Series[Any]":
+    """NA may be a country, and None a choice, so those stay."""
+    names = read_names(table, name)
+    return names[names != ""].astype(object)
+
+
+def _read_booleans(table: Table, name: str) -> "pd.Series[Any]":
+    values = _filled_cells(table, name).str.lower().map(_BOOLEANS | {"1": True, "0": False})
+    table.refuse(values.isna(), name, "Write true or false, or nothing.")
+    return values.astype(object)
+
+
+def _read_dates(table: Table, name: str) -> "pd.Series[Any]":
+    """ISO 8601 gives instants, in UTC. Other spellings give the day, as a log's periods do."""
+    cells = _filled_cells(table, name)
+    table.refuse(~cells.str.fullmatch(_DATE), name, "Write a date, such as 2024-03-01, or nothing.")
+    dates = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce")
+    if dates.hasnans:
+        try:
+            codes, days = group_text(cells)
+        except DateError as error:
+            raise table.error_at(cells.str.startswith(error.value), name, str(error)) from None
+        dates = pd.Series(pd.to_datetime(days, utc=True)[codes], cells.index)
+    return dates.dt.tz_localize(None)
+
+
+def _read_durations(table: Table, name: str) -> "pd.Series[Any]":
+    cells = _filled_cells(table, name)
+    durations = pd.to_timedelta(cells.mask(cells.str.fullmatch(NUMBER)), errors="coerce")
+    table.refuse(durations.isna(), name, "Write a duration, such as 2 days 04:30:00.")
+    return durations
+
+
+_READERS = {
+    "number": _read_amounts,
+    "category": _read_categories,
+    "boolean": _read_booleans,
+    "date": _read_dates,
+    "duration": _read_durations,
+}
