@@ -123,7 +123,7 @@ class Training:
         loss.backward()
 
     def _capture(self) -> torch.cuda.CUDAGraph:
-        """Record one batch's kernels, since launching them from Python takes longer than they do."""
+        """Record one batch's kernels, which take longer to launch from Python than to run."""
         compiled = torch.compile(self.module, dynamic=False)
         weights = copy.deepcopy(self.module.state_dict())
         graph = torch.cuda.CUDAGraph()
