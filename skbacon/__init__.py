@@ -1,5 +1,7 @@
 """Calibrated probabilities from a trained model's outputs."""
 
+from typing import Any
+
 import lazy_loader
 
 from skbacon._legacy.paths import register_old_paths
@@ -7,6 +9,19 @@ from skbacon._legacy.paths import register_old_paths
 __version__ = "0.3.0"
 
 # The names are in __init__.pyi. So a metric loads no calibrator, and work on arrays no torch.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+_load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+
+def __getattr__(name: str) -> Any:
+    try:
+        return _load(name)
+    except ModuleNotFoundError as error:
+        if error.name not in ("torch", "skorch"):
+            raise
+        raise ModuleNotFoundError(
+            f"skbacon.{name} needs {error.name}. Install it, or import the other names one by one.",
+            name=error.name,
+        ) from error
+
 
 register_old_paths()

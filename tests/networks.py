@@ -52,3 +52,9 @@ def draw_labels(logits, axis=-1):
     logits = logits.detach().float().movedim(axis, -1)
     centred = logits - logits.mean(-1, keepdim=True)
     return torch.distributions.Categorical(logits=2 * centred / centred.std()).sample().numpy()
+
+
+def t5():
+    sizes = {"d_model": 16, "d_kv": 8, "d_ff": 24, "num_layers": 2, "num_heads": 2}
+    config = transformers.T5Config(vocab_size=VOCABULARY, decoder_start_token_id=0, **sizes)
+    return transformers.T5ForConditionalGeneration(config)

@@ -36,7 +36,9 @@ def namespace(batch: Batch) -> Any:
 
 
 def to_numpy(value: Any) -> Any:
-    """A tensor as a NumPy array, an array in native byte order, and anything else as it is."""
+    """Tensors, alone or in lists, as NumPy arrays in native byte order. Anything else as it is."""
+    if isinstance(value, list | tuple) and _holds_tensors(value):
+        return [to_numpy(each) for each in value]
     if isinstance(value, np.ndarray) and not value.dtype.isnative:
         return value.astype(value.dtype.newbyteorder("="))
     if not is_instance(value, "torch", "Tensor"):
@@ -157,6 +159,15 @@ def row_peaks(values: Array) -> tuple[Array, Array]:
     columns, width = np.asfortranarray(values).T, values.shape[1]
     peaks, countdown = columns.max(0), np.arange(width, 0, -1, dtype=np.uint8)[:, None]
     return (width - ((columns == peaks) * countdown).max(0)).astype(np.intp), peaks
+
+
+def _holds_tensors(values: list[Any] | tuple[Any, ...]) -> bool:
+    tensor = getattr(sys.modules.get("torch"), "Tensor", None)
+    if tensor is None or not values:
+        return False
+    if isinstance(values[0], list | tuple):  # Searching every row would be slower than reading it.
+        return _holds_tensors(values[0])
+    return any(issubclass(kind, tensor) for kind in set(map(type, values)))
 
 
 def _is_short(values: Array) -> bool:

@@ -61,7 +61,8 @@ def _run(estimator: Any, X: Any, options: Options, request: RunRequest, run: Ext
     if (network := estimator.network) is None:
         raise ValueError(
             f"{type(estimator).__name__} has no network. Pass a trained one, or an "
-            "OutputLayer(weight, bias) if X holds decision vectors."
+            "OutputLayer(weight, bias) if X holds decision vectors. To train one as well, use "
+            "HoldoutCalibrator(network, calibrator)."
         )
     # A torch network's input may be token ids, whose width differs between calls.
     has_width = not is_torch_network(innermost(network)[0]) and options.returns is None

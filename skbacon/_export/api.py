@@ -60,7 +60,8 @@ def to_onnx(model: Any, path: str | os.PathLike[str], example: Any) -> None:
     The file takes any batch size and sequence length, and needs only onnxruntime. Its first
     output is ``probabilities``, and a decision rule adds one of its own. Its metadata has the
     labels under ``classes``, as a JSON list. The file is checked against ``predict_proba`` on the
-    example, and replaces `path` only if they agree within 0.001.
+    example, and replaces `path` only if they agree within 0.001. For a network on a GPU, both are
+    computed with a copy on the CPU.
 
     Parameters
     ----------
@@ -88,13 +89,17 @@ def to_onnx(model: Any, path: str | os.PathLike[str], example: Any) -> None:
     """
     from skbacon._export import graph
     from skbacon._export.module import CalibratedModule
+    from skbacon._network.pickling import model_on_cpu
 
-    described = _describe_exportable(model)
+    # A GPU may round float32 to TF32, which is too coarse to check the file against.
+    model = model_on_cpu(model, _describe_exportable(model).source.network)
+    described = describe(model)
     with replacing(path) as draft, silenced():
         if hasattr(example, "__getitem__") and count_rows(example) > graph.MAX_EXAMPLE_ROWS:
             example = take_rows(example, slice(graph.MAX_EXAMPLE_ROWS))
         names = getattr(model, "feature_names_in_", described.source.column_labels)
-        expected = model.predict_proba(example := in_order_of(example, names))
+        example = in_order_of(example, names)
+        expected = model.predict_proba(example)
         module = CalibratedModule(described).cpu()
         inputs = graph.example_inputs(described.source, module, example)
         graph.write_graph(module, inputs, model.classes_, draft)

@@ -100,8 +100,9 @@ def check_graph(path: Path, inputs: Tensor | dict[str, Tensor], expected: Array)
     except MissingKernel as cause:
         raise TypeError(
             "This network cannot be exported to ONNX, as onnxruntime lacks one of its operations, "
-            "as it does many in float64. Cast it with .float() and fit the calibrator again, or "
-            f"serve it with to_torch. ({cause})"
+            "as it does many in float64 and bfloat16. Cast it with .float(), or remove its "
+            "autocast, as accelerate's unwrap_model(network, keep_fp32_wrapper=False) does, and "
+            f"fit the calibrator again. Or serve it with to_torch. ({cause})"
         ) from cause
     for rows in slice(None), slice(1):
         feed = {each.name: to_numpy(named[each.name][rows]) for each in session.get_inputs()}

@@ -5,6 +5,8 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
 from skbacon._arrays.limits import check_class_count
@@ -42,6 +44,7 @@ class RunRequest(NamedTuple):
 def extract(network: Any, X: Any, options: Options, request: RunRequest) -> Stream:
     """Start a pass of `network` over `X`. Only its first batch is run before this returns."""
     options.check()
+    _check_is_trained(network)
     network, X = innermost(network, X)
     labels = request.labels or Labels()
     reader = None
@@ -125,6 +128,22 @@ def inner_widths(inner_layers: Any) -> dict[str, int]:
         "inner_layers= names parts of a torch network. With an OutputLayer, put their vectors "
         "after the decision vector's columns in X, and pass a dict from name to width."
     )
+
+
+def _check_is_trained(network: Any) -> None:
+    model = innermost(network)[0]
+    try:
+        if is_instance(model, "skorch", "NeuralNet"):
+            model.check_is_fitted()
+        # Another library's model may have no attribute that shows whether it is fitted.
+        elif type(model).__module__.startswith("sklearn.") and hasattr(model, "fit"):
+            check_is_fitted(model)
+    except NotFittedError as error:
+        raise NotFittedError(
+            f"The network, a {type(model).__name__}, is not fitted, and a calibrator never trains "
+            "it. Fit it first, on other rows. Or, to train it in each fold, use "
+            "HoldoutCalibrator(network, calibrator) and leave the calibrator's network out."
+        ) from error
 
 
 def _without_torch(

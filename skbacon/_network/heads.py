@@ -1,6 +1,6 @@
 """Pick a torch network's output layer among its linear calls, and verify it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -14,8 +14,9 @@ from skbacon._network.tokens import at_position, at_tokens
 MATCHED = "matched"
 # The output may differ from the head's by this many rounding errors of its largest value.
 _N_ROUNDINGS = 5
-# Sums in float32 err by about this much, and CUDA may round float32 to 10 bits.
-_CPU_ROUNDING, _CUDA_ROUNDING = 2e-5, 1e-3
+# Sums in float32 err by about this much, and a GPU may round float32 to TF32's 10 bits.
+_CPU_ROUNDING = 2e-5
+_GPU_ROUNDING = 1e-3
 
 
 class Head(NamedTuple):
@@ -142,11 +143,12 @@ def _could_give(call: LinearCall, n_scores: int) -> bool:
 
 def _reproduces(vectors: Tensor, call: LinearCall, scores: Tensor) -> bool:
     """Whether `scores` are the call's logits, or their softmax, log-softmax or sigmoid."""
-    floats = [each for each in (vectors, call.weight, scores) if each.is_floating_point()]
-    least = _CUDA_ROUNDING if vectors.is_cuda else _CPU_ROUNDING
-    rounding = max(least, *(torch.finfo(each.dtype).eps for each in floats))
+    types = [each.dtype for each in (vectors, call.weight, scores) if each.is_floating_point()]
+    least = _CPU_ROUNDING if vectors.is_cpu else _GPU_ROUNDING
+    rounding = max(least, *(torch.finfo(each).eps for each in (*types, call.dtype)))
     vectors = widen(_checked(vectors))
-    logits = nn.functional.linear(vectors, *(each.to(vectors) for each in call.parameters()))
+    weight, bias = (each.to(vectors) for each in call.parameters())
+    logits = nn.functional.linear(vectors, weight, bias)
     logits = logits + cap_change(logits, call.cap) if call.cap else logits
     scores = scores.to(logits.device)
     if logits.shape != scores.shape:  # One output may have been made two: [−s, s] / 2.
@@ -154,12 +156,27 @@ def _reproduces(vectors: Tensor, call: LinearCall, scores: Tensor) -> bool:
             scores = 2 * scores[:, 1:]
         else:
             logits = torch.cat([-logits, logits], 1) / 2
-    ends: list[Callable[[Tensor], Tensor]] = [torch.clone, torch.sigmoid]
-    ends += [nn.Softmax(1), nn.LogSoftmax(1)] if logits.shape[1] > 1 else []
-    forms = (end(logits) for end in ends)
-    return any(
-        (form - scores).abs().max() <= _N_ROUNDINGS * rounding * form.abs().max() for form in forms
-    )
+    if _is_form_of(scores, logits, rounding, 0):
+        return True
+    # Where a logit's terms cancel, or a softmax follows, their rounding outweighs the output's.
+    terms = nn.functional.linear(vectors.square(), weight.square(), bias.square()).sqrt()
+    terms = terms.nan_to_num(posinf=0)  # Squares that overflow would let anything match.
+    sizes = torch.maximum(logits.abs(), terms).amax(1, keepdim=True)
+    return _is_form_of(scores, logits, rounding, 2 * rounding * sizes)
+
+
+def _is_form_of(
+    scores: Tensor, logits: Tensor, rounding: float, logit_error: Tensor | float
+) -> bool:
+    def matches(form: Tensor, slope: Tensor | float) -> bool:
+        own_error = _N_ROUNDINGS * rounding * form.abs().max()
+        return bool(((form - scores).abs() <= own_error + slope * logit_error).all())
+
+    has_classes = logits.shape[1] > 1
+    if matches(logits, 1) or (has_classes and matches(logits.log_softmax(1), 1)):
+        return True
+    probabilities = [logits.sigmoid(), logits.softmax(1)] if has_classes else [logits.sigmoid()]
+    return any(matches(each, each * (1 - each)) for each in probabilities)
 
 
 def _checked(vectors: Tensor) -> Tensor:

@@ -62,6 +62,8 @@ class LinearCall(NamedTuple):
     updates: tuple["LinearCall", ...] = ()
     # The result then went through ``cap · tanh(result / cap)``, as Gemma 2's logits do.
     cap: float | None = None
+    # The type in which it was computed, which under autocast is narrower than its operands'.
+    dtype: torch.dtype = torch.float64
 
     def parameters(self) -> tuple[Tensor, Tensor]:
         """The whole weight and bias, in at least float32."""
@@ -138,6 +140,8 @@ class LinearWatcher(TorchFunctionMode):
         result = func(*args, **kwargs)
         # A call on every pixel can only be a dense head, and keeping it would hold much memory.
         if call is not None and (self.is_dense or call.x.ndim < 4 or _is_small(call.x)):
+            if result.is_floating_point() and result.itemsize < call.dtype.itemsize:
+                call = call._replace(dtype=result.dtype)
             self._clock += 1
             (self._small if _is_small(result) else self._large).append((self._clock, result, call))
         return result

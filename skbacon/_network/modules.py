@@ -227,8 +227,8 @@ class TorchReader:
 
 def call_module(module: nn.Module, inputs: Any, rules: tokens.TokenRules) -> Any:
     """Run a module on a tensor, a list of them, or a dict of its arguments."""
-    off = dict.fromkeys(rules.arguments, False)
-    return module(**inputs | off) if isinstance(inputs, dict) else module(inputs, **off)
+    added = dict.fromkeys(rules.arguments, False) | tokens.decoder_start(inputs, rules)
+    return module(**inputs | added) if isinstance(inputs, dict) else module(inputs, **added)
 
 
 def norm_of(weight: Tensor) -> float:

@@ -51,8 +51,6 @@ class Options(NamedTuple):
         if self.outputs is None:
             return None
         given = list(self.outputs.values()) if isinstance(self.outputs, Mapping) else self.outputs
-        if isinstance(given, list | tuple):
-            given = [to_numpy(each) for each in given]
         numbers = np.asarray(to_numpy(given))
         if (
             numbers.ndim != 1

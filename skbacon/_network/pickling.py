@@ -7,6 +7,7 @@ import copy
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -24,6 +25,7 @@ Copied = TypeVar("Copied")
 Movable = TypeVar("Movable", nn.Module, Tensor)
 
 _lock = threading.RLock()
+_stays_on_cpu = ContextVar("stays_on_cpu", default=False)
 # One stand-in for each object, so that estimators that share a network still do once loaded.
 _stand_ins: "weakref.WeakValueDictionary[int, _StandIn]" = weakref.WeakValueDictionary()
 
@@ -46,6 +48,7 @@ class _StandIn:
 
     def __reduce__(self) -> tuple[Any, ...]:
         value = self.original
+        kind: Any = type(value)
         if isinstance(value, nn.Module | Tensor):
             return move_if_present, (_copy_to_cpu(value, [value]), _sole_device(value))
         if is_pipeline(value):
@@ -54,8 +57,8 @@ class _StandIn:
             twin.device = torch.device("cpu")
             return restore_pipeline, (twin,)
         if _is_net(value):
-            return restore_net, (type(value), get_net_state(type(value).__getstate__, value))
-        return restore_estimator, (type(value), _stand_in(value.__getstate__()))
+            return restore_net, (kind, get_net_state(kind.__getstate__, value))
+        return restore_estimator, (kind, _stand_in(value.__getstate__()))
 
 
 def portable(state: State, parts: Iterable[str]) -> State:
@@ -71,6 +74,17 @@ def portable(state: State, parts: Iterable[str]) -> State:
 
     named = {key: by_name(state[key]) for key in parts if names and key in state}
     return {key: _stand_in(value) for key, value in (state | named).items()}
+
+
+def model_on_cpu(model: Any, network: Any) -> Any:
+    """`model` itself, or if its `network` is on an accelerator, a copy that is on the CPU."""
+    if _module_on_accelerator(network) is None:
+        return model
+    token = _stays_on_cpu.set(True)
+    try:
+        return copy.deepcopy(model)
+    finally:
+        _stays_on_cpu.reset(token)
 
 
 def move_if_present(value: Movable, name: str) -> Movable:
@@ -184,12 +198,13 @@ def _needs_stand_in(value: Any, seen: set[int]) -> bool:
         return _sole_device(value.model) is not None
     if _is_net(value):
         return not is_instance(value, "skbacon._network.net", "DecisionNetClassifier")
-    if type(value) in (list, tuple):
+    kind: Any = type(value)
+    if kind in (list, tuple):
         contents = value
-    elif type(value) is dict:
+    elif kind is dict:
         contents = value.values()
     # An estimator that defines its own pickling, as ours do, is left to it.
-    elif isinstance(value, BaseEstimator) and type(value).__reduce_ex__ is object.__reduce_ex__:
+    elif isinstance(value, BaseEstimator) and kind.__reduce_ex__ is object.__reduce_ex__:
         contents = vars(value).values()
     else:
         return False
@@ -219,6 +234,8 @@ def _is_present(name: str | torch.device) -> bool:
         backend = torch.get_device_module(device)
     except RuntimeError:  # The plugin that defines this kind of device is not installed.
         return False
+    if _stays_on_cpu.get():
+        return device.type == "cpu"
     return bool(backend.is_available() and (device.index or 0) < backend.device_count())
 
 

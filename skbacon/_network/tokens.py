@@ -12,6 +12,8 @@ from skbacon._inputs.warnings import warn_caller
 from skbacon._streams.outputs import Outputs
 
 _SPECIAL = "bos_token_id", "eos_token_id"
+# These encoder-decoders make the decoder's input from the encoder's when they are given none.
+_OWN_DECODER_INPUT = "bart", "bigbird_pegasus", "fsmt", "led", "mbart", "mvp", "plbart"
 
 
 class TokenRules(NamedTuple):
@@ -28,6 +30,8 @@ class TokenRules(NamedTuple):
     needs_mask: bool = False
     # The ids that start and end a text, with which tokenizers that have no padding token pad.
     special_ids: tuple[int, ...] = ()
+    # The token from which an encoder-decoder starts its answer.
+    decoder_start_id: int | None = None
 
 
 def token_rules(module: nn.Module, position: str | None) -> TokenRules:
@@ -62,7 +66,19 @@ def token_rules(module: nn.Module, position: str | None) -> TokenRules:
         tuple(name for name in ("use_cache", "use_mems") if name in taken),
         pad_id == getattr(config, "bos_token_id", None),
         tuple(each for key in _SPECIAL if isinstance(each := getattr(config, key, None), int)),
+        _decoder_start_id(model),
     )
+
+
+def decoder_start(inputs: Any, rules: TokenRules) -> dict[str, Tensor]:
+    """The argument that has an encoder-decoder score its answer's first token, if it needs one."""
+    named = inputs if isinstance(inputs, dict) else {"input_ids": inputs}
+    is_given = named.keys() & {"decoder_input_ids", "decoder_inputs_embeds"}
+    if rules.decoder_start_id is None or is_given:
+        return {}
+    rows = next(iter(named.values()))
+    starts = rows.new_full((rows.shape[0], 1), rules.decoder_start_id, dtype=torch.int64)
+    return {"decoder_input_ids": starts}
 
 
 def warn_if_padding_is_hidden(inputs: Any, rules: TokenRules) -> None:
@@ -167,6 +183,21 @@ def at_position(states: Tensor, position: str, mask: Tensor | None) -> Tensor:
 def at_tokens(states: Tensor, tokens: Tensor) -> Tensor:
     """Each row's state at its own token."""
     return _gather(states, tokens[:, None])[:, 0]
+
+
+def _decoder_start_id(model: Any) -> int | None:
+    config = model.config
+    if not (getattr(config, "is_encoder_decoder", False) and model.can_generate()):
+        return None
+    if config.model_type in _OWN_DECODER_INPUT:
+        return None
+    # In the order in which generate looks for it.
+    ids = (
+        getattr(source, key, None)
+        for key in ("decoder_start_token_id", "bos_token_id")
+        for source in (model.generation_config, config)
+    )
+    return next((each for each in ids if isinstance(each, int)), None)
 
 
 def _rotation(mask: Tensor, shifts: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from skbacon._network import heads, inner, tokens
+from skbacon._network.inputs import placement
 from skbacon._network.linear_calls import (
     LinearCall,
     VocabularyCut,
@@ -52,8 +53,13 @@ class TracedNetwork(nn.Module):
         if layer is not None and self.head.get("cap"):
             # A single logit became two rows of half its size.
             self.cap = self.head["cap"] / (2 if self.head["shape"][0] == 1 else 1)
-            self.register_buffer("weight", torch.tensor(layer.weight[:, : self.head["shape"][1]]))
-            self.register_buffer("bias", torch.tensor(layer.bias))
+            device = placement(module)[0]
+            weight = layer.weight[:, : self.head["shape"][1]]
+            self.register_buffer("weight", torch.tensor(weight).to(device))
+            self.register_buffer("bias", torch.tensor(layer.bias).to(device))
+        for part in self.module.modules():
+            if isinstance(part, nn.DataParallel):
+                part.device_ids = []  # It then calls its module, on whichever device that is.
         for name, part in inner.resolve(self.module, self.poolings).items():
             part.register_forward_hook(_Recorder(name))
 

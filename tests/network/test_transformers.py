@@ -17,7 +17,7 @@ from skbacon import (
     decision_vectors,
     to_torch,
 )
-from tests.networks import VOCABULARY, alone, bert, draw_labels, gpt2, tokens
+from tests.networks import VOCABULARY, alone, bert, draw_labels, gpt2, t5, tokens
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -171,3 +171,14 @@ def test_no_cache_is_built():
         to_torch(GeometricCalibrator(network, position="last", outputs=[2, 3]).fit(X, [2, 3, 3]))(X)
     assert caches == [None] * 4
     assert network.config.use_cache
+
+
+@pytest.mark.parametrize("position", [None, "last"])
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_an_encoder_decoder_scores_the_first_token_of_its_answer(position, side):
+    network = t5().eval()
+    X = tokens(6, side=side)
+    options = {"max_new_tokens": 1, "output_logits": True, "return_dict_in_generate": True}
+    expected = network.generate(**X, **options).logits[0][:, [5, 6]]
+    found = LogitTransformer(network, outputs=[5, 6], position=position).fit_transform(X)
+    assert_allclose(found, expected, atol=1e-5)
