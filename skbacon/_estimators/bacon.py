@@ -28,7 +28,15 @@ from skbacon._inputs.priors import count_shares, read_priors
 from skbacon._inputs.target import Target
 from skbacon._inputs.validation import check_finite, check_option
 from skbacon._inputs.warnings import warn_caller
-from skbacon._maps.bacon.confidence import apply_bacon, confidence, count_distinct_rows, fit_bacon
+from skbacon._maps.bacon.combination import fit_combination
+from skbacon._maps.bacon.confidence import (
+    BaconMap,
+    apply_bacon,
+    confidence,
+    count_distinct_rows,
+    fit_bacon,
+    fit_tempering,
+)
 from skbacon._maps.bacon.parametric import MIN_ROWS, Parameters
 from skbacon._maps.bacon.tables import MIN_STEPS
 from skbacon._maps.columns import column_steps
@@ -44,6 +52,8 @@ class BaconClassifier(Calibrator):
 
     For node j at angle φ, the confidence is ``w_j P(φ | j) / Σ_i w_i P(φ | i)``, where
     ``w`` are the priors and ``P(φ | i)`` describes that node's angle on rows of label i.
+    That is the paper's number, which `predict_confidence` returns. `predict_proba` adds the
+    cosine of φ to it, and is about as well calibrated as temperature scaling.
 
     Fit it on rows that the network was not trained on. It can predict another class
     than the network does. In `predict_proba`, a class with fewer than 40 rows has its
@@ -56,9 +66,10 @@ class BaconClassifier(Calibrator):
         densities, it is the standard deviation of the Gaussian kernel.
     density : {"parametric", "kde"}, default="parametric"
         The paper's log-normal and Cauchy densities, or kernel densities.
-    normalize : {"tempered", "sum"}, default="tempered"
+    normalize : {"combined", "tempered", "sum"}, default="combined"
         How `predict_proba` turns the confidences c into rows that sum to 1:
-        ``softmax(β · logit c)`` with β fitted by log loss, or c over its row sum.
+        ``softmax(β · logit c + γ · cos φ + b)`` or ``softmax(β · logit c)``, both fitted by
+        log loss, or c over its row sum. All three are skbacon's, and none changes c.
     priors : "uniform", dict, Series or array-like, default=None
         The class shares to expect, which need not sum to 1: the paper's weighted BACON.
         A sequence follows `classes_`. By default, the shares in ``y``.
@@ -73,7 +84,11 @@ class BaconClassifier(Calibrator):
     priors_ : ndarray of shape (n_classes,)
         The class shares that the probabilities assume.
     beta_ : float
-        The fitted β, with ``normalize="tempered"``.
+        The fitted β, unless ``normalize="sum"``.
+    gamma_ : float
+        The fitted γ, with ``normalize="combined"``.
+    bias_ : ndarray of shape (n_classes,)
+        The fitted b, with ``normalize="combined"``.
     lognorm_shape_, lognorm_loc_, lognorm_scale_ : ndarray of shape (n_classes,)
         With the paper's densities, each node's ``scipy.stats.lognorm`` on its own label.
     cauchy_loc_, cauchy_scale_ : ndarray of shape (n_classes, n_classes)
@@ -99,7 +114,7 @@ class BaconClassifier(Calibrator):
         *,
         delta: float = 0.45,
         density: str = "parametric",
-        normalize: str = "tempered",
+        normalize: str = "combined",
         priors: Any = None,
         classes: ArrayLike | None = None,
     ) -> None:
@@ -111,7 +126,7 @@ class BaconClassifier(Calibrator):
 
     @all_or_nothing
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit the densities of the angles, and β.
+        """Fit the densities of the angles, and the weights of `normalize`.
 
         Parameters
         ----------
@@ -169,19 +184,29 @@ class BaconClassifier(Calibrator):
         if self.priors is not None:
             self.priors_ = read_priors(self.priors, self._classes)
         self._warn_about_input(angles, target)
-        options = self.priors_, float(self.delta), self.density
-        self._map, parameters = fit_bacon(
-            angles, target, *options, tempered=self.normalize == "tempered"
-        )
-
-        # Not every fit sets these.
-        optional = dict(zip(Parameters._fields, parameters or [None] * 5, strict=True))
-        for name, value in (optional | {"beta": self._map["beta"]}).items():
-            self.__dict__.pop(f"{name}_", None)
-            if value is not None:
-                setattr(self, f"{name}_", value)
+        for name in *Parameters._fields, "beta", "gamma", "bias":  # Not every fit sets these.
+            vars(self).pop(f"{name}_", None)
+        self._map, parameters = self._fit_densities(angles, target, self.priors_)
+        if parameters is not None:
+            vars(self).update({f"{name}_": each for name, each in parameters._asdict().items()})
+        if self.normalize == "tempered":
+            self.beta_ = self._map["beta"] = fit_tempering(self._map["evidence"], angles, target)
+        elif self.normalize == "combined":
+            combination = fit_combination(angles, target, self._fit_log_odds)
+            self.beta_, self.gamma_, self.bias_ = combination
+            self._map["evidence"] = combination.tabulate(self._map["evidence"])
         some = angles[:: -(-len(angles) // _SAMPLE_ROWS)]
         self._known_rows = remember(fingerprint(some), None, _SAMPLE_ROWS)
+
+    def _fit_densities(
+        self, angles: Array, target: Target, priors: Array
+    ) -> tuple[BaconMap, Parameters | None]:
+        tempered = self.normalize != "sum"
+        return fit_bacon(angles, target, priors, float(self.delta), self.density, tempered=tempered)
+
+    def _fit_log_odds(self, angles: Array, target: Target) -> Array:
+        state, _ = self._fit_densities(angles, target, count_shares(*target))
+        return state["evidence"]
 
     def __skbacon_description__(self) -> Description:
         return Description(
@@ -211,8 +236,13 @@ class BaconClassifier(Calibrator):
         elif spread < self.delta:
             warn_caller(
                 f"The angles are too narrow for delta={self.delta}: they vary by only "
-                f"{spread:.2g}°, so the classes are smoothed together. Lower delta, or train the "
-                "network on standardised inputs, or use GeometricCalibrator."
+                f"{spread:.2g}°, so the paper's confidences smooth the classes together. Lower "
+                "delta, or train the network on standardised inputs."
+            )
+        if self.normalize != "sum" and (angles.argmin(1) == target.y).all():
+            warn_caller(
+                "Every calibration row is right, so nothing shows how often the network errs, and "
+                "BACON may be far too sure. Calibrate on more held-out rows."
             )
         warn_if_mislabelled(angles, target, angles.argmin(1), sign=-1)
         if (is_thin := count_distinct_rows(angles, target) < MIN_ROWS).any():
@@ -224,7 +254,7 @@ class BaconClassifier(Calibrator):
 
     def _check_options(self) -> None:
         check_option("density", self.density, "parametric", "kde")
-        check_option("normalize", self.normalize, "tempered", "sum")
+        check_option("normalize", self.normalize, "combined", "tempered", "sum")
         is_number = isinstance(self.delta, Real) and not isinstance(self.delta, bool)
         if not (is_number and 1e-6 <= self.delta <= 180):
             raise ValueError(f"delta must be from 1e-6 to 180 degrees, got {self.delta!r}.")

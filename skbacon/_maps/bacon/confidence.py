@@ -4,11 +4,11 @@ from typing import TypedDict
 
 import numpy as np
 
-from skbacon._arrays.operations import Array, log_sigmoid, namespace, row_peaks
+from skbacon._arrays.operations import Array, log_sigmoid, namespace
 from skbacon._arrays.rows import map_rows, row_chunks
 from skbacon._inputs.priors import count_shares, log_ratio
 from skbacon._inputs.target import Target
-from skbacon._inputs.warnings import silenced, warn_caller
+from skbacon._inputs.warnings import silenced
 from skbacon._maps.bacon import kde, parametric
 from skbacon._maps.bacon.distributions import Lognormals, as_lognormals, lognormal_mass
 from skbacon._maps.bacon.tables import look_up
@@ -38,7 +38,7 @@ class BaconMap(TypedDict):
     priors: Array
     # The log of its mass under the other labels, weighted by their priors.
     log_other: Array
-    # What predict_proba starts from: logit c if there is a β, and else c.
+    # What predict_proba starts from: a score that β multiplies, or without a β, c.
     evidence: Array
     beta: float | None
     offset: Array
@@ -50,7 +50,7 @@ class BaconMap(TypedDict):
 def fit_bacon(
     angles: Array, target: Target, priors: Array, delta: float, density: str, *, tempered: bool
 ) -> tuple[BaconMap, parametric.Parameters | None]:
-    """Fit the densities, and β if `tempered`. Also return the paper's parameters, if any."""
+    """Fit the densities. If `tempered`, the evidence is logit c, and its β is left at 1."""
     y, weights, n_classes = target
     shares = count_shares(y, weights, n_classes)
     # β is fitted under the rows' own shares, so that the priors are not raised to it.
@@ -88,7 +88,7 @@ def fit_bacon(
         priors=priors,
         log_other=np.log(other),
         evidence=evidence,
-        beta=_fit_beta(evidence, angles, target) if tempered else None,
+        beta=1.0 if tempered else None,
         offset=log_ratio(priors, shares),
         prefers_paper=bool(trust.min() == 1),
         sum_floor=_SUM_FLOOR,
@@ -132,7 +132,8 @@ def count_distinct_rows(angles: Array, target: Target) -> Array:
     return np.bincount((distinct / 360).astype(np.intp), minlength=target.n_classes)
 
 
-def _fit_beta(evidence: Array, angles: Array, target: Target) -> float:
+def fit_tempering(evidence: Array, angles: Array, target: Target) -> float:
+    """The β for which softmax(β · logit c) fits best."""
     if angles.size > _MAX_VALUES_FOR_BETA:
         n_rows = max(_MAX_VALUES_FOR_BETA // target.n_classes, _MIN_ROWS_FOR_BETA)
         kept = np.sort(np.random.default_rng(0).permutation(len(angles))[:n_rows])
@@ -141,14 +142,8 @@ def _fit_beta(evidence: Array, angles: Array, target: Target) -> float:
             Target(target.y[kept], target.weights[kept], target.n_classes),
         )
     scores = map_rows(lambda rows: look_up(evidence, rows), angles)
-    predicted = row_peaks(scores)[0]
-    if (predicted == target.y).all() or (angles.argmin(1) == target.y).all():
-        warn_caller(
-            "Every calibration row is right, so nothing shows how often the network errs, and "
-            "BACON may be far too sure. Calibrate on more held-out rows, and check their labels."
-        )
     with silenced():
-        return min(fit_beta(scores, target.y, target.weights, predicted), _MAX_BETA)
+        return min(fit_beta(scores, target.y, target.weights), _MAX_BETA)
 
 
 def _make_ends_monotone(c: Array, own: Array, other: Array) -> Array:
