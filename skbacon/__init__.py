@@ -1,10 +1,11 @@
 """Calibrated probabilities from a trained model's outputs."""
 
+import sys
 from typing import Any
 
 import lazy_loader
 
-from skbacon._legacy.paths import register_old_paths
+from skbacon._storage.old_paths import OldModuleFinder
 
 __version__ = "0.3.0"
 
@@ -24,4 +25,4 @@ def __getattr__(name: str) -> Any:
         ) from error
 
 
-register_old_paths()
+sys.meta_path.append(OldModuleFinder())

@@ -1,29 +1,21 @@
 # The public names. `__init__.py` imports each when it is first used.
 
-from ._estimators.abstainer import Abstainer as Abstainer
-from ._estimators.bacon import BaconClassifier as BaconClassifier
-from ._estimators.blocks import predict_blocks as predict_blocks
-from ._estimators.dense import DenseCalibrator as DenseCalibrator
-from ._estimators.drift_adapter import DriftAdapter as DriftAdapter
-from ._estimators.geometric import GeometricCalibrator as GeometricCalibrator
-from ._estimators.guaranteed_threshold import GuaranteedThreshold as GuaranteedThreshold
-from ._estimators.holdout import HoldoutCalibrator as HoldoutCalibrator
-from ._estimators.logit import LogitCalibrator as LogitCalibrator
-from ._estimators.minimum_cost import MinimumCostClassifier as MinimumCostClassifier
-from ._estimators.multilabel import MultilabelCalibrator as MultilabelCalibrator
-from ._estimators.prior_adapter import PriorAdapter as PriorAdapter
-from ._estimators.set_predictor import SetPredictor as SetPredictor
-from ._estimators.subgroup import SubgroupCalibrator as SubgroupCalibrator
-from ._estimators.temperature import TemperatureScaler as TemperatureScaler
-from ._estimators.transformers import AngleTransformer as AngleTransformer
-from ._estimators.transformers import LogitTransformer as LogitTransformer
-from ._export.api import to_onnx as to_onnx
-from ._export.api import to_torch as to_torch
-from ._io.models import load_calibrator as load_calibrator
-from ._io.models import save_calibrator as save_calibrator
-from ._io.npz import load_decision_vectors as load_decision_vectors
-from ._io.npz import save_decision_vectors as save_decision_vectors
-from ._io.vectors import DecisionVectors as DecisionVectors
+from ._calibration.bacon.classifier import BaconClassifier as BaconClassifier
+from ._calibration.blocks import predict_blocks as predict_blocks
+from ._calibration.geometric.calibrator import GeometricCalibrator as GeometricCalibrator
+from ._calibration.geometric.dense import DenseCalibrator as DenseCalibrator
+from ._calibration.geometric.logit import LogitCalibrator as LogitCalibrator
+from ._calibration.holdout import HoldoutCalibrator as HoldoutCalibrator
+from ._calibration.multilabel.calibrator import MultilabelCalibrator as MultilabelCalibrator
+from ._calibration.subgroups.calibrator import SubgroupCalibrator as SubgroupCalibrator
+from ._calibration.temperature import TemperatureScaler as TemperatureScaler
+from ._calibration.transformers import AngleTransformer as AngleTransformer
+from ._calibration.transformers import LogitTransformer as LogitTransformer
+from ._core.layer import OutputLayer as OutputLayer
+from ._decisions.abstainer import Abstainer as Abstainer
+from ._decisions.guaranteed_threshold import GuaranteedThreshold as GuaranteedThreshold
+from ._decisions.minimum_cost import MinimumCostClassifier as MinimumCostClassifier
+from ._decisions.set_predictor import SetPredictor as SetPredictor
 from ._metrics.audit.findings import audit_subgroups as audit_subgroups
 from ._metrics.errors import adaptive_calibration_error as adaptive_calibration_error
 from ._metrics.errors import expected_calibration_error as expected_calibration_error
@@ -53,6 +45,14 @@ from ._plots.reliability import ReliabilityDisplay as ReliabilityDisplay
 from ._plots.risk import RiskCoverageDisplay as RiskCoverageDisplay
 from ._plots.subgroups import SubgroupDisplay as SubgroupDisplay
 from ._report.compare import compare_calibrators as compare_calibrators
-from ._streams.layer import OutputLayer as OutputLayer
+from ._shift.drift_adapter import DriftAdapter as DriftAdapter
+from ._shift.prior_adapter import PriorAdapter as PriorAdapter
+from ._storage.calibrators import load_calibrator as load_calibrator
+from ._storage.calibrators import save_calibrator as save_calibrator
+from ._storage.export.api import to_onnx as to_onnx
+from ._storage.export.api import to_torch as to_torch
+from ._storage.npz import load_decision_vectors as load_decision_vectors
+from ._storage.npz import save_decision_vectors as save_decision_vectors
+from ._storage.vectors import DecisionVectors as DecisionVectors
 
 __version__: str

@@ -36,7 +36,7 @@ from skbacon import (
     SubgroupCalibrator,
     TemperatureScaler,
 )
-from skbacon._inputs.warnings import silenced
+from skbacon._core.warnings import silenced
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

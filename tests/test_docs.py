@@ -1,5 +1,6 @@
 """The docs' examples run, and the docstrings match the signatures."""
 
+import doctest
 import inspect
 import json
 import os
@@ -138,3 +139,14 @@ def test_docstrings(name):
         entries = NumpyDocString(inspect.getdoc(each))["Parameters"]
         signature = [key for key in inspect.signature(each).parameters if key != "self"]
         assert [entry.name.lstrip("*") for entry in entries] == signature, each
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_docstring_examples(name):
+    # pytest's own search would skip these, as their __module__ is not that of their file.
+    found = doctest.DocTestFinder().find(getattr(skbacon, name), name, module=False, globs={})
+    runner = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS)
+    for each in found:
+        runner.run(each)
+    assert runner.tries > 0
+    assert runner.failures == 0

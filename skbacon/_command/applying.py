@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
-from skbacon._arrays.operations import Array
-from skbacon._arrays.rows import take_rows
-from skbacon._base.description import Source, describe
 from skbacon._command.columns import read_features, read_scores
 from skbacon._command.output import write_results
 from skbacon._command.tables import Table, read_chunks
-from skbacon._estimators.drift_adapter import DriftAdapter
-from skbacon._io.npz import load_decision_vectors
+from skbacon._core.arrays import Array
+from skbacon._core.chunks import take_rows
+from skbacon._core.description import Source, describe
 from skbacon._report import findings, words
 from skbacon._report.findings import Findings
+from skbacon._shift.drift_adapter import DriftAdapter
+from skbacon._storage.npz import load_decision_vectors
 
 # DriftAdapter keeps fewer rows than this.
 _MAX_ROWS_TO_ADAPT = 100_000

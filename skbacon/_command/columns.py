@@ -9,11 +9,11 @@ import pandas as pd
 import pyarrow
 from pyarrow import types
 
-from skbacon._arrays.operations import Array
 from skbacon._command.tables import Table, spelt_like
-from skbacon._inputs.labels import preview
-from skbacon._inputs.validation import wrong_sums
-from skbacon._inputs.warnings import warn_caller
+from skbacon._core.arrays import Array
+from skbacon._core.labels import preview
+from skbacon._core.validation import wrong_sums
+from skbacon._core.warnings import warn_caller
 from skbacon._monitoring.dates import DateError
 from skbacon._monitoring.periods import group_text
 

@@ -6,8 +6,8 @@ from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 from torch import nn
 
-from skbacon._io.vectors import DecisionVectors
 from skbacon._network.net import DecisionNetClassifier
+from skbacon._storage.vectors import DecisionVectors
 
 
 def digits_vectors() -> DecisionVectors:

@@ -11,22 +11,21 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
-from skbacon._arrays.operations import Array
-from skbacon._arrays.rows import take_rows
-from skbacon._base.metadata import fit_with
 from skbacon._command import applying, jobs
 from skbacon._command.groups import split_groups, warn_of_ids
 from skbacon._command.recipes import recipe
-from skbacon._inputs.warnings import silenced
-from skbacon._inputs.wrappers import innermost
-from skbacon._io.models import save_calibrator
-from skbacon._io.npz import load_decision_vectors
+from skbacon._core.arrays import Array
+from skbacon._core.chunks import take_rows
+from skbacon._core.rows import Labels
+from skbacon._core.sampling import N_FOLDS
+from skbacon._core.warnings import silenced
+from skbacon._core.wrappers import fit_with, innermost
 from skbacon._metrics.forecast import read_forecast
 from skbacon._report import findings, page, words
 from skbacon._report.candidates import SUBGROUP, TEMPERATURE, can_adapt
 from skbacon._report.findings import RAW, Comparison, Findings
-from skbacon._streams.sampling import N_FOLDS
-from skbacon._streams.stream import Labels
+from skbacon._storage.calibrators import save_calibrator
+from skbacon._storage.npz import load_decision_vectors
 
 # More scored rows than the first would slow the report, and hardly narrow its intervals. Of two
 # classes, up to the second are scored, to have `_MIN_EVENTS` of the rarer.

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy.stats import fisher_exact
 
-from skbacon._arrays.operations import Array
 from skbacon._command.columns import MISSING, read_names
 from skbacon._command.tables import Table
-from skbacon._inputs.warnings import warn_caller
+from skbacon._core.arrays import Array
+from skbacon._core.warnings import warn_caller
 
 # Fewer groups can be neither folded nor resampled.
 _MIN_GROUPS = 10

@@ -10,20 +10,20 @@ import pandas as pd
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
-from skbacon._arrays.operations import Array
+from skbacon._calibration.bacon.classifier import BaconClassifier
+from skbacon._calibration.geometric.logit import LogitCalibrator
+from skbacon._calibration.subgroups.calibrator import SubgroupCalibrator
+from skbacon._calibration.transformers import AngleTransformer, LogitTransformer
 from skbacon._command.columns import find_kind, find_label, read_features, read_labels, read_scores
 from skbacon._command.delimited import WESTERN
 from skbacon._command.groups import read_groups
 from skbacon._command.pairing import Pairing, find_pairing
 from skbacon._command.tables import Table, read_table
-from skbacon._estimators.bacon import BaconClassifier
-from skbacon._estimators.logit import LogitCalibrator
-from skbacon._estimators.subgroup import SubgroupCalibrator
-from skbacon._estimators.transformers import AngleTransformer, LogitTransformer
-from skbacon._io.vectors import DecisionVectors
+from skbacon._core.arrays import Array
 from skbacon._metrics.scorers import neg_ece_scorer
 from skbacon._report import candidates
 from skbacon._report.candidates import LOGIT, SUBGROUP, TEMPERATURE, Source
+from skbacon._storage.vectors import DecisionVectors
 
 SEARCHED = "BACON (searched)"
 _GRID = {"delta": [0.45, 1, 2, 4], "density": ["parametric", "kde"]}

@@ -10,20 +10,20 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
-from skbacon._arrays.operations import Array
-from skbacon._arrays.rows import row_chunks
-from skbacon._base.description import describe
 from skbacon._command import applying
 from skbacon._command.columns import find_label
 from skbacon._command.log_file import CHANCE, Results, read_log, write_log
-from skbacon._estimators.drift_adapter import DriftAdapter
-from skbacon._inputs.warnings import silenced, warn_caller
+from skbacon._core.arrays import Array
+from skbacon._core.chunks import row_chunks
+from skbacon._core.description import describe
+from skbacon._core.warnings import silenced, warn_caller
 from skbacon._monitoring.choosing import draw_rows
 from skbacon._monitoring.drift import find_drift
 from skbacon._monitoring.predictions import Predictions, find_positive
 from skbacon._monitoring.watch import Chunk, Log, Watch, by_period, predict_chunks, sample_rows
 from skbacon._report import findings
 from skbacon._report.log import as_text, judge
+from skbacon._shift.drift_adapter import DriftAdapter
 
 _LEVEL = 0.95
 # The adapter's window is a usual period, within these bounds.

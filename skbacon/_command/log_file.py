@@ -8,12 +8,12 @@ import joblib
 import numpy as np
 import pandas as pd
 
-from skbacon._arrays.operations import Array
-from skbacon._arrays.rows import count_rows, take_rows
 from skbacon._command import applying
 from skbacon._command.columns import MISSING, read_known_labels, read_numbers
 from skbacon._command.output import PREDICTION, write_results
 from skbacon._command.tables import Table, spelt_like
+from skbacon._core.arrays import Array
+from skbacon._core.chunks import count_rows, take_rows
 from skbacon._monitoring.dates import DateError
 from skbacon._monitoring.periods import group_text
 from skbacon._monitoring.watch import Chunk, Log

@@ -7,10 +7,10 @@ import pandas as pd
 import pyarrow
 from pyarrow import compute, csv
 
-from skbacon._arrays.operations import Array
-from skbacon._arrays.rows import LARGE_CHUNK, row_chunks
 from skbacon._command.tables import as_text
-from skbacon._inputs.warnings import warn_caller
+from skbacon._core.arrays import Array
+from skbacon._core.chunks import LARGE_CHUNK, row_chunks
+from skbacon._core.warnings import warn_caller
 
 PREDICTION = "prediction"
 # A spreadsheet takes text that starts so for a formula, unless all of it is a number.

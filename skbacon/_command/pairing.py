@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import log_softmax, ndtri
 
-from skbacon._arrays.operations import Array
 from skbacon._command.columns import NUMBER, WHOLE_NUMBER, find_label, read_labels, read_scores
 from skbacon._command.tables import Table, spelt_like
-from skbacon._inputs.labels import preview
-from skbacon._inputs.warnings import warn_caller
+from skbacon._core.arrays import Array
+from skbacon._core.labels import preview
+from skbacon._core.warnings import warn_caller
 
 # Words in a column's name that do not say which class it is of.
 _SCORE_WORDS = r"p|pr|(log)?prob\w*|logits?|log|scores?|risk|pred\w*|is|of|class"

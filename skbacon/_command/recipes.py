@@ -7,10 +7,10 @@ from typing import Any
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
-from skbacon._base.description import describe
 from skbacon._command.columns import MISSING, WHOLE_NUMBER
 from skbacon._command.jobs import Job
 from skbacon._command.tables import Table
+from skbacon._core.description import describe
 
 # What pandas assumes anyway.
 _DEFAULTS = {"sep": ",", "skiprows": 0, "encoding": "utf-8", "decimal": ".", "parse_dates": []}

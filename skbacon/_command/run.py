@@ -13,8 +13,8 @@ from tempfile import TemporaryDirectory
 
 from skbacon._command import applying
 from skbacon._command.arguments import INPUTS, OUTPUTS, check_paths, given_paths
-from skbacon._io.models import load_calibrator
-from skbacon._io.writing import replacing
+from skbacon._storage.calibrators import load_calibrator
+from skbacon._storage.writing import replacing
 
 # Warnings name Python's parameters. These are the flags that stand for them.
 _FLAGS = {

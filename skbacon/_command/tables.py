@@ -11,8 +11,8 @@ import pandas as pd
 import pyarrow
 from pyarrow import parquet, types
 
-from skbacon._arrays.limits import MAX_TABLE_BYTES, MAX_TABLE_CELLS
 from skbacon._command import delimited
+from skbacon._core.limits import MAX_TABLE_BYTES, MAX_TABLE_CELLS
 
 _PARQUET_SUFFIXES = ".parquet", ".pq"
 _CHUNK_CELLS = 2**19

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skbacon._arrays.limits import check_size
-from skbacon._arrays.operations import Array
-from skbacon._inputs.validation import check_count, check_option
+from skbacon._core.arrays import Array
+from skbacon._core.limits import check_size
+from skbacon._core.validation import check_count, check_option
 from skbacon._metrics.forecast import Forecast
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from skbacon._arrays.operations import Array
+from skbacon._core.arrays import Array
 from skbacon._metrics.bins import Curve
 
 # A curve with no more rows than this has a cell for each confidence, and is binned exactly.

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri, softmax
 
-from skbacon._arrays.operations import Array
+from skbacon._core.arrays import Array
 from skbacon._metrics.events import Events, wilson_interval
 
 _N_CELLS, _N_POINTS, _N_BARS = 1000, 200, 40

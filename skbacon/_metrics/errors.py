@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from skbacon._arrays.operations import Array
+from skbacon._core.arrays import Array
+from skbacon._core.naming import public
 from skbacon._metrics.bins import Bins, make_bins, make_curves
 from skbacon._metrics.forecast import read_forecast
 
@@ -15,6 +16,7 @@ from skbacon._metrics.forecast import read_forecast
 ACE_THRESHOLD = 1e-3
 
 
+@public
 def expected_calibration_error(
     y_true: ArrayLike,
     y_proba: ArrayLike,
@@ -96,6 +98,7 @@ def expected_calibration_error(
     return _summarise(weighted_gap, bins, forecast.labels, per_class)
 
 
+@public
 def maximum_calibration_error(
     y_true: ArrayLike,
     y_proba: ArrayLike,
@@ -166,6 +169,7 @@ def maximum_calibration_error(
     return _summarise(largest_gap, bins, forecast.labels, per_class)
 
 
+@public
 def adaptive_calibration_error(
     y_true: ArrayLike,
     y_proba: ArrayLike,

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.stats import rankdata
 
-from skbacon._arrays.operations import Array
-from skbacon._inputs.labels import as_labels, find_columns, preview
-from skbacon._inputs.warnings import warn_caller
+from skbacon._core.arrays import Array
+from skbacon._core.labels import as_labels, find_columns, preview
+from skbacon._core.warnings import warn_caller
 from skbacon._metrics.forecast import Forecast, read_forecast
 
 # Risks rank a class below chance if they do so by this many standard errors.

@@ -6,14 +6,27 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from skbacon._arrays.limits import check_class_count
-from skbacon._arrays.operations import Array, column_major_if_short, row_peaks, to_numpy
-from skbacon._arrays.rows import SMALL_CHUNK, row_chunks
-from skbacon._inputs.frames import column_names, frame_labels, in_order_of
-from skbacon._inputs.labels import as_groups, as_labels, find_columns, name_columns
-from skbacon._inputs.scores import is_list_of_outputs, join_outputs
-from skbacon._inputs.target import read_dense_labels, read_indicators, without_class_axis
-from skbacon._inputs.validation import as_floats, check_probabilities, check_weights, wrong_sums
+from skbacon._core.arrays import Array, column_major_if_short, row_peaks, to_numpy
+from skbacon._core.chunks import SMALL_CHUNK, row_chunks
+from skbacon._core.frames import column_names, frame_labels, in_order_of
+from skbacon._core.labels import (
+    as_groups,
+    as_labels,
+    find_columns,
+    name_columns,
+    read_dense_labels,
+    read_indicators,
+    without_class_axis,
+)
+from skbacon._core.limits import check_class_count
+from skbacon._core.validation import (
+    as_floats,
+    check_probabilities,
+    check_weights,
+    is_list_of_outputs,
+    join_outputs,
+    wrong_sums,
+)
 
 
 class Forecast(NamedTuple):

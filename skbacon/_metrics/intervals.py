@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
-from skbacon._arrays.operations import Array
-from skbacon._arrays.rows import LARGE_CHUNK, row_chunks
+from skbacon._core.arrays import Array
+from skbacon._core.chunks import LARGE_CHUNK, row_chunks
 from skbacon._metrics.bins import make_bins, make_curves
 from skbacon._metrics.cells import Cells, make_cells
 from skbacon._metrics.errors import ACE_THRESHOLD, largest_gap, mean_gap, weighted_gap

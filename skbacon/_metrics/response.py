@@ -4,13 +4,15 @@ from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
-from skbacon._arrays.operations import Array
-from skbacon._inputs.validation import check_option
-from skbacon._inputs.wrappers import innermost
+from skbacon._core.arrays import Array
+from skbacon._core.naming import public
+from skbacon._core.validation import check_option
+from skbacon._core.wrappers import innermost
 
 RESPONSE_METHODS = "predict_proba", "predict_confidence"
 
 
+@public
 def predict_confidence(model: Any, X: Any) -> Array:
     """Call ``predict_confidence`` through Pipelines and searches, which lack it.
 

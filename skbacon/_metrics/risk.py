@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import digamma
 
-from skbacon._arrays.operations import Array
+from skbacon._core.arrays import Array
+from skbacon._core.naming import public
 from skbacon._metrics.forecast import Forecast, read_forecast
 
 
@@ -40,6 +41,7 @@ def area_under(curve: RiskCurve) -> float:
     return float((rates * sizes + (wrong_before - rates * n_before) * harmonic).sum() / sizes.sum())
 
 
+@public
 def area_under_risk_coverage(
     y_true: ArrayLike,
     y_proba: ArrayLike,

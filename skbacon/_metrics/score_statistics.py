@@ -6,8 +6,8 @@ import numpy as np
 from scipy import linalg
 from scipy.special import logsumexp, xlogy
 
-from skbacon._arrays.operations import Array
-from skbacon._arrays.rows import LARGE_CHUNK, row_chunks
+from skbacon._core.arrays import Array
+from skbacon._core.chunks import LARGE_CHUNK, row_chunks
 
 # The shape is tested along this many cosines of the probability, and its squared logarithm.
 _N_COSINES = 5

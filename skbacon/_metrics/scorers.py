@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from skbacon._arrays.operations import to_numpy
-from skbacon._inputs.labels import IGNORED_BY_CONVENTION, preview
-from skbacon._inputs.target import read_dense_labels
-from skbacon._inputs.validation import check_option
-from skbacon._inputs.warnings import warn_caller
+from skbacon._core.arrays import to_numpy
+from skbacon._core.labels import IGNORED_BY_CONVENTION, preview, read_dense_labels
+from skbacon._core.naming import public
+from skbacon._core.validation import check_option
+from skbacon._core.warnings import warn_caller
 from skbacon._metrics.errors import (
     adaptive_calibration_error,
     expected_calibration_error,
@@ -21,6 +21,7 @@ from skbacon._metrics.response import RESPONSE_METHODS, respond
 from skbacon._metrics.risk import area_under_risk_coverage
 
 
+@public
 class CalibrationScorer:
     """Turn a calibration error into a scorer, negated so that greater is better.
 

@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike
 from scipy.special import log_ndtr
 from sklearn.utils import check_random_state
 
-from skbacon._arrays.operations import Array
-from skbacon._arrays.rows import LARGE_CHUNK, sum_by
+from skbacon._core.arrays import Array
+from skbacon._core.chunks import LARGE_CHUNK, sum_by
+from skbacon._core.naming import public
 from skbacon._metrics import score_statistics as statistics
 from skbacon._metrics.forecast import Forecast, groups_of, read_forecast
 
@@ -20,6 +21,7 @@ _MAX_SIMULATED_ROWS, _MIN_SIMULATED_ROWS = 3000, 100
 _SHARES = {"confidence": 0.5, "class bias": 0.3, "bent": 0.2}
 
 
+@public
 @dataclass(frozen=True)
 class CalibrationTestResult:
     """The result of :func:`calibration_test`.
@@ -51,6 +53,7 @@ class CalibrationTestResult:
     pvalues: dict[str, float]
 
 
+@public
 def calibration_test(
     y_true: ArrayLike,
     y_proba: ArrayLike,

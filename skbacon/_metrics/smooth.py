@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike
 from scipy import fft
 from scipy.optimize import brentq
 
-from skbacon._arrays.operations import Array
+from skbacon._core.arrays import Array
+from skbacon._core.naming import public
 from skbacon._metrics.bins import Curve, make_curves
 from skbacon._metrics.forecast import read_forecast
 
@@ -15,6 +16,7 @@ from skbacon._metrics.forecast import read_forecast
 _N_STEPS = 2**12
 
 
+@public
 def smooth_calibration_error(
     y_true: ArrayLike,
     y_proba: ArrayLike,

@@ -9,9 +9,10 @@ from numpy.typing import ArrayLike
 from scipy.optimize import brentq, isotonic_regression, minimize
 from scipy.special import expit, gammaincinv, logit, ndtr, ndtri
 
-from skbacon._arrays.operations import Array
-from skbacon._inputs.validation import check_fraction
-from skbacon._inputs.warnings import warn_caller
+from skbacon._core.arrays import Array
+from skbacon._core.naming import public
+from skbacon._core.validation import check_fraction
+from skbacon._core.warnings import warn_caller
 from skbacon._metrics.events import Events, read_events, wilson_interval
 
 # An estimate, and the ends of its interval.
@@ -21,6 +22,7 @@ _Figure = tuple[float, float, float]
 _Effect = Callable[[Array, Array], float]
 
 
+@public
 def risk_summary(
     y_true: ArrayLike,
     y_proba: ArrayLike,

@@ -7,11 +7,13 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import betaincinv
 
-from skbacon._inputs.validation import check_fraction
+from skbacon._core.naming import public
+from skbacon._core.validation import check_fraction
 from skbacon._metrics.bins import make_bins, make_curves
 from skbacon._metrics.forecast import read_forecast
 
 
+@public
 def calibration_table(
     y_true: ArrayLike,
     y_proba: ArrayLike,

@@ -8,7 +8,7 @@ row, so the rows may be chosen in any way that does not look at their labels.
 
 import numpy as np
 
-from skbacon._arrays.operations import Array
+from skbacon._core.arrays import Array
 
 # The faults are powers of the probabilities, and shifts of one class's log odds. None is slight,
 # so the small errors of any fitted model speak against them, however many labels come.

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
-from skbacon._arrays.operations import Array
-from skbacon._inputs.validation import check_count
+from skbacon._core.arrays import Array
+from skbacon._core.naming import public
+from skbacon._core.validation import check_count
 from skbacon._monitoring.predictions import Predictions, read_predictions
 
 # This share of the labels is spread evenly, for the case that the model is sure and wrong.
@@ -16,6 +17,7 @@ _EVEN_SHARE = 0.4
 _SHUFFLE = 8
 
 
+@public
 def choose_rows_to_label(
     y_proba: ArrayLike,
     n_rows: int,

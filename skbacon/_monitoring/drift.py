@@ -5,15 +5,15 @@ from itertools import pairwise
 
 import numpy as np
 
-from skbacon._arrays.operations import Array, softmax
-from skbacon._base.description import Description
-from skbacon._inputs.warnings import silenced
-from skbacon._maps.drift.detection import LEVEL, MIN_ROWS, measure_drift
-from skbacon._maps.drift.reference import Summary
-from skbacon._maps.geometric.predict import base_logits
-from skbacon._maps.priors import shares_p_value
+from skbacon._calibration.geometric.predict import base_logits
+from skbacon._calibration.geometric.reference import Summary
+from skbacon._core.arrays import Array, softmax
+from skbacon._core.description import Description
+from skbacon._core.rows import Outputs, concatenate
+from skbacon._core.warnings import silenced
 from skbacon._monitoring.watch import Log, sample_rows
-from skbacon._streams.outputs import Outputs, concatenate
+from skbacon._shift.detection import LEVEL, MIN_ROWS, measure_drift
+from skbacon._shift.priors import shares_p_value
 
 UNKNOWN = "unknown"
 _MOST_ROWS, _PERIODS_AT_ONCE = 1000, 10

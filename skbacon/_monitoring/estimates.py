@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from skbacon._arrays.operations import Array, to_numpy
-from skbacon._inputs.labels import as_labels, find_columns
-from skbacon._inputs.validation import as_floats, check_fraction
+from skbacon._core.arrays import Array, to_numpy
+from skbacon._core.labels import as_labels, find_columns
+from skbacon._core.naming import public
+from skbacon._core.validation import as_floats, check_fraction
 from skbacon._monitoring.intervals import Ratio, solve
 from skbacon._monitoring.predictions import Predictions, read_predictions
 from skbacon._monitoring.strata import MOST_LOSS, Strata, estimate_strata, lean_total
@@ -27,6 +28,7 @@ class Sample(NamedTuple):
     chances: Array | None
 
 
+@public
 def estimate_performance(
     y_proba: ArrayLike,
     rows: ArrayLike,

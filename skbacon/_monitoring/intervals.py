@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri
 
-from skbacon._arrays.operations import Array
-from skbacon._arrays.rows import row_chunks
+from skbacon._core.arrays import Array
+from skbacon._core.chunks import row_chunks
 
 _BISECTIONS, _MOST_ROUNDS = 16, 20
 

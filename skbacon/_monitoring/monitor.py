@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from skbacon._arrays.operations import Array, to_numpy
-from skbacon._arrays.rows import count_rows, row_chunks, take_rows
-from skbacon._base.description import describe
-from skbacon._inputs.labels import as_labels, find_columns
-from skbacon._inputs.validation import as_floats, check_fraction
+from skbacon._core.arrays import Array, to_numpy
+from skbacon._core.chunks import count_rows, row_chunks, take_rows
+from skbacon._core.description import describe
+from skbacon._core.labels import as_labels, find_columns
+from skbacon._core.naming import public
+from skbacon._core.validation import as_floats, check_fraction
 from skbacon._monitoring.drift import UNKNOWN, find_drift
 from skbacon._monitoring.estimates import read_chances
 from skbacon._monitoring.periods import read_periods
@@ -20,6 +21,7 @@ from skbacon._monitoring.predictions import find_positive, read_proba
 from skbacon._monitoring.watch import Chunk, Log, Watch, by_period, predict_chunks
 
 
+@public
 def monitor(
     estimator: Any,
     X: Any,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from skbacon._arrays.operations import Array, to_numpy
+from skbacon._core.arrays import Array, to_numpy
 from skbacon._monitoring.dates import NUMERIC_DATE, DateError, read_dates
 
 MAX_PERIODS = 50_000

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skbacon._arrays.operations import Array, column_major_if_short, row_peaks
-from skbacon._arrays.rows import SMALL_CHUNK, row_chunks
-from skbacon._inputs.frames import frame_labels
-from skbacon._inputs.labels import as_labels, find_columns, name_columns, preview
-from skbacon._inputs.validation import as_floats, check_probabilities
+from skbacon._core.arrays import Array, column_major_if_short, row_peaks
+from skbacon._core.chunks import SMALL_CHUNK, row_chunks
+from skbacon._core.frames import frame_labels
+from skbacon._core.labels import as_labels, find_columns, name_columns, preview
+from skbacon._core.validation import as_floats, check_probabilities
 
 
 class Predictions(NamedTuple):

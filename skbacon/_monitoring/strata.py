@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skbacon._arrays.operations import Array
+from skbacon._core.arrays import Array
 
 # The loss of a row whose class had no probability, with scikit-learn's floor.
 MOST_LOSS = float(-np.log(np.finfo(float).eps))

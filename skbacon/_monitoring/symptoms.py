@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from skbacon._arrays.operations import Array
-from skbacon._maps.drift.labels import look_picked
+from skbacon._core.arrays import Array
 from skbacon._monitoring.alarm import MOST_CARRIED, MOST_LOG_RATIO
 from skbacon._monitoring.predictions import Predictions
+from skbacon._shift.labels import look_picked
 
 # Right probabilities lose to a constant by this likelihood ratio at most once in so many looks.
 _UNRANKED = 100

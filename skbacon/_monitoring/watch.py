@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from skbacon._arrays.operations import Array
-from skbacon._arrays.rows import LARGE_CHUNK, row_chunks
-from skbacon._base.description import Description
-from skbacon._inputs.labels import find_columns
-from skbacon._inputs.warnings import warn_caller
+from skbacon._core.arrays import Array
+from skbacon._core.chunks import LARGE_CHUNK, row_chunks
+from skbacon._core.description import Description
+from skbacon._core.labels import find_columns
+from skbacon._core.warnings import warn_caller
 from skbacon._monitoring.alarm import Alarm
 from skbacon._monitoring.estimates import Sample, make_ratios
 from skbacon._monitoring.intervals import Ratio, solve

@@ -7,7 +7,7 @@ import joblib
 import numpy as np
 import pandas as pd
 
-from skbacon._arrays.operations import Array, to_numpy
+from skbacon._core.arrays import Array, to_numpy
 from skbacon._network.inputs import Batches, split_pair
 
 

@@ -8,17 +8,24 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from skbacon._arrays.operations import Array, Batch, log_sigmoid, namespace, softmax, to_numpy
-from skbacon._arrays.rows import LARGE_CHUNK, row_chunks, take_rows, to_dense
-from skbacon._inputs.validation import FLOATS, check_finite
-from skbacon._streams.layer import OutputLayer
-from skbacon._streams.outputs import CHUNK_ROWS, DECISION, Outputs
+from skbacon._core.arrays import Array, Batch, log_sigmoid, namespace, softmax, to_numpy
+from skbacon._core.chunks import LARGE_CHUNK, row_chunks, take_rows, to_dense
+from skbacon._core.layer import OutputLayer
+from skbacon._core.rows import CHUNK_ROWS, DECISION, Outputs
+from skbacon._core.validation import FLOATS, check_finite
 
 ArrayNetwork = OutputLayer | MLPClassifier | LogisticRegression
 
 _CHECKS = {"dtype": FLOATS, "accept_sparse": "csr", "ensure_all_finite": False}
 # Enough rows to see whether a model's probabilities are the softmax of its logits.
 _ROWS_TO_VERIFY = 8
+# What to do when there is no output layer to be found.
+NO_HEAD_ADVICE = (
+    "To calibrate its output as it is, use make_pipeline(LogitTransformer(network, "
+    'returns="logits"), LogitCalibrator()), or returns="proba" if it ends in softmax. Or name '
+    "the output layer with layer=, or compute the decision vectors yourself and pass "
+    "OutputLayer(weight, bias) as the network."
+)
 
 
 class HiddenLayers(TypedDict):

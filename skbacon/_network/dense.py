@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from skbacon._arrays.operations import Array, is_instance, to_numpy
-from skbacon._arrays.rows import LARGE_CHUNK, count_rows, row_chunks, take_rows
-from skbacon._inputs.validation import as_floats
+from skbacon._core.arrays import Array, is_instance, to_numpy
+from skbacon._core.chunks import LARGE_CHUNK, count_rows, row_chunks, take_rows
+from skbacon._core.layer import OutputLayer
+from skbacon._core.options import Options
+from skbacon._core.rows import DECISION, Labels, Outputs, Stream
+from skbacon._core.validation import as_floats
 from skbacon._network.extractor import RunRequest, column_names, extract, is_torch_network
-from skbacon._network.options import Options
-from skbacon._streams.layer import OutputLayer
-from skbacon._streams.outputs import DECISION, Outputs
-from skbacon._streams.stream import Labels, Stream
 
 
 def extract_dense(

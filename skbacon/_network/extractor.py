@@ -9,19 +9,18 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
-from skbacon._arrays.limits import check_class_count
-from skbacon._arrays.operations import is_instance, to_numpy
-from skbacon._arrays.rows import count_rows, row_chunks, take_rows
-from skbacon._inputs.labels import as_labels
-from skbacon._inputs.target import ColumnNames
-from skbacon._inputs.validation import as_floats, check_count
-from skbacon._inputs.wrappers import innermost
+from skbacon._core.arrays import is_instance, to_numpy
+from skbacon._core.chunks import count_rows, row_chunks, take_rows
+from skbacon._core.labels import ColumnNames, as_labels
+from skbacon._core.layer import OutputLayer
+from skbacon._core.limits import check_class_count
+from skbacon._core.options import Options
+from skbacon._core.rows import Labels, Outputs, Stream
+from skbacon._core.validation import as_floats, check_count
+from skbacon._core.wrappers import innermost
 from skbacon._network import arrays
-from skbacon._network.options import NO_HEAD_ADVICE, Options
+from skbacon._network.arrays import NO_HEAD_ADVICE
 from skbacon._network.pipelines import configured_labels, is_pipeline
-from skbacon._streams.layer import OutputLayer
-from skbacon._streams.outputs import Outputs
-from skbacon._streams.stream import Labels, Stream
 
 _METHODS = {
     "logits": "decision_function",

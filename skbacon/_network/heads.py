@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from skbacon._core.options import Options
 from skbacon._network.linear_calls import LinearCall, cap_change, widen
-from skbacon._network.options import Options
 from skbacon._network.tokens import at_position, at_tokens
 
 # The position of a head that the network itself reads at one token, as GPT-2's classifier does.

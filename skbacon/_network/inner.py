@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypedDict
 import torch
 from torch import Tensor, nn
 
+from skbacon._core.rows import DECISION
 from skbacon._network.linear_calls import widen
 from skbacon._network.names import find_part
-from skbacon._streams.outputs import DECISION
 
 # After a layer's name, this asks for its input.
 INPUT = ":input"

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset, RandomSampler, default_collate
 
-from skbacon._arrays.operations import Array, to_numpy
-from skbacon._arrays.rows import count_rows, row_chunks, take_rows, to_dense
-from skbacon._inputs.validation import as_floats
+from skbacon._core.arrays import Array, to_numpy
+from skbacon._core.chunks import count_rows, row_chunks, take_rows, to_dense
+from skbacon._core.validation import as_floats
 
 _TARGET_KEYS = "labels", "label"
 

@@ -8,10 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from skbacon._arrays.limits import check_class_count
-from skbacon._arrays.operations import Array, is_instance, to_numpy
+from skbacon._core.arrays import Array, is_instance, to_numpy
+from skbacon._core.layer import OutputLayer
+from skbacon._core.limits import check_class_count
+from skbacon._core.options import Options
+from skbacon._core.rows import DECISION, Outputs, concatenate
 from skbacon._network import heads, inner, tokens
 from skbacon._network.alignment import checked_pairs
+from skbacon._network.arrays import NO_HEAD_ADVICE
 from skbacon._network.hooks import watch
 from skbacon._network.inputs import Batches, count_batch, input_batches, prepare
 from skbacon._network.linear_calls import (
@@ -22,11 +26,8 @@ from skbacon._network.linear_calls import (
     widen,
 )
 from skbacon._network.names import find_part, last_linear_names, unwrap_module
-from skbacon._network.options import NO_HEAD_ADVICE, Options
 from skbacon._network.pipelines import is_pipeline, pipeline_batches
 from skbacon._network.state import evaluating
-from skbacon._streams.layer import OutputLayer
-from skbacon._streams.outputs import DECISION, Outputs, concatenate
 
 
 def module_of(network: Any) -> nn.Module:

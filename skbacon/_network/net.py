@@ -17,15 +17,16 @@ from skorch.callbacks import Callback
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, Subset
 
-from skbacon._arrays.operations import Array, softmax, to_numpy
-from skbacon._inputs.labels import as_labels, find_columns, name_columns
-from skbacon._inputs.validation import wrong_sums
-from skbacon._inputs.warnings import warn_caller
+from skbacon._core.arrays import Array, softmax, to_numpy
+from skbacon._core.labels import as_labels, find_columns, name_columns
+from skbacon._core.layer import OutputLayer
+from skbacon._core.naming import public, stored
+from skbacon._core.pickling import get_net_state, set_net_state
+from skbacon._core.validation import wrong_sums
+from skbacon._core.warnings import warn_caller
 from skbacon._network.heads import output_scores
 from skbacon._network.inputs import split_pair, to_numbers
-from skbacon._network.pickling import get_net_state, set_net_state
 from skbacon._network.vectors import decision_vectors
-from skbacon._streams.layer import OutputLayer
 
 # The key of the labels in a state dict's metadata, which a module that loads it ignores.
 _LABELS_KEY = "skbacon_output_labels"
@@ -33,6 +34,7 @@ _LABELS_KEY = "skbacon_output_labels"
 _LOGIT_TOLERANCE = 0.1
 
 
+@public
 class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
     """A skorch classifier that also supplies its decision vectors.
 
@@ -294,6 +296,7 @@ class _Relabelled(Dataset[Any]):
         return split_pair(self.dataset[index])[0], self.y[index]
 
 
+@stored
 class _KeepBest(Callback):  # type: ignore[misc]
     """End with the best validation weights, and stop if training diverges."""
 

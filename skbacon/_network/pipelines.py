@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from skbacon._arrays.operations import Array, is_instance
-from skbacon._arrays.rows import count_rows, take_rows
+from skbacon._core.arrays import Array, is_instance
+from skbacon._core.chunks import count_rows, take_rows
 
 # Texts run with others of their length, which are looked for among this many batches.
 _SORTED_BATCHES = 8

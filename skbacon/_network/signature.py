@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from skbacon._arrays.operations import to_numpy
+from skbacon._core.arrays import to_numpy
 from skbacon._network.modules import norm_of
 
 

@@ -6,17 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skbacon._arrays.limits import check_size
-from skbacon._inputs.labels import as_labels
-from skbacon._inputs.target import Classes, read_classes
-from skbacon._inputs.warnings import silenced
+from skbacon._core.labels import Classes, as_labels, read_classes
+from skbacon._core.layer import OutputLayer
+from skbacon._core.limits import check_size
+from skbacon._core.options import Options
+from skbacon._core.rows import DECISION, Labels, Outputs
+from skbacon._core.warnings import silenced
 from skbacon._network.extractor import RunRequest, extract
-from skbacon._network.options import Options
 from skbacon._network.pipelines import check_is_single_label
 from skbacon._network.vectors import with_labels
-from skbacon._streams.layer import OutputLayer
-from skbacon._streams.outputs import DECISION, Outputs
-from skbacon._streams.stream import Labels
 
 # Enough rows to see which way of reading numbered labels the network agrees with.
 _EXAMPLE_ROWS = 1000

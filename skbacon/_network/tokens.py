@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from skbacon._arrays.operations import is_instance
-from skbacon._inputs.warnings import warn_caller
-from skbacon._streams.outputs import Outputs
+from skbacon._core.arrays import is_instance
+from skbacon._core.rows import Outputs
+from skbacon._core.warnings import warn_caller
 
 _SPECIAL = "bos_token_id", "eos_token_id"
 # These encoder-decoders make the decoder's input from the encoder's when they are given none.

@@ -12,6 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from skbacon._core.layer import OutputLayer
+from skbacon._core.options import Options
+from skbacon._core.rows import DECISION, Outputs
 from skbacon._network import heads, inner, tokens
 from skbacon._network.inputs import placement
 from skbacon._network.linear_calls import (
@@ -23,10 +26,7 @@ from skbacon._network.linear_calls import (
     widen,
 )
 from skbacon._network.modules import call_module, vocabulary_of
-from skbacon._network.options import Options
 from skbacon._network.signature import head_weights
-from skbacon._streams.layer import OutputLayer
-from skbacon._streams.outputs import DECISION, Outputs
 
 # Each thread's inner states, by name, while its forward pass is under way.
 _local = threading.local()

@@ -5,17 +5,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skbacon._arrays.operations import Array, to_numpy
-from skbacon._arrays.rows import stack_rows
-from skbacon._inputs.labels import as_labels, find_columns
-from skbacon._inputs.target import ColumnNames
+from skbacon._core.arrays import Array, to_numpy
+from skbacon._core.chunks import stack_rows
+from skbacon._core.labels import ColumnNames, as_labels, find_columns
+from skbacon._core.layer import OutputLayer
+from skbacon._core.naming import public
+from skbacon._core.options import Options
+from skbacon._core.rows import Labels, Outputs, Stream
 from skbacon._network.extractor import RunRequest, extract
-from skbacon._network.options import Options
-from skbacon._streams.layer import OutputLayer
-from skbacon._streams.outputs import Outputs
-from skbacon._streams.stream import Labels, Stream
 
 
+@public
 def decision_vectors(
     network: Any,
     X: Any,

@@ -8,20 +8,22 @@ from numpy.typing import ArrayLike
 from scipy import stats
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from skbacon._arrays.operations import Array, to_numpy
-from skbacon._base.description import (
+from skbacon._calibration.bacon.classifier import BaconClassifier
+from skbacon._calibration.bacon.tables import look_up
+from skbacon._core.arrays import Array, to_numpy
+from skbacon._core.description import (
     describe,
 )
-from skbacon._estimators.bacon import BaconClassifier
-from skbacon._inputs.labels import as_labels, find_columns, name_columns
-from skbacon._inputs.wrappers import innermost
-from skbacon._maps.bacon.tables import look_up
+from skbacon._core.labels import as_labels, find_columns, name_columns
+from skbacon._core.naming import public
+from skbacon._core.wrappers import innermost
 from skbacon._plots.drawing import finish, plain, resolve_axes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+@public
 class AngleDisplay:
     """One output node's angles, on rows of its own class and of others (the paper's Fig. 3).
 

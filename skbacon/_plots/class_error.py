@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from skbacon._inputs.validation import check_option
+from skbacon._core.naming import public
+from skbacon._core.validation import check_option
 from skbacon._metrics.errors import adaptive_calibration_error, expected_calibration_error
 from skbacon._metrics.forecast import Forecast, read_forecast
 from skbacon._metrics.response import respond
@@ -24,6 +25,7 @@ _MIN_TREND_CLASSES = 3
 _MIN_TREND_RANGE = 1e-9
 
 
+@public
 class ClassErrorDisplay:
     """Each class's calibration error against its accuracy, as in the BACON paper's Fig. 15.
 

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from skbacon._inputs.validation import as_floats
+from skbacon._core.naming import public
+from skbacon._core.validation import as_floats
 from skbacon._metrics.curves import threshold_table, usual_thresholds
 from skbacon._metrics.events import read_events
 from skbacon._metrics.response import respond
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 _ALL, _NONE = "Flag all", "Flag none"
 
 
+@public
 class DecisionCurveDisplay:
     """Whether acting on a risk does better than flagging every row, or none.
 

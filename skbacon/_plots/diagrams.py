@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binom
 
-from skbacon._arrays.operations import Array
+from skbacon._core.arrays import Array
 from skbacon._plots.drawing import plain, show_percent
 
 if TYPE_CHECKING:

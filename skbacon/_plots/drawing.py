@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from skbacon._arrays.operations import Array
-from skbacon._inputs.warnings import warn_caller
+from skbacon._core.arrays import Array
+from skbacon._core.warnings import warn_caller
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

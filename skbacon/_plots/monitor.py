@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from skbacon._inputs.validation import check_option
+from skbacon._core.naming import public
+from skbacon._core.validation import check_option
 from skbacon._monitoring.monitor import monitor
 from skbacon._plots.drawing import finish, plain, resolve_axes, show_percent
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 _MOST_TICKS = 7
 
 
+@public
 class MonitorDisplay:
     """A metric with its interval in each period, with the periods of drift and of alarm.
 

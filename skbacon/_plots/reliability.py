@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from skbacon._arrays.operations import Array
-from skbacon._inputs.labels import as_labels, find_columns
-from skbacon._inputs.validation import check_fraction, check_option
+from skbacon._core.arrays import Array
+from skbacon._core.labels import as_labels, find_columns
+from skbacon._core.naming import public
+from skbacon._core.validation import check_fraction, check_option
 from skbacon._metrics.curves import risk_histogram, smooth_curve
 from skbacon._metrics.errors import ACE_THRESHOLD
 from skbacon._metrics.events import read_events
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+@public
 class ReliabilityDisplay:
     """How often a class occurs against its probability, with 95% intervals.
 

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from numpy.typing import ArrayLike
 
-from skbacon._arrays.operations import Array
+from skbacon._core.arrays import Array
+from skbacon._core.naming import public
 from skbacon._metrics.forecast import read_forecast
 from skbacon._metrics.response import respond
 from skbacon._metrics.risk import area_under, risk_curve_of
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+@public
 class RiskCoverageDisplay:
     """The error among the surest rows, as more and more of the rows are accepted.
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from skbacon._core.naming import public
 from skbacon._metrics.audit.distinct import ALPHA
 from skbacon._metrics.audit.findings import audit_subgroups
 from skbacon._metrics.response import respond
@@ -21,6 +22,7 @@ _WIDEST = 8.0
 _LINES, _WIDTH = 3, 30
 
 
+@public
 class SubgroupDisplay:
     """Observed over expected events in the worst subgroups, each with its interval.
 

@@ -7,20 +7,20 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
-from skbacon._arrays.operations import Array
-from skbacon._base.description import describe, to_proba
-from skbacon._estimators.bacon import BaconClassifier
-from skbacon._estimators.geometric import GeometricCalibrator
-from skbacon._estimators.logit import LogitCalibrator
-from skbacon._estimators.temperature import TemperatureScaler
-from skbacon._estimators.transformers import AngleTransformer, LogitTransformer
-from skbacon._inputs.target import Classes
-from skbacon._inputs.wrappers import empty_parameters, fill_empty
-from skbacon._maps.columns import column_steps
-from skbacon._maps.missing import LEAST_LEFTOVER, UnshownMap, fill_unshown
+from skbacon._calibration.bacon.classifier import BaconClassifier
+from skbacon._calibration.geometric.calibrator import GeometricCalibrator
+from skbacon._calibration.geometric.logit import LogitCalibrator
+from skbacon._calibration.missing import LEAST_LEFTOVER, UnshownMap, fill_unshown
+from skbacon._calibration.temperature import TemperatureScaler
+from skbacon._calibration.transformers import AngleTransformer, LogitTransformer
+from skbacon._core.arrays import Array
+from skbacon._core.description import describe, to_proba
+from skbacon._core.labels import Classes
+from skbacon._core.layer import OutputLayer
+from skbacon._core.rows import Outputs, apply_steps
+from skbacon._core.steps import column_steps
+from skbacon._core.wrappers import empty_parameters, fill_empty
 from skbacon._metrics.forecast import Forecast, read_forecast
-from skbacon._streams.layer import OutputLayer
-from skbacon._streams.outputs import Outputs, apply_steps
 
 TEMPERATURE, LOGIT, GEOMETRIC, SUBGROUP = "Temperature", "Logit", "Geometric", "Subgroup"
 # The width of BACON's kernel, in degrees, that does best on most networks.

@@ -8,15 +8,15 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
-from skbacon._base.metadata import fit_with
-from skbacon._inputs.frames import column_names, frame_labels, in_order_of
-from skbacon._inputs.labels import as_groups, as_labels, name_columns
-from skbacon._inputs.scores import INPUTS, check_scores
-from skbacon._inputs.validation import as_floats, check_count, check_option
-from skbacon._inputs.wrappers import check_takes_network
+from skbacon._core.frames import column_names, frame_labels, in_order_of
+from skbacon._core.labels import as_groups, as_labels, name_columns
+from skbacon._core.naming import public
+from skbacon._core.options import Options
+from skbacon._core.rows import DECISION, Labels
+from skbacon._core.validation import INPUTS, as_floats, check_count, check_option, check_scores
+from skbacon._core.wrappers import check_takes_network, fit_with
 from skbacon._metrics.intervals import metric_table, resample_all
 from skbacon._network.extractor import headless_scores, own_labels
-from skbacon._network.options import Options
 from skbacon._network.splits import read_splits
 from skbacon._report.candidates import (
     Source,
@@ -24,12 +24,11 @@ from skbacon._report.candidates import (
     score_calibrators,
     wants_inner_layers,
 )
-from skbacon._streams.outputs import DECISION
-from skbacon._streams.stream import Labels
 
 _Split = tuple[Any, Any]
 
 
+@public
 def compare_calibrators(
     network: Any,
     X_cal: Any,

@@ -11,16 +11,14 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
-from skbacon._arrays.operations import Array
-from skbacon._arrays.rows import take_rows
-from skbacon._estimators.drift_adapter import DriftAdapter
-from skbacon._estimators.geometric import GeometricCalibrator
-from skbacon._inputs.warnings import silenced
-from skbacon._io.vectors import DecisionVectors
+from skbacon._calibration.geometric.calibrator import GeometricCalibrator
+from skbacon._core.arrays import Array
+from skbacon._core.chunks import take_rows
+from skbacon._core.warnings import silenced
+from skbacon._decisions.thresholds import guaranteed_threshold
 from skbacon._metrics.bins import make_bins, make_curves
 from skbacon._metrics.errors import weighted_gap
 from skbacon._metrics.forecast import Forecast, read_forecast
-from skbacon._metrics.guarantee import guaranteed_threshold
 from skbacon._metrics.intervals import (
     METRICS,
     Resampled,
@@ -40,6 +38,8 @@ from skbacon._report.risk_findings import (
     find_subgroups,
 )
 from skbacon._report.risk_findings import Findings as Findings
+from skbacon._shift.drift_adapter import DriftAdapter
+from skbacon._storage.vectors import DecisionVectors
 
 RAW = "Raw model"
 N_BINS, MAX_ERRORS = 15, (0.01, 0.02, 0.05)

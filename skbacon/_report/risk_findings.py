@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from skbacon._arrays.operations import Array
-from skbacon._inputs.warnings import silenced
+from skbacon._core.arrays import Array
+from skbacon._core.warnings import silenced
+from skbacon._decisions.thresholds import recall_threshold, rows_needed_without_errors
 from skbacon._metrics.audit.findings import audit_subgroups, count_untested
 from skbacon._metrics.curves import threshold_table
 from skbacon._metrics.events import Events, events_of, positive_column
 from skbacon._metrics.forecast import Forecast
-from skbacon._metrics.guarantee import rows_needed_without_errors
-from skbacon._metrics.order_statistics import recall_threshold
 from skbacon._metrics.summary import summarise
 
 LEVEL = 0.05

@@ -10,7 +10,7 @@ from scipy.special import expit, logit, softmax
 from scipy.stats import binomtest
 
 from skbacon import SubgroupDisplay, audit_subgroups
-from skbacon._inputs.covariates import encode_covariates, find_covariates, read_frame
+from skbacon._core.covariates import encode_covariates, find_covariates, read_frame
 from skbacon._metrics.audit.conditions import make_families
 from skbacon._metrics.audit.counts import expected_interval, log_p_value
 from skbacon._metrics.audit.search import rank_subgroups

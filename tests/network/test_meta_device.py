@@ -20,11 +20,11 @@ from skbacon import (
     PriorAdapter,
     to_torch,
 )
-from skbacon._arrays.operations import state_like
-from skbacon._base.description import describe
+from skbacon._core.arrays import state_like
+from skbacon._core.description import describe
+from skbacon._core.pickling import portable
 from skbacon._network.inner import Pooling, pool
 from skbacon._network.linear_calls import LinearWatcher, VocabularyCut
-from skbacon._network.pickling import portable
 from skbacon._network.tokens import at_position
 from tests.networks import gpt2, tokens
 

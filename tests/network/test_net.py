@@ -21,7 +21,7 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 from skbacon import DecisionNetClassifier, GeometricCalibrator, LogitTransformer
-from tests.test_stored import FIXTURES, load
+from tests.storage.test_stored import FIXTURES, load
 
 X, y = load_iris(return_X_y=True)
 X, y = shuffle(X - X.mean(0), y, random_state=0)

@@ -17,7 +17,7 @@ from torch import nn
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 from skbacon import AngleTransformer, BaconClassifier, LogitTransformer, decision_vectors
-from skbacon._network.pickling import CallOnLoad, move_if_present
+from skbacon._core.pickling import CallOnLoad, move_if_present
 from tests import oracle
 
 X = np.random.default_rng(0).normal(size=(12, 4))

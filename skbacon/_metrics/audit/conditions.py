@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skbacon._arrays.operations import Array
-from skbacon._inputs.covariates import Column
-from skbacon._inputs.cuts import round_cuts, show, tally
+from skbacon._core.arrays import Array
+from skbacon._core.covariates import Column, round_cuts, show, tally
 
 _SHARES = np.array([1, 2.5, 5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 97.5, 99]) / 100
 # Where a family nearly fails, its numbers are cut again at these, for this share of its budget.

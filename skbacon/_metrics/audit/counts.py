@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit, log_ndtr, ndtri
 
-from skbacon._arrays.operations import Array
+from skbacon._core.arrays import Array
 
 # No shift of the log odds is larger. Chances are clipped so that it is enough.
 MAX_SHIFT, MIN_CHANCE = 80.0, 1e-12

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
-from skbacon._arrays.operations import Array
+from skbacon._core.arrays import Array
 from skbacon._metrics.audit.conditions import Family
 from skbacon._metrics.audit.counts import MIN_CHANCE, expected_interval, log_p_value, matching_shift
 from skbacon._metrics.audit.search import ALL_ROWS, Candidate, rank_subgroups

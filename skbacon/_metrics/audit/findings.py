@@ -8,11 +8,12 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import logit
 
-from skbacon._arrays.operations import Array
-from skbacon._inputs.covariates import UNKNOWN, encode_covariates, find_covariates, read_frame
-from skbacon._inputs.labels import as_labels, find_columns
-from skbacon._inputs.validation import check_count
-from skbacon._inputs.warnings import warn_caller
+from skbacon._core.arrays import Array
+from skbacon._core.covariates import UNKNOWN, encode_covariates, find_covariates, read_frame
+from skbacon._core.labels import as_labels, find_columns
+from skbacon._core.naming import public
+from skbacon._core.validation import check_count
+from skbacon._core.warnings import warn_caller
 from skbacon._metrics.audit.conditions import make_families
 from skbacon._metrics.audit.counts import MIN_CHANCE
 from skbacon._metrics.audit.distinct import Evidence, find_distinct
@@ -25,6 +26,7 @@ _MAX_CLASSES = 20
 _COLUMNS = ["subgroup", "n_rows", "observed", "expected", "ratio", "ratio_low", "ratio_high"]
 
 
+@public
 def audit_subgroups(
     y_true: ArrayLike,
     y_proba: ArrayLike,

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skbacon._arrays.operations import Array
-from skbacon._arrays.rows import sum_by
+from skbacon._core.arrays import Array
+from skbacon._core.chunks import sum_by
 from skbacon._metrics.audit.conditions import Family
 
 ALL_ROWS = "all rows"

@@ -1,1 +1,0 @@
-"""NumPy arrays and torch tensors: operations, chunks of rows, and limits."""

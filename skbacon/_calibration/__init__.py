@@ -1,0 +1,1 @@
+"""The calibrators, each beside its mathematics."""

@@ -1,0 +1,220 @@
+"""What every calibrator derives from its steps."""
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
+from tqdm.auto import tqdm
+
+from skbacon._core.arrays import Array, log_softmax
+from skbacon._core.description import Description, to_proba
+from skbacon._core.estimator import BaseClassifier, all_or_nothing
+from skbacon._core.labels import Classes, ColumnNames
+from skbacon._core.rows import Labels, Outputs, Stream
+from skbacon._core.sampling import N_FOLDS, group_units, make_folds
+from skbacon._core.warnings import silenced, warn_caller
+
+# Half of this many rows or groups fits as well as all of them, so two folds are enough.
+_MANY_UNITS = 200_000
+# For a warning the first rows are checked: this many, and none if there are fewer than the least.
+_ROWS_TO_CHECK, _LEAST_ROWS = 64, 16
+# The share of them that must be calibration rows, beyond twice what chance would give.
+_OWN_SHARE = 0.25
+
+_counts: ContextVar[list[float] | None] = ContextVar("counts", default=None)
+
+
+class Classifier(BaseClassifier):
+    """A classifier whose steps give scores: log-probabilities up to a constant."""
+
+    classes_: Array
+
+    def __skbacon_description__(self) -> Description:
+        raise NotImplementedError
+
+    def _predict(self, X: Any, finish: Callable[[Array], Array]) -> Array:
+        check_is_fitted(self, "classes_")
+        return self.__skbacon_description__().predict(X, finish)
+
+    def _to_labels(self, scores: Array) -> Array:
+        return np.asarray(self.classes_[scores.argmax(1)])
+
+    def _to_proba(self, scores: Array) -> Array:
+        return to_proba(scores)
+
+    def _to_log_proba(self, scores: Array) -> Array:
+        return np.asarray(log_softmax(scores.astype(np.float64)))
+
+    @property
+    def _classes(self) -> Classes:
+        return Classes(self.classes_, self._order, self._names)
+
+    def _set_classes(self, classes: Classes) -> None:
+        # As plain arrays, so that a stored model names no private class.
+        self.classes_, self._order, self._names = classes
+
+    def predict(self, X: Any) -> Array:
+        """Return the most probable class of each row.
+
+        Parameters
+        ----------
+        X : array-like
+            Input of the kind that `fit` took.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Labels from `classes_`.
+        """
+        return self._predict(X, self._to_labels)
+
+    def predict_proba(self, X: Any) -> Array:
+        """Return calibrated probabilities.
+
+        Parameters
+        ----------
+        X : array-like
+            Input of the kind that `fit` took.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            Rows that sum to 1, with columns in the order of `classes_`.
+        """
+        return self._predict(X, self._to_proba)
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """Return the logarithms of calibrated probabilities, without underflow.
+
+        Parameters
+        ----------
+        X : array-like
+            Input of the kind that `fit` took.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            Columns in the order of `classes_`.
+        """
+        return self._predict(X, self._to_log_proba)
+
+
+class Calibrator(Classifier):
+    """A classifier that is fitted on the labelled Outputs of a model."""
+
+    def _read_labelled(self, X: Any, labels: Labels) -> Stream:
+        """Check the parameters, and start a pass whose batches have labels and weights."""
+        raise NotImplementedError
+
+    def _fit(self, stream: Stream) -> None:
+        """Set the classes, and fit the map."""
+        raise NotImplementedError
+
+    def _units(self, outputs: Outputs) -> Array:
+        """Number the sets of rows that must share a fold, from 0."""
+        return group_units(outputs)
+
+    @all_or_nothing
+    def fit_predict_proba(
+        self,
+        X: Any,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Array:
+        """Fit, and return cross-fitted probabilities of the same rows.
+
+        A calibrator does better on its own rows than on new ones, so `predict_proba` of them
+        misleads. Here each of five folds is predicted by a fit on the others, or each of two
+        from 200,000 rows or groups on. The network runs once, and the calibrator ends up
+        fitted on all the rows.
+
+        Parameters
+        ----------
+        X : array-like
+            Input of the kind that `fit` takes.
+        y : array-like, default=None
+            The labels, unless `X` is a loader that has them.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row counts.
+        groups : array-like of shape (n_samples,), default=None
+            Rows of one group share a fold.
+
+        Returns
+        -------
+        ndarray
+            As from `predict_proba`, in the order in which `X` gave its rows.
+        """
+        return self._cross_fit(self._read_labelled(X, self._read_labels(y, sample_weight, groups)))
+
+    def _read_labels(
+        self, y: Any, sample_weight: ArrayLike | None, groups: ArrayLike | None
+    ) -> Labels:
+        return Labels.read(y, sample_weight, groups)
+
+    def _cross_fit(self, stream: Stream) -> Array:
+        return self._cross_fit_rows(stream, stream.collect())
+
+    def _cross_fit_rows(self, stream: Stream, outputs: Outputs) -> Array:
+        assert outputs.labels is not None
+        units = self._units(outputs)
+        folds = make_folds(units, outputs.labels, N_FOLDS if units.max() + 1 < _MANY_UNITS else 2)
+        self._fit(stream.replay(outputs))
+        if stream.column_names.declared is None:  # A fold may lack a class.
+            stream = stream._replace(column_names=ColumnNames(self._classes.column_labels))
+        proba = np.empty((outputs.n_rows, len(self.classes_)))
+        for is_held in tqdm(folds, desc="Folds", delay=2, leave=False, disable=None):
+            with silenced():
+                (twin := copy.copy(self))._fit(stream.replay(outputs.take(~is_held)))
+            held = stream.replay(outputs.take(is_held))
+            model = twin.__skbacon_description__()
+            proba[is_held] = held.scores(model.steps, self._to_proba, model.chunk_rows)
+        return proba
+
+
+@contextmanager
+def counting_own_rows() -> Iterator[list[float]]:
+    """Yield a list that gains each batch's count of calibration rows beyond chance.
+
+    It reaches calibrators inside any wrapper, with no second pass of the network.
+    """
+    counts: list[float] = []
+    token = _counts.set(counts)
+    try:
+        yield counts
+    finally:
+        _counts.reset(token)
+
+
+def watch_own_rows(
+    stream: Stream, are_own: Callable[[Outputs], Array], chance: float, *, warns: bool
+) -> Stream:
+    """The stream, with its calibration rows counted if that was asked for, or else warned of."""
+    counts, n_wanted = _counts.get(), min(stream.n_rows or _ROWS_TO_CHECK, _ROWS_TO_CHECK)
+
+    def counted(batch: Outputs) -> Outputs:
+        assert counts is not None
+        counts.append(are_own(batch).sum() - 2 * chance * batch.n_rows)
+        return batch
+
+    def warned() -> Iterator[Outputs]:
+        found: list[bool] = []
+        for batch in stream.batches:
+            if len(found) < n_wanted:
+                found.extend(are_own(batch.take(slice(n_wanted))))
+                if len(found) >= n_wanted and np.mean(found) > _OWN_SHARE + 2 * chance:
+                    warn_caller(
+                        "These are rows that the calibrator was fitted on. It has seen their "
+                        "labels, so the result looks far better than it will on new rows. Use "
+                        "fit_predict_proba for cross-fitted probabilities of them."
+                    )
+            yield batch
+
+    if counts is not None:
+        return stream.map(counted)
+    return stream._replace(batches=warned()) if warns and n_wanted >= _LEAST_ROWS else stream

@@ -1,0 +1,1 @@
+"""The calibrators that pool several sources of evidence."""

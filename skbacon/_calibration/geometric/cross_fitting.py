@@ -1,0 +1,117 @@
+"""Score each calibration row against references that do not include it or its like."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from tqdm.auto import tqdm
+
+from skbacon._calibration.geometric.evidence import SOURCES, Query
+from skbacon._calibration.geometric.predict import GeometricMap, familiarity_signs, make_queries
+from skbacon._core.arrays import Array, directions, row_max, softmax
+from skbacon._core.chunks import LARGE_CHUNK, map_rows, row_chunks, stack_rows, sum_by
+from skbacon._core.labels import Target
+from skbacon._core.logistic import as_correction
+from skbacon._core.neighbours import fit_references
+from skbacon._core.rows import CHUNK_ROWS
+from skbacon._core.sampling import N_FOLDS, make_folds
+
+_UNITS_PER_CLUSTER = 5
+# Near neighbours can be told on this many main axes, and after this many steps of k-means.
+_N_CLUSTER_AXES, _N_CLUSTER_STEPS = 64, 2
+# Beyond these, every term of a binary map is straight.
+_LOG_ODDS = np.linspace(-16, 16, 321)
+
+
+class CrossFitted(NamedTuple):
+    """The evidence on some rows. A row may be there twice, from two kinds of fold."""
+
+    rows: Array
+    # The logits, then the logits and each source as corrections.
+    terms: Array
+    # The signs of familiarity, if the decision vectors were searched.
+    signs: Array | None
+
+
+def cross_fit(
+    state: GeometricMap,
+    logits: Array,
+    projected: Mapping[str, tuple[Array, Array]],
+    y: Array,
+    is_reference: Array,
+    folds: list[tuple[Array, Array]],
+) -> CrossFitted:
+    """Refit the references without each fold, since they use labels, and score that fold."""
+    n_classes, trust = logits.shape[1], state["trust"].astype(logits.dtype)
+    scored = np.concatenate([held for _, held in folds])
+    terms = np.empty((len(state["coefficients"]), len(scored), n_classes), logits.dtype)
+    signs, filled = [], 0
+    for rest, held in tqdm(folds, desc="Cross-fitting", delay=2, leave=False, disable=None):
+        refitted = state.copy()
+        refitted["layers"] = {key: layer.copy() for key, layer in state["layers"].items()}
+        for key, layer in refitted["layers"].items():
+            points, is_kept = projected[key][0][rest], is_reference[rest]
+            layer["references"] = fit_references(points, y[rest], n_classes, is_kept)
+        for part in row_chunks(len(held), 1, values=CHUNK_ROWS):
+            rows = held[part]
+            inputs = {key: (each[0][rows], each[1][rows]) for key, each in projected.items()}
+            queries = list(make_queries(refitted, own := logits[rows], inputs))
+            filled += len(rows)
+            _write_terms(terms[:, filled - len(rows) : filled], own, queries, trust)
+            if len(queries) > 1 and queries[1][1].densities is not None:
+                signs.append(familiarity_signs(queries[1][1]))
+    return CrossFitted(scored, terms, np.concatenate(signs, dtype=np.float64) if signs else None)
+
+
+def binary_rises(state: GeometricMap) -> Array:
+    """How fast each term raises the second of two classes, at points all along the log-odds."""
+    logits = np.c_[np.zeros(len(_LOG_ODDS)), _LOG_ODDS]
+    terms = np.empty((len(state["coefficients"]), *logits.shape))
+    _write_terms(terms, logits, make_queries(state, logits, {}), state["trust"])
+    return np.asarray((np.diff(terms[:, :, 1] - terms[:, :, 0]) / np.diff(_LOG_ODDS)).T)
+
+
+def _write_terms(
+    terms: Array, logits: Array, queries: Iterable[tuple[list[str], Query]], trust: Array
+) -> None:
+    evidence = (SOURCES[name].score(query) for names, query in queries for name in names)
+    mass, terms[0] = softmax(logits) * trust, logits - row_max(logits)
+    for index, source in enumerate([logits, *evidence], start=1):
+        terms[index] = as_correction(source, mass, trust)
+
+
+def cluster(points: Array, units: Array) -> Array:
+    """Gather the units into small clusters of near neighbours, by spherical k-means."""
+    centroids = directions(sum_by(units, points[:, :_N_CLUSTER_AXES], units.max() + 1))
+    centres = centroids[: max(len(centroids) // _UNITS_PER_CLUSTER, N_FOLDS)]
+    for _ in range(_N_CLUSTER_STEPS):
+        chunks = row_chunks(len(centroids), len(centres), values=LARGE_CHUNK // 16)
+        parts = ((centroids[rows] @ centres.T).argmax(1) for rows in chunks)
+        nearest = pd.factorize(stack_rows(parts, len(centroids)))[0]
+        centres = directions(sum_by(nearest, centroids, nearest.max() + 1))
+    return np.asarray(nearest[units])
+
+
+def plain_and_clustered_splits(
+    units: Array, clusters: Array, y: Array, max_scored: int
+) -> list[tuple[Array, Array]]:
+    """For each fold, a mask of the rows to fit on, and the rows to score.
+
+    New rows may be as near the references as other calibration rows are, or lie in clusters of
+    their own. The pool must serve both, so there are plain folds and folds of whole clusters.
+    Each kind scores at most `max_scored` rows, from opposite ends.
+    """
+    rows, kinds = np.arange(len(y)), [(make_folds(units, y), slice(max_scored))]
+    if clusters.max() > 0:  # Clusters mix the classes, so their folds are not stratified.
+        kinds.append((make_folds(clusters, np.zeros_like(y)), slice(-max_scored, None)))
+    splits = [(~held, rows[scored][held[scored]]) for folds, scored in kinds for held in folds]
+    return [(rest, held) for rest, held in splits if len(held)]
+
+
+def count_independent(logits: Array, target: Target, copies: Array, clusters: Array) -> float:
+    """How many unrelated rows would say as much, given that the rows of a cluster err together."""
+    confidence, weights = map_rows(lambda chunk: row_max(softmax(chunk)), logits), target.weights
+    errors = weights * ((logits.argmax(1) == target.y) - confidence[:, 0]) / np.sqrt(copies)
+    inflation = (np.bincount(clusters, errors) ** 2).sum() / max(errors @ errors, 1e-300)
+    return float(weights.sum() ** 2 / (weights**2 / copies).sum() / max(inflation, 1))

@@ -1,0 +1,91 @@
+"""Turn vectors into points: directions along their main axes. No labels are used."""
+
+from typing import TypedDict
+
+import numpy as np
+from scipy import linalg
+
+from skbacon._core.arrays import Array, Batch, lengths, namespace
+from skbacon._core.chunks import LARGE_CHUNK, row_chunks, stack_rows
+
+# Twice as many axes as classes are kept, within these bounds, so that the search's cost does
+# not grow with the features.
+_MIN_AXES, _MAX_AXES = 256, 512
+# More rows than this hardly move the main axes.
+_MAX_ROWS_FOR_AXES = 6000
+# A constant of this share of the median length is appended to each vector. Without it, vectors
+# on one line would have only two directions.
+_CONSTANT_SHARE = 1 / 3
+# Up to this many times the axes, a full eigendecomposition is faster than power iteration.
+_MAX_WIDTH_RATIO = 3
+_N_POWER_STEPS = 3
+
+
+class Space(TypedDict):
+    """A point is ``(vector @ axes + constant_along_axes) / length - centre``."""
+
+    axes: Array
+    constant: float
+    constant_along_axes: Array
+    centre: Array
+    median_log_length: float
+
+
+def fit_space(vectors: Array, n_classes: int) -> Space:
+    """Find the centre and the main axes of the vectors' directions."""
+    vectors = vectors[:_MAX_ROWS_FOR_AXES]
+    norms = lengths(vectors)
+    median = float(np.median(norms[norms > 0])) if norms.any() else 1.0
+    constant = _CONSTANT_SHARE * median
+    directions = np.c_[vectors, np.full(len(vectors), constant, vectors.dtype)]
+    directions /= _with_constant(norms, constant)
+    centre = directions.mean(0)
+    directions -= centre
+    axes = _main_axes(directions, min(max(2 * n_classes, _MIN_AXES), _MAX_AXES))
+    return Space(
+        axes=np.ascontiguousarray(axes[:-1]),
+        constant=constant,
+        constant_along_axes=constant * axes[-1],
+        centre=centre @ axes,
+        median_log_length=float(np.log(median)),
+    )
+
+
+def project(space: Space, vectors: Batch) -> tuple[Batch, Batch]:
+    """Each vector's point, and its log length less the usual one."""
+    xp = namespace(vectors)
+    vectors = xp.astype(vectors, space["axes"].dtype, copy=False)
+    norms = lengths(vectors)
+    along_axes = vectors @ space["axes"] + space["constant_along_axes"]
+    points = along_axes / _with_constant(norms, space["constant"]) - space["centre"]
+    log_lengths = xp.log(norms.clip(xp.finfo(norms.dtype).tiny, None))
+    return points, log_lengths - space["median_log_length"]
+
+
+def project_all(space: Space, vectors: Array) -> tuple[Array, Array]:
+    """`project`, in bounded working memory."""
+    chunks = row_chunks(*vectors.shape, values=LARGE_CHUNK)
+    both = stack_rows((np.hstack(project(space, vectors[rows])) for rows in chunks), len(vectors))
+    return np.ascontiguousarray(both[:, :-1]), both[:, -1:].copy()
+
+
+def _with_constant(norms: Batch, constant: float) -> Batch:
+    """The lengths once the constant is appended, without overflow. Never 0."""
+    xp = namespace(norms)
+    larger = norms.clip(max(constant, float(xp.finfo(norms.dtype).tiny)), None)
+    return larger * xp.sqrt(((norms / larger) ** 2 + (constant / larger) ** 2).clip(1, None))
+
+
+def _main_axes(centred: Array, n_axes: int) -> Array:
+    """Orthonormal columns along which the rows vary most, the widest first."""
+    n_rows, width = centred.shape
+    n_axes = min(n_axes, n_rows, width)
+    if width <= _MAX_WIDTH_RATIO * n_axes:
+        basis = np.eye(width, dtype=centred.dtype)
+    else:
+        basis = centred[:n_axes].T
+        for _ in range(_N_POWER_STEPS):
+            basis = linalg.qr(centred.T @ (centred @ basis), mode="economic")[0]
+        centred = centred @ basis
+    rotation = np.linalg.eigh(centred.T @ centred)[1]
+    return np.asarray(basis @ rotation[:, ::-1][:, :n_axes])

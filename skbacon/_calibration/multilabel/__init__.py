@@ -1,0 +1,1 @@
+"""Calibration of any number of labels a row."""

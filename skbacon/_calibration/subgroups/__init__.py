@@ -1,0 +1,1 @@
+"""Calibration by a row's other columns."""

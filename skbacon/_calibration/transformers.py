@@ -1,0 +1,301 @@
+"""Pipeline steps from a network's input to its angles or logits."""
+
+from itertools import chain
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.base import TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from skbacon._calibration.network import network_source, run_fitted, run_to_fit
+from skbacon._calibration.temperature import LogMap, highest_zero, take_logs
+from skbacon._core.arrays import Array, to_numpy
+from skbacon._core.description import (
+    Source,
+)
+from skbacon._core.estimator import Estimator, all_or_nothing
+from skbacon._core.naming import public
+from skbacon._core.options import Options
+from skbacon._core.rows import Labels, Outputs, Step, Stream, apply_steps
+from skbacon._core.steps import angle_step, binary_step, logit_step
+from skbacon._core.validation import check_scores, warn_if_probabilities
+from skbacon._core.wrappers import innermost
+from skbacon._network.extractor import column_names
+
+
+class OutputTransformer(TransformerMixin, Estimator):  # type: ignore[misc]
+    """One column for each output of the network; a subclass says of what."""
+
+    _prefix: ClassVar[str]
+    _shared = ("network", "layer")
+
+    @all_or_nothing
+    def fit(self, X: Any, y: ArrayLike | None = None) -> Self:
+        """Find the output layer on the first batch, and copy it. Nothing is trained.
+
+        Parameters
+        ----------
+        X : array-like, tensor, dict, Dataset or DataLoader
+            The network's input.
+        y : array-like of shape (n_samples,), default=None
+            The labels for a later step. They are only checked against `X`.
+
+        Returns
+        -------
+        self
+            The fitted transformer.
+        """
+        self._start_fit(X, y)
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """Run the network on `X`.
+
+        Parameters
+        ----------
+        X : array-like, tensor, dict, Dataset or DataLoader
+            The network's input.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            Columns in the order of the network's outputs. If `outputs` or a transformers model
+            names them out of order and `y` has those names, it is a DataFrame with them as its
+            columns, which the next calibrator follows.
+        """
+        check_is_fitted(self, "output_layer_")
+        return self._transform(run_fitted(self, X, self._options()))
+
+    @all_or_nothing
+    def fit_transform(self, X: Any, y: ArrayLike | None = None) -> Any:
+        """Fit and transform in a single pass of the network.
+
+        Parameters
+        ----------
+        X : array-like, tensor, dict, Dataset or DataLoader
+            The network's input.
+        y : array-like of shape (n_samples,), default=None
+            The labels for a later step. They are only checked against `X`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            Columns in the order of the network's outputs.
+        """
+        return self._transform(self._start_fit(X, y))
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
+        """Name the columns after the network's labels, or else number them.
+
+        Parameters
+        ----------
+        input_features : array-like of str, default=None
+            Ignored.
+
+        Returns
+        -------
+        ndarray of str objects
+            Such as ``angle_cat`` or ``logit_0``.
+        """
+        check_is_fitted(self, "output_layer_")
+        known = column_names(self.network, self._options(), self._n_columns)
+        labels = np.arange(self._n_columns) if known.declared is None else known.declared
+        labels = labels if self._frame_labels is None else self._frame_labels
+        return np.array([f"{self._prefix}_{label}" for label in labels], dtype=object)
+
+    def __skbacon_source__(self) -> Source:
+        return network_source(self, self._options())._replace(steps=self._steps())
+
+    def _steps(self) -> list[Step]:
+        """From the network's Outputs to the columns."""
+        raise NotImplementedError
+
+    def _options(self) -> Options:
+        return Options(self.layer, self.batch_size, self.outputs, self.position)
+
+    def _start_fit(self, X: Any, y: Any) -> Stream:
+        y = np.asarray(to_numpy(y))
+        labels = Labels(y if y.ndim else None)
+        stream = run_to_fit(self, X, labels, self._options(), in_order=True)
+        self._n_columns, self._frame_labels = max(stream.n_columns, 2), None
+        names = None if labels.y is None else stream.column_names.used_by(labels.y)
+        # A DecisionNetClassifier's columns have always come as an array.
+        if names is not None and not hasattr(innermost(self.network)[0], "output_labels_"):
+            is_sorted = (np.argsort(names) == np.arange(len(names))).all()
+            if not is_sorted and set(y.ravel().tolist()) <= set(names.tolist()):
+                self._frame_labels = names
+        return stream
+
+    def _transform(self, stream: Stream) -> Any:
+        columns = stream.scores(self._steps())
+        if self._frame_labels is None:
+            return columns
+        return pd.DataFrame(columns, columns=self._frame_labels, copy=False)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+@public
+class AngleTransformer(OutputTransformer):
+    """Degrees between each input's decision vector and each class's weight vector.
+
+    The angle is the arccosine of the signed cosine, from 0 to 180, and ignores the
+    bias. The network is never trained, and clones share it.
+
+    Parameters
+    ----------
+    network : object, default=None
+        A trained network of any kind that :func:`decision_vectors` takes. Leave it None
+        only inside :class:`HoldoutCalibrator`.
+    layer : str or torch.nn.Module, default=None
+        The output layer or its name. Found and verified by default.
+    batch_size : int, default=256
+        Rows for each forward pass of a torch network.
+    outputs : sequence of int or dict, default=None
+        The outputs that are the classes: their numbers, or a dict from label to number.
+    position : {"last", "first"}, default=None
+        For a head that runs on every token, the unpadded token to read.
+
+    Attributes
+    ----------
+    output_layer_ : OutputLayer
+        The layer as it was at `fit`. If it changes afterwards, `transform` raises.
+
+    Examples
+    --------
+    >>> from skbacon import AngleTransformer, OutputLayer
+    >>> AngleTransformer(OutputLayer([[1, 0], [0, 1]])).fit_transform([[3, 4]]).round(2)
+    array([[53.13, 36.87]])
+    """
+
+    _prefix = "angle"
+
+    def __init__(
+        self,
+        network: Any = None,
+        *,
+        layer: Any = None,
+        batch_size: int = 256,
+        outputs: Any = None,
+        position: str | None = None,
+    ) -> None:
+        self.network = network
+        self.layer = layer
+        self.batch_size = batch_size
+        self.outputs = outputs
+        self.position = position
+
+    def _start_fit(self, X: Any, y: Any) -> Stream:
+        stream = super()._start_fit(X, y)
+        self._steps()  # It refuses a weight row that has no direction.
+        return stream
+
+    def _steps(self) -> list[Step]:
+        assert self.output_layer_ is not None
+        return [angle_step(self.output_layer_)]
+
+
+@public
+class LogitTransformer(OutputTransformer):
+    """The network's logits, whether it ends in logits, softmax or log-softmax.
+
+    The network is never trained, and clones share it.
+
+    Parameters
+    ----------
+    network : object, default=None
+        A trained network of any kind that :func:`decision_vectors` takes. Leave it None
+        only inside :class:`HoldoutCalibrator`.
+    layer : str or torch.nn.Module, default=None
+        The output layer or its name. Found and verified by default.
+    batch_size : int, default=256
+        Rows for each forward pass of a torch network.
+    outputs : sequence of int or dict, default=None
+        The outputs that are the classes: their numbers, or a dict from label to number.
+    position : {"last", "first"}, default=None
+        For a head that runs on every token, the unpadded token to read.
+    returns : {"logits", "proba", "log_proba"}, default=None
+        Take the network's output as it is, as this kind of score, and look for no output layer.
+        `network` may then also be any scikit-learn classifier, or a function of a batch of `X`.
+        A probability of 0 is taken for half of the least other one in the first batch.
+
+    Attributes
+    ----------
+    output_layer_ : OutputLayer or None
+        The layer as it was at `fit`. If it changes afterwards, `transform` raises. With
+        `returns`, None.
+
+    Examples
+    --------
+    >>> from skbacon import LogitTransformer, OutputLayer
+    >>> LogitTransformer(OutputLayer([[1, 0], [0, 1]], [0, 1])).fit_transform([[3, 4]])
+    array([[3., 5.]])
+    """
+
+    _prefix = "logit"
+
+    def __init__(
+        self,
+        network: Any = None,
+        *,
+        layer: Any = None,
+        batch_size: int = 256,
+        outputs: Any = None,
+        position: str | None = None,
+        returns: str | None = None,
+    ) -> None:
+        self.network = network
+        self.layer = layer
+        self.batch_size = batch_size
+        self.outputs = outputs
+        self.position = position
+        self.returns = returns
+
+    def _options(self) -> Options:
+        return super()._options()._replace(returns=self.returns)
+
+    def _start_fit(self, X: Any, y: Any) -> Stream:
+        stream = super()._start_fit(X, y)
+        self._log_map: LogMap | None = None
+        if stream.layer is not None:
+            return stream
+        first = self._checked(next(batches := iter(stream.batches))).map(to_numpy)
+        if self.returns == "logits":
+            warn_if_probabilities(first.scores, "returns")
+        else:
+            is_proba = self.returns == "proba"
+            logs = LogMap(is_proba=is_proba, zero_logit=-np.inf)
+            found = apply_steps(
+                [binary_step(str(self.returns)), Step(take_logs, logs)], first
+            ).scores
+            self._log_map = LogMap(is_proba=is_proba, zero_logit=highest_zero(found))
+        return stream._replace(batches=chain([first], batches))
+
+    def _steps(self) -> list[Step]:
+        if self.output_layer_ is not None:
+            return [logit_step(self.output_layer_)]
+        if self._log_map is None:
+            return [binary_step("logits")]
+        return [binary_step("proba"), Step(take_logs, self._log_map)]
+
+    def _transform(self, stream: Stream) -> Any:
+        return super()._transform(stream.map(self._checked) if stream.layer is None else stream)
+
+    def _checked(self, outputs: Outputs) -> Outputs:
+        scores, name = to_numpy(outputs.scores), "The network's output"
+        if self.returns == "log_proba" and (scores.shape[1] == 1 or scores.max() > 1e-3):
+            raise ValueError(
+                f'With returns="log_proba", {name.lower()} must have a column for each class and '
+                'no value above 0. For logits, pass returns="logits".'
+            )
+        if self.returns == "proba" and self.outputs is not None:  # Those picked sum to less than 1.
+            check_scores(scores.reshape(-1, 1), "proba", name)
+        else:
+            check_scores(scores, "proba" if self.returns == "proba" else "logits", name)
+        return outputs

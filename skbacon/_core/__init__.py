@@ -1,0 +1,1 @@
+"""What every task shares: arrays, rows, labels and columns, solvers, and the base estimators."""

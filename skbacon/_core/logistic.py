@@ -1,0 +1,191 @@
+"""Weigh the evidence by log loss, shrinking toward temperature scaling."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+from scipy.optimize import LinearConstraint, minimize
+
+from skbacon._core.arrays import Array, Batch, row_max, row_sum, softmax
+from skbacon._core.chunks import row_chunks
+from skbacon._core.labels import Target
+
+# The ridge penalty on the weights, in nats. It equals that of extra rows with this much log loss
+# in all, on which the evidence gained nothing.
+PENALTY = 60.0
+# With this many rows the penalty is doubled, since few references make poor evidence.
+_FEW_ROWS = 300
+# The prior standard deviation of a class's bias, where the class totals show no more.
+_BIAS_SD = 0.15
+# The class totals must be off by this many standard deviations of chance to widen that prior.
+_BIAS_THRESHOLD = 2.0
+# A source adds nothing if less than this share of its variance is left beside the logits.
+_MIN_NEW_VARIANCE = 1e-6
+# The least slope of a map that must rise. It leaves room between the points where it is checked.
+_LEAST_RISE = 0.02
+
+
+class Pool(NamedTuple):
+    """Scores are ``coefficients @ terms + bias``."""
+
+    coefficients: Array
+    bias: Array
+    # The logits' and each source's weight, on a common scale.
+    weights: Array
+    # The share of the first term's log loss that is saved.
+    gain: float
+    # How far each class's mean probability lies above its share of the rows.
+    excess: Array
+
+
+class Information(NamedTuple):
+    """The log loss of the first term alone, and its derivatives there."""
+
+    loss: float
+    # The Fisher information of the terms.
+    covariance: Array
+    # The gradient by each class's bias, and the information of that bias.
+    excess: Array
+    of_bias: Array
+    # What is left of that information once the temperature is fitted too.
+    of_bias_alone: Array
+
+
+def as_correction(evidence: Batch, mass: Batch, trust: Batch) -> Batch:
+    """Centre a source under `mass`, which is the network's probabilities times `trust`.
+
+    It fades as its class's references grow few, and a whole row's fades when the network
+    favours such a class. So a class with none keeps its temperature-scaled probability.
+    """
+    return trust * (evidence * row_sum(mass) - row_sum(evidence * mass))
+
+
+def plain_pool(n_sources: int, n_classes: int) -> Pool:
+    """The logits alone."""
+    zeros = np.zeros(n_classes)
+    return Pool(np.eye(n_sources + 2)[0], zeros, np.eye(n_sources + 1)[0], 0.0, zeros)
+
+
+def fit_pool(
+    terms: Array,
+    target: Target,
+    n_independent: float,
+    trust: Array,
+    penalty: float = PENALTY,
+    *,
+    rises: Array | None = None,
+) -> Pool:
+    """Fit on `terms`: the logits, then the logits again and each source as corrections.
+
+    The rows count as `n_independent` unrelated ones. ``rises @ coefficients`` is kept positive.
+    """
+    y, weights = target.y, target.weights / target.weights.sum()
+    n_terms, _, n_classes = terms.shape
+    plain, start = plain_pool(n_terms - 2, n_classes), information(terms, target)
+    if not start.covariance[1, 1] > 1e-12:
+        return plain
+
+    basis = _beyond_logits(start.covariance)
+    # Dividing by the trust keeps the basis's rescaling from undoing the fading of small classes.
+    ridge = penalty * (1 + _FEW_ROWS / n_independent) / max(weights @ trust[y], 1e-6) ** 2
+    bias_variance = _BIAS_SD**2 + surplus_bias_variance(start, trust, n_independent)
+    ridges = np.repeat([ridge / start.loss, 1 / bias_variance], [n_terms - 1, n_classes])
+    ridges /= n_independent
+    # The optimiser works on unknowns of unit curvature, which takes far fewer steps.
+    curvature = basis.T @ start.covariance @ basis + np.diag(ridges[: n_terms - 1])
+    root = linalg.inv(linalg.cholesky(curvature))
+    scales = 1 / np.sqrt(trust**2 * start.of_bias + ridges[-1])
+
+    def unscale(x: Array) -> Array:
+        return np.asarray(np.r_[root @ x[: n_terms - 1], scales * x[n_terms - 1 :]])
+
+    def objective(x: Array) -> tuple[float, Array]:
+        unknowns = unscale(x)
+        steps, bias = np.split(unknowns, [n_terms - 1])
+        coefficients = plain.coefficients + basis @ steps
+        loss, by_term, by_class = _loss(terms, y, weights, coefficients, _fade(bias, trust))
+        gradient = np.r_[by_term @ basis, _fade(by_class, trust)] + ridges * unknowns
+        scaled = np.r_[gradient[: n_terms - 1] @ root, gradient[n_terms - 1 :] * scales]
+        return loss + ridges @ unknowns**2 / 2, scaled
+
+    # float32 cannot resolve the loss more finely.
+    tolerance = 1e-6 if terms.dtype == np.float32 else 1e-9
+    found = minimize(objective, np.zeros(len(ridges)), jac=True, method="L-BFGS-B", tol=tolerance)
+    if rises is not None:
+        by_x = np.c_[rises @ basis @ root, np.zeros((len(rises), n_classes))]
+        rising = LinearConstraint(by_x, _LEAST_RISE - rises @ plain.coefficients)
+        if (by_x @ found.x < rising.lb).any():
+            found = minimize(objective, 0 * found.x, jac=True, constraints=rising, tol=tolerance)
+    unknowns = unscale(found.x)
+    steps, bias = np.split(unknowns, [n_terms - 1])
+    coefficients = plain.coefficients + basis @ steps
+    loss, _, excess = _loss(terms, y, weights, coefficients, _fade(bias, trust))
+    shown = np.r_[coefficients[0], steps[1:] / np.sqrt(start.covariance[0, 0])]
+    return Pool(coefficients, _fade(bias, trust), shown, 1 - loss / start.loss, excess)
+
+
+def information(terms: Array, target: Target) -> Information:
+    """Measure the loss and its derivatives at the first term."""
+    n_terms, n_rows, n_classes = terms.shape
+    weights = target.weights / target.weights.sum()
+    loss, covariance, by_class = 0.0, np.zeros((n_terms, n_terms)), np.zeros((3, n_classes))
+    for rows in row_chunks(n_rows, n_terms * n_classes // 2):
+        chunk, w = terms[:, rows].astype(np.float64), weights[rows]
+        proba = softmax(chunk[0])
+        loss -= float(w @ np.log(proba[np.arange(len(w)), target.y[rows]] + 1e-300))
+        chunk -= np.einsum("snk,nk->sn", chunk, proba)[:, :, None]
+        by_class += w @ proba, w @ (proba * (1 - proba)), w @ (proba * chunk[0])
+        chunk *= np.sqrt(proba * w[:, None])
+        flat = chunk.reshape(n_terms, -1)
+        covariance += flat @ flat.T
+    expected, of_bias, with_logits = by_class
+    excess = expected - np.bincount(target.y, weights, n_classes)
+    alone = np.maximum(of_bias - with_logits**2 / max(covariance[0, 0], 1e-300), 0)
+    return Information(loss, covariance, excess, of_bias, alone)
+
+
+def surplus_bias_variance(start: Information, trust: Array, n_independent: float) -> float:
+    """The variance of biases that would put the class totals as far off beyond chance."""
+    n_classes, of_bias = len(trust), n_independent * start.of_bias_alone + 1
+    freedom = n_classes - 1
+    chi_squared = (
+        ((n_independent * trust * start.excess) ** 2 / of_bias).sum() * freedom / n_classes
+    )
+    surplus = chi_squared - freedom - _BIAS_THRESHOLD * np.sqrt(2 * freedom)
+    return float(max(surplus, 0) / of_bias.sum())
+
+
+def _beyond_logits(covariance: Array) -> Array:
+    """A basis in which each source enters by what it adds to the logits, at unit information."""
+    basis = np.delete(np.eye(len(covariance)), 1, axis=1)
+    basis[1, 1:] = -covariance[1, 2:] / covariance[1, 1]
+    variances = np.einsum("ij,ik,kj->j", basis, covariance, basis)
+    is_new = variances > _MIN_NEW_VARIANCE * np.delete(covariance.diagonal(), 1) + 1e-12
+    return np.asarray(basis * is_new / np.sqrt(np.where(is_new, variances, 1)))
+
+
+def _fade(bias: Array, trust: Array) -> Array:
+    """Scale by the trust. It is centred, or the others could rise together against a rare class."""
+    return np.asarray(trust * (bias - trust @ bias / trust.sum()))
+
+
+def _loss(
+    terms: Array, y: Array, weights: Array, coefficients: Array, bias: Array
+) -> tuple[float, Array, Array]:
+    """The log loss, and its gradients by the coefficients and by the bias."""
+    n_terms, n_rows, n_classes = terms.shape
+    loss, by_term, by_class = 0.0, np.zeros(n_terms), np.zeros(n_classes)
+    coefficients, bias = coefficients.astype(terms.dtype), bias.astype(terms.dtype)
+    for rows in row_chunks(n_rows, n_terms * n_classes // 2):
+        chunk, w = terms[:, rows].reshape(n_terms, -1), weights[rows]
+        truth = np.arange(len(w)), y[rows]
+        scores = (coefficients @ chunk).reshape(len(w), -1) + bias
+        scores -= row_max(scores)
+        residuals = np.exp(np.maximum(scores, -60))  # Subnormal results would be slow.
+        totals = row_sum(residuals)[:, 0]
+        loss += float(w @ (np.log(totals) - scores[truth]))
+        residuals *= (w / totals).astype(terms.dtype)[:, None]
+        residuals[truth] -= w
+        by_term += chunk @ residuals.ravel()
+        by_class += np.ones(len(w), terms.dtype) @ residuals
+    return loss, by_term, by_class

@@ -1,0 +1,103 @@
+"""Labelled reference points, and the search for each class's nearest."""
+
+from typing import TypedDict
+
+import numpy as np
+from scipy import linalg
+
+from skbacon._core.arrays import Array, Batch, directions, largest, lengths, namespace, take_columns
+from skbacon._core.chunks import SMALL_CHUNK, row_chunks, sum_by
+
+# Added to the within-class covariance, in units of its typical eigenvalue.
+_SHRINKAGE = 0.05
+# A tensor's rows fetch their own references if those are at most this many values a row, and at
+# most this share of all. Otherwise one product with all the references is cheaper.
+_MAX_FETCHED_VALUES, _MAX_FETCHED_SHARE = 2**18, 0.25
+
+
+class References(TypedDict):
+    """Calibration points in the space where each class is about spherical."""
+
+    whitening: Array
+    means: Array
+    mean_lengths: Array
+    # Of length 1, class after class. Class k has `sizes[k]` of them, from `starts[k]` on.
+    points: Array
+    starts: Array
+    sizes: Array
+    largest_size: int
+
+
+def fit_references(points: Array, y: Array, n_classes: int, is_kept: Array) -> References:
+    """Whiten by the shrunk within-class covariance of all points, and keep those marked."""
+    counts = np.bincount(y, minlength=n_classes)
+    means = sum_by(y, points, n_classes) / np.maximum(counts, 1).astype(points.dtype)[:, None]
+    residuals = points - means[y]
+    covariance = (residuals.T @ residuals).astype(np.float64) / len(y)
+    # The shrinkage does not depend on n, so cross-fitted scores keep the final scale.
+    typical = (covariance**2).sum() / max(covariance.trace(), 1e-300)
+    # Where each class is one point, the spread between the classes sets the scale.
+    typical = max(typical, 1e-6 * float(np.square(means).max()), 1e-12)
+    identity = np.eye(len(covariance))
+    root = linalg.cholesky(covariance + _SHRINKAGE * typical * identity)
+    whitening = linalg.solve_triangular(root, identity).astype(points.dtype)
+
+    means, rows = means @ whitening, np.flatnonzero(is_kept)
+    sizes = np.bincount(y[rows], minlength=n_classes)
+    return References(
+        whitening=whitening,
+        means=means,
+        mean_lengths=lengths(means)[:, 0],
+        points=directions(points[rows[np.argsort(y[rows], kind="stable")]] @ whitening),
+        starts=np.cumsum(sizes) - sizes,
+        sizes=sizes,
+        largest_size=int(sizes.max()),
+    )
+
+
+def search(references: References, queries: Batch, classes: Batch, n_neighbours: int) -> Batch:
+    """1 − cosine from each query to the nearest points of each of its `classes`.
+
+    The shape is (n_queries, classes.shape[1], n_neighbours), the nearest first. Infinity
+    pads a small class.
+    """
+    n_neighbours = max(min(n_neighbours, references["largest_size"]), 1)
+    if isinstance(queries, np.ndarray):
+        return 1 - _search_by_class(references, queries, classes, n_neighbours)
+    return 1 - largest(_all_cosines(references, queries, classes), n_neighbours)
+
+
+def _search_by_class(references: References, queries: Array, classes: Array, k: int) -> Array:
+    """Multiply each class's points with only the queries that ask for it."""
+    found = np.full((classes.size, k), -np.inf, queries.dtype)
+    asked = np.bincount(classes.ravel(), minlength=len(references["sizes"]))
+    by_class, ends = np.argsort(classes.ravel().astype(np.uint16), kind="stable"), np.cumsum(asked)
+    for label in np.flatnonzero(asked * references["sizes"]):
+        start, size = references["starts"][label], references["sizes"][label]
+        points, slots = references["points"][start : start + size], by_class[: ends[label]]
+        slots = slots[-asked[label] :]
+        # Narrow points' cosines stay in the cache, and wide ones keep a product at full speed.
+        for part in row_chunks(len(slots), size, values=max(SMALL_CHUNK, 2 * points.size)):
+            cosines = queries[slots[part] // classes.shape[1]] @ points.T
+            found[slots[part], :size] = largest(cosines, k)
+    return found.reshape(*classes.shape, k)
+
+
+def _all_cosines(references: References, queries: Batch, classes: Batch) -> Batch:
+    """The cosines to every point of each query's classes, with shapes that no value sets."""
+    xp = namespace(queries)
+    points: Batch = references["points"]
+    steps = xp.arange(references["largest_size"], dtype=xp.int64, device=queries.device)
+    is_point = steps < references["sizes"][classes][:, :, None]
+    rows = (references["starts"][classes][:, :, None] + steps).clip(None, points.shape[0] - 1)
+    rows = rows.flatten(1)
+    n_fetched = classes.shape[1] * references["largest_size"]
+    if n_fetched <= min(
+        _MAX_FETCHED_VALUES / points.shape[1], _MAX_FETCHED_SHARE * points.shape[0]
+    ):
+        fetched = points.index_select(0, rows.flatten()).view(-1, n_fetched, points.shape[1])
+        cosines = fetched @ queries[:, :, None]
+    else:
+        cosines = take_columns(queries @ points.T, rows)
+    cosines = cosines.reshape(is_point.shape)
+    return cosines.masked_fill(~is_point, -np.inf)

@@ -1,0 +1,150 @@
+"""Accept only the rows that a classifier is sure enough of."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import check_random_state
+
+from skbacon._core.arrays import Array, Batch, row_max
+from skbacon._core.description import Rule
+from skbacon._core.estimator import all_or_nothing
+from skbacon._core.labels import as_labels, find_columns, preview
+from skbacon._core.naming import public
+from skbacon._core.validation import check_fraction
+from skbacon._core.warnings import warn_caller
+from skbacon._decisions.base import GuaranteedRule
+from skbacon._decisions.thresholds import describe_need, guaranteed_threshold
+
+
+@public
+class Abstainer(GuaranteedRule):
+    """Accept as many rows as possible while the error among them stays under a bound.
+
+    A row is accepted if the probability of its predicted class is at least `threshold_`. With
+    probability `confidence` over the rows that it is fitted on, the error among all the rows that
+    it will ever accept is at most `max_error`. That holds for any number of rows and any
+    classifier, calibrated or not, if the rows are independent draws from the population that it
+    will serve, and the classifier was not fitted on them.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A fitted classifier with ``predict_proba``. It is never refitted, and clones share it.
+    max_error : float, default=0.05
+        The most that the error among accepted rows may be.
+    confidence : float, default=0.95
+        The probability that the bound holds.
+    random_state : int or RandomState, default=0
+        Picks the tenth of the rows that plan the tests.
+
+    Attributes
+    ----------
+    threshold_ : float
+        The least probability that is accepted. It is infinite if no threshold keeps the bound.
+    coverage_ : float
+        The share of the rows of `fit` that are accepted.
+    classes_ : ndarray of shape (n_classes,)
+        The estimator's labels.
+
+    References
+    ----------
+    Angelopoulos et al., "Learn then Test: Calibrating Predictive Algorithms to Achieve Risk
+    Control", 2021.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_classification
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> from skbacon import Abstainer
+    >>> X, y = make_classification(9000, random_state=0)
+    >>> model = LogisticRegression().fit(X[::3], y[::3])
+    >>> rule = Abstainer(model, max_error=0.05).fit(X[1::3], y[1::3])
+    >>> accepted = rule.accept(X[2::3])
+    >>> errors = rule.predict(X[2::3]) != y[2::3]
+    >>> bool(errors[accepted].mean() < 0.05 < errors.mean())
+    True
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        max_error: float = 0.05,
+        confidence: float = 0.95,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.max_error = max_error
+        self.confidence = confidence
+        self.random_state = random_state
+
+    @all_or_nothing
+    def fit(self, X: Any, y: ArrayLike) -> Self:
+        """Find the threshold. If none keeps the bound, it warns and accepts nothing.
+
+        Parameters
+        ----------
+        X : array-like
+            Inputs that neither the estimator nor its network was fitted on. The rows of a
+            calibrator that stores rows are recognised and refused. Those of a
+            :class:`TemperatureScaler` cannot be, nor those of a network that rounds otherwise from
+            run to run, as in TF32 or half precision.
+        y : array-like of shape (n_samples,)
+            Their labels.
+
+        Returns
+        -------
+        self
+            The fitted rule.
+        """
+        check_fraction("max_error", self.max_error)
+        check_fraction("confidence", self.confidence)
+        predicted, confidence = self._predict_with_confidence(X, self._start_fit(X))
+        y = as_labels(y, len(predicted))
+        # A label that the estimator lacks is an error like any other, unless all are such.
+        if not set(np.unique(y).tolist()) & set(self.classes_.tolist()):
+            raise ValueError(
+                f"y has none of the estimator's classes ({preview(self.classes_)}), but "
+                f"{preview(np.unique(y))}."
+            )
+        is_wrong, bound = predicted != y, (self.max_error, 1 - self.confidence)
+        random = check_random_state(self.random_state)
+        self.threshold_ = guaranteed_threshold(confidence, is_wrong, *bound, random)
+        self.coverage_ = float(np.mean(confidence >= self.threshold_))
+        if self.threshold_ == np.inf:
+            warn_caller(
+                f"On {len(y):,} rows, no threshold keeps the error under {self.max_error:g} with "
+                f"confidence {self.confidence:g}, so nothing is accepted. "
+                + describe_need(confidence, is_wrong, *bound, "accepted", "raise max_error")
+            )
+        return self
+
+    def accept(self, X: Any) -> Array:
+        """Say which rows' predictions can be acted on.
+
+        Parameters
+        ----------
+        X : array-like
+            The estimator's input.
+
+        Returns
+        -------
+        ndarray of bool of shape (n_samples,)
+            True where the prediction is sure enough.
+        """
+        confidence = self._predict_with_confidence(X, self._from_proba(X, np.asarray))[1]
+        return np.asarray(confidence >= self.threshold_)
+
+    def _rule(self) -> Rule:
+        return Rule("accepted", _accept, {"threshold": self.threshold_})
+
+    def _predict_with_confidence(self, X: Any, proba: Array) -> tuple[Array, Array]:
+        columns = proba.argmax(1)
+        if not self._wrapped().predicts_most_probable and hasattr(self.estimator, "predict"):
+            columns = find_columns(self.predict(X), self.classes_, "The prediction")
+        return self.classes_[columns], proba[np.arange(len(proba)), columns]
+
+
+def _accept(state: dict[str, float], proba: Batch) -> Batch:
+    return row_max(proba)[:, 0] >= state["threshold"]

@@ -1,0 +1,55 @@
+"""What the decision rules that learn from labelled rows share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from skbacon._calibration.base import counting_own_rows
+from skbacon._core.arrays import Array
+from skbacon._core.description import proba_batches
+from skbacon._core.meta_estimator import DecisionRule
+
+# Duplicates and chance make some new rows equal calibration rows: up to this share, or this many.
+_MAX_OWN_SHARE, _MAX_OWN_ROWS = 0.02, 5
+
+
+class GuaranteedRule(DecisionRule):
+    """A rule whose promise rests on rows that its estimator has not seen."""
+
+    def predict(self, X: Any) -> Array:
+        """Return the estimator's prediction for every row.
+
+        Parameters
+        ----------
+        X : array-like
+            The estimator's input.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Labels from `classes_`.
+        """
+        check_is_fitted(self, "classes_")
+        return np.asarray(self.estimator.predict(X))
+
+    def _from_proba(self, X: Any, function: Callable[[Array], Array]) -> Array:
+        """Stack `function` of the probabilities, unless the estimator has changed since `fit`."""
+        self._wrapped()
+        batches = proba_batches(self.estimator, X)
+        return np.concatenate([function(each.astype(np.float64, copy=False)) for each in batches])
+
+    def _start_fit(self, X: Any) -> Array:
+        """Take the estimator's classes, and return its probabilities of rows that are new to it."""
+        self._wrap()
+        self.classes_ = np.asarray(self.estimator.classes_)
+        with counting_own_rows() as counts:
+            proba = self._from_proba(X, np.asarray)
+        if sum(counts) > max(_MAX_OWN_SHARE * len(proba), _MAX_OWN_ROWS):
+            raise ValueError(
+                "X has rows that the calibrator was fitted on. It has seen their labels, so the "
+                "bound would not hold. Split the held-out rows: fit the calibrator on one part, "
+                f"and the {type(self).__name__} on the other."
+            )
+        return proba

@@ -1,1 +1,0 @@
-"""The public estimators. Each extracts outputs, reads the target, and fits a map."""

@@ -1,1 +1,0 @@
-"""A fitted model as one torch module, or as an ONNX file."""

@@ -1,1 +1,0 @@
-"""Files in and out: decision vectors, tables and saved models."""

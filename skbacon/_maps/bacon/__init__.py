@@ -1,1 +1,0 @@
-"""Bayes' rule on the angles between decision vectors and output weights."""

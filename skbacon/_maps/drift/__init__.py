@@ -1,1 +1,0 @@
-"""Tell what has changed in unlabelled rows, and repair a geometric map for them."""

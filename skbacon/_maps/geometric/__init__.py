@@ -1,1 +1,0 @@
-"""Pool the logits with evidence from where a row lies among the calibration rows."""

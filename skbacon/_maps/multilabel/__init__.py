@@ -1,1 +1,0 @@
-"""Calibrate labels that can hold at once, sharing what they have in common."""

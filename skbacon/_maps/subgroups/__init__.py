@@ -1,1 +1,0 @@
-"""Correct calibrated log odds with small tables over the columns that describe a row."""

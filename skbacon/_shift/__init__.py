@@ -1,0 +1,1 @@
+"""Adapt a fitted calibrator to label shift and covariate shift."""

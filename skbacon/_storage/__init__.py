@@ -1,0 +1,1 @@
+"""Saved files, the migrations that keep old ones readable, and export."""

@@ -1,1 +1,0 @@
-"""A model's outputs in batches, and bounded samples of them."""
