@@ -14,15 +14,19 @@ from tqdm.auto import tqdm
 from skbacon._core.arrays import Array, log_softmax
 from skbacon._core.description import Description, to_proba
 from skbacon._core.estimator import BaseClassifier, all_or_nothing
-from skbacon._core.labels import Classes, ColumnNames
-from skbacon._core.rows import Labels, Outputs, Stream
+from skbacon._core.labels import Classes, ColumnNames, find_columns, read_classes
+from skbacon._core.rows import Rows, Stream, apply_steps
 from skbacon._core.sampling import N_FOLDS, group_units, make_folds
+from skbacon._core.steps import column_steps
 from skbacon._core.warnings import silenced, warn_caller
 
 # Half of this many rows or groups fits as well as all of them, so two folds are enough.
 _MANY_UNITS = 200_000
 # For a warning the first rows are checked: this many, and none if there are fewer than the least.
-_ROWS_TO_CHECK, _LEAST_ROWS = 64, 16
+_ROWS_TO_CHECK = 64
+_LEAST_ROWS = 16
+# Enough rows to see which way of reading numbered labels the scores agree with.
+_EXAMPLE_ROWS = 1000
 # The share of them that must be calibration rows, beyond twice what chance would give.
 _OWN_SHARE = 0.25
 
@@ -105,9 +109,9 @@ class Classifier(BaseClassifier):
 
 
 class Calibrator(Classifier):
-    """A classifier that is fitted on the labelled Outputs of a model."""
+    """A classifier that is fitted on the labelled Rows of a model."""
 
-    def _read_labelled(self, X: Any, labels: Labels) -> Stream:
+    def _read_labelled(self, X: Any, given: Rows) -> Stream:
         """Check the parameters, and start a pass whose batches have labels and weights."""
         raise NotImplementedError
 
@@ -115,9 +119,9 @@ class Calibrator(Classifier):
         """Set the classes, and fit the map."""
         raise NotImplementedError
 
-    def _units(self, outputs: Outputs) -> Array:
+    def _units(self, rows: Rows) -> Array:
         """Number the sets of rows that must share a fold, from 0."""
-        return group_units(outputs)
+        return group_units(rows)
 
     @all_or_nothing
     def fit_predict_proba(
@@ -154,27 +158,48 @@ class Calibrator(Classifier):
 
     def _read_labels(
         self, y: Any, sample_weight: ArrayLike | None, groups: ArrayLike | None
-    ) -> Labels:
-        return Labels.read(y, sample_weight, groups)
+    ) -> Rows:
+        return Rows.read(y, sample_weight, groups)
 
     def _cross_fit(self, stream: Stream) -> Array:
         return self._cross_fit_rows(stream, stream.collect())
 
-    def _cross_fit_rows(self, stream: Stream, outputs: Outputs) -> Array:
-        assert outputs.labels is not None
-        units = self._units(outputs)
-        folds = make_folds(units, outputs.labels, N_FOLDS if units.max() + 1 < _MANY_UNITS else 2)
-        self._fit(stream.replay(outputs))
+    def _cross_fit_rows(self, stream: Stream, rows: Rows) -> Array:
+        units = self._units(rows)
+        folds = make_folds(units, rows.labels, N_FOLDS if units.max() + 1 < _MANY_UNITS else 2)
+        self._fit(stream.replay(rows))
         if stream.column_names.declared is None:  # A fold may lack a class.
             stream = stream._replace(column_names=ColumnNames(self._classes.column_labels))
-        proba = np.empty((outputs.n_rows, len(self.classes_)))
+        proba = np.empty((rows.n_rows, len(self.classes_)))
         for is_held in tqdm(folds, desc="Folds", delay=2, leave=False, disable=None):
+            twin = copy.copy(self)
             with silenced():
-                (twin := copy.copy(self))._fit(stream.replay(outputs.take(~is_held)))
-            held = stream.replay(outputs.take(is_held))
+                twin._fit(stream.replay(rows.take(~is_held)))
+            held = stream.replay(rows.take(is_held))
             model = twin.__skbacon_description__()
             proba[is_held] = held.scores(model.steps, self._to_proba, model.chunk_rows)
         return proba
+
+
+def pair_labels(
+    stream: Stream, rows: Rows, seen: Array, kind: str = "logits", sign: int = 1
+) -> tuple[Classes, Rows]:
+    """Sort the columns by class, and turn each label into its column.
+
+    `seen` has every label of the stream. `sign` is −1 if low scores are likely, as angles are.
+    """
+    some = slice(None, None, rows.n_rows // _EXAMPLE_ROWS + 1)
+    examples = rows.labels[some], sign * rows.scores[some]
+    classes = read_classes(seen, stream.n_columns, stream.column_names, examples)
+    rows = apply_steps(column_steps(classes, kind), rows)
+    return classes, rows._replace(labels=find_columns(rows.labels, classes.labels))
+
+
+def collect_paired(stream: Stream, kind: str = "logits", sign: int = 1) -> tuple[Classes, Rows]:
+    """All the rows of positive weight, paired by `pair_labels`."""
+    rows = stream.collect()
+    counted = rows if rows.weights.all() else rows.take(rows.weights > 0)
+    return pair_labels(stream, counted, rows.labels, kind, sign)
 
 
 @contextmanager
@@ -192,17 +217,18 @@ def counting_own_rows() -> Iterator[list[float]]:
 
 
 def watch_own_rows(
-    stream: Stream, are_own: Callable[[Outputs], Array], chance: float, *, warns: bool
+    stream: Stream, are_own: Callable[[Rows], Array], chance: float, *, warns: bool
 ) -> Stream:
     """The stream, with its calibration rows counted if that was asked for, or else warned of."""
-    counts, n_wanted = _counts.get(), min(stream.n_rows or _ROWS_TO_CHECK, _ROWS_TO_CHECK)
+    counts = _counts.get()
+    n_wanted = min(stream.n_rows or _ROWS_TO_CHECK, _ROWS_TO_CHECK)
 
-    def counted(batch: Outputs) -> Outputs:
+    def counted(batch: Rows) -> Rows:
         assert counts is not None
         counts.append(are_own(batch).sum() - 2 * chance * batch.n_rows)
         return batch
 
-    def warned() -> Iterator[Outputs]:
+    def warned() -> Iterator[Rows]:
         found: list[bool] = []
         for batch in stream.batches:
             if len(found) < n_wanted:

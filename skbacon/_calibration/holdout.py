@@ -23,7 +23,7 @@ from skbacon._core.description import Description, describe
 from skbacon._core.estimator import all_or_nothing
 from skbacon._core.labels import Classes, as_labels
 from skbacon._core.naming import public
-from skbacon._core.rows import Labels
+from skbacon._core.rows import Rows
 from skbacon._core.sampling import make_folds
 from skbacon._core.wrappers import check_takes_network, fill_empty, fit_with, innermost
 from skbacon._network.extractor import headless_scores, own_labels
@@ -126,17 +126,18 @@ class HoldoutCalibrator(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         if not hasattr(X, "__getitem__") and hasattr(X, "__array__"):
             X = np.asarray(X)
         y = as_labels(y)
-        labels = Labels.read(y, sample_weight, groups)
-        labels.check_length(count_rows(X))
-        train, held = self._split(y, labels.groups)
-        self.estimator_ = fit_with(clone(self.estimator), take_rows(X, train), labels.take(train))
-        if returns := headless_scores(self.estimator_):
+        given = Rows.read(y, sample_weight, groups)
+        given.check_length(count_rows(X))
+        train, held = self._split(y, given.groups)
+        self.estimator_ = fit_with(clone(self.estimator), take_rows(X, train), given.take(train))
+        returns = headless_scores(self.estimator_)
+        if returns:
             if self.calibrator is None:
                 calibrator = make_pipeline(LogitTransformer(), LogitCalibrator())
             fill_empty(calibrator, returns=returns)
         # The labels too, since the calibration rows may lack a class.
         fill_empty(calibrator, network=self.estimator_, classes=own_labels(self.estimator_))
-        self.calibrator_ = fit_with(calibrator, take_rows(X, held), labels.take(held))
+        self.calibrator_ = fit_with(calibrator, take_rows(X, held), given.take(held))
         self._set_classes(Classes.of_columns(self.calibrator_.classes_))
         return self
 
@@ -169,15 +170,14 @@ class HoldoutCalibrator(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         ndarray of shape (n_samples, n_classes)
             Columns in the order of `classes_`.
         """
-        self.fit(X, y := as_labels(y), groups, sample_weight)
-        labels, proba = (
-            Labels.read(y, sample_weight, groups),
-            np.zeros((len(y), len(self.classes_))),
-        )
-        for is_held in make_folds(np.arange(len(y)) if labels.groups is None else labels.groups, y):
+        y = as_labels(y)
+        self.fit(X, y, groups, sample_weight)
+        given = Rows.read(y, sample_weight, groups)
+        proba = np.zeros((len(y), len(self.classes_)))
+        for is_held in make_folds(np.arange(len(y)) if given.groups is None else given.groups, y):
             held, rest = np.flatnonzero(is_held), np.flatnonzero(~is_held)
-            known = labels.take(rest)
-            twin = clone(self).fit(take_rows(X, rest), known.y, known.groups, known.weights)
+            known = given.take(rest)
+            twin = clone(self).fit(take_rows(X, rest), known.labels, known.groups, known.weights)
             columns = np.searchsorted(self.classes_, twin.classes_)
             proba[np.ix_(held, columns)] = twin.predict_proba(take_rows(X, held))
         return proba

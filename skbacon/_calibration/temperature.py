@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike
 from scipy.optimize import brentq, minimize_scalar
 from scipy.special import expit, logsumexp
 
-from skbacon._calibration.base import Calibrator
+from skbacon._calibration.base import collect_paired
+from skbacon._calibration.matrix import ScoreCalibrator
 from skbacon._calibration.missing import (
     LEAST_LEFTOVER,
     UnshownMap,
@@ -25,19 +26,11 @@ from skbacon._core.arrays import (
     softmax,
 )
 from skbacon._core.chunks import row_chunks
-from skbacon._core.columns import (
-    cached_rows,
-    collect_target,
-    read_labelled_scores,
-    read_scores,
-    score_source,
-)
 from skbacon._core.description import Description
 from skbacon._core.estimator import all_or_nothing
-from skbacon._core.labels import Target
 from skbacon._core.mislabelling import warn_if_mislabelled
 from skbacon._core.naming import public
-from skbacon._core.rows import Labels, Outputs, Step, Stream
+from skbacon._core.rows import Rows, Step, Stream
 from skbacon._core.steps import column_steps
 from skbacon._core.warnings import silenced, warn_caller
 
@@ -53,239 +46,14 @@ _LONGEST_STEP = 3.0
 _FIRST_GUESS = 3.0
 _MAX_STEPS = 200
 # In nats: what a logit of its own for the zeros must save.
-_PRICE_OF_ZERO = 2.0
+_MIN_GAIN_OF_ZERO = 2.0
 # The prior standard deviation of how far an unshown class lies under its even share, and its limit.
-_OFFSET_SD, _MAX_OFFSET = 3.0, 15.0
-
-
-class TemperatureMap(TypedDict):
-    """A temperature, and how probabilities become logits."""
-
-    temperature: float
-    is_proba: bool
-    # The logit of a probability of 0, which often means only "under the rounding step".
-    zero_logit: float
-    # The least logit of any probability.
-    least_logit: float
-    # Only for log-probabilities.
-    unshown: NotRequired[UnshownMap]
-
-
-class LogMap(TypedDict):
-    """From probabilities or their logarithms to finite logits."""
-
-    is_proba: bool
-    zero_logit: float
-
-
-def fit_temperature(
-    scores: Array, target: Target, kind: str, predicted: Array | None = None
-) -> TemperatureMap:
-    """Fit the temperature on the classes that the scores allow, and then what a 0 stands for.
-
-    `predicted` is each row's argmax, and saves a pass where the caller has it.
-    """
-    y, weights, is_proba = target.y, target.weights, kind == "proba"
-    if kind == "log_proba":
-        unshown = _fit_unshown(scores, target)
-        state = fit_temperature(fill_unshown(unshown, scores), target, "logits")
-        if target.n_classes == 2:
-            state["least_logit"] = float(np.log(unshown["least_leftover"]) + unshown["offset"])
-        return state | {"unshown": unshown}
-    predicted = row_peaks(scores)[0] if predicted is None else predicted
-    with np.errstate(divide="ignore"):
-        logits = np.log(scores, dtype=np.float64) if is_proba else find_masks(scores)
-    is_allowed = logits[np.arange(len(y)), y] > -np.inf
-    if is_proba and (logits == -np.inf).any():
-        beta, zero_logit = _fit_with_zeros(logits, target, predicted, is_allowed)
-    else:
-        warn_of_masked_labels(weights[~is_allowed])
-        rows = slice(None) if is_allowed.all() else is_allowed
-        beta = (
-            fit_beta(logits[rows], y[rows], weights[rows], predicted[rows])
-            if is_allowed.any()
-            else 1.0
-        )
-        zero_logit = highest_zero(logits) if is_proba else -np.inf
-    return TemperatureMap(
-        temperature=1 / beta, is_proba=is_proba, zero_logit=zero_logit, least_logit=zero_logit
-    )
-
-
-def apply_temperature(state: TemperatureMap, outputs: Outputs) -> Outputs:
-    """Divide the logits by the temperature."""
-    logits = outputs.scores
-    if "unshown" in state:
-        logits = fill_unshown(state["unshown"], logits).clip(state["least_logit"], None)
-    if state["is_proba"]:
-        logs = take_logs(LogMap(is_proba=True, zero_logit=state["zero_logit"]), outputs).scores
-        logits = logs.clip(state["least_logit"], None)
-    # Without its offset, a row keeps its digits in float32.
-    return outputs._replace(scores=(logits - row_max(logits)) / state["temperature"])
-
-
-def take_logs(state: LogMap, outputs: Outputs) -> Outputs:
-    """Turn probabilities or their logarithms into logits, with a finite one for each zero."""
-    xp, scores = namespace(outputs.scores), outputs.scores
-    is_zero = scores <= 0 if state["is_proba"] else scores == -np.inf
-    if state["is_proba"]:
-        scores = xp.log(xp.where(is_zero, xp.ones_like(scores), scores))
-    return outputs._replace(
-        scores=xp.where(is_zero, xp.full_like(scores, state["zero_logit"]), scores)
-    )
-
-
-def fit_beta(scores: Array, y: Array, weights: Array, predicted: Array | None = None) -> float:
-    """Find a finite, positive β. Scores of −inf are allowed, but not at the label."""
-    scores, n_seen = column_major_if_short(scores), weights.sum()
-    peaks = row_peaks(scores)[1] if predicted is None else scores[np.arange(len(y)), predicted]
-    weights = weights / n_seen
-    # The loss is convex, and least where the expected gap to the peak is the observed one.
-    observed = float(weights @ np.subtract(peaks, scores[np.arange(len(y)), y], dtype=np.float64))
-    at_zero = float(weights @ (peaks - _row_means(scores)))
-    if at_zero <= 1e-6 * np.abs(peaks).max() and not _gaps_to_second(scores, peaks).any():
-        _warn("Every row's scores are all equal", "left at 1")
-        return 1.0
-    if observed >= at_zero * (1 - 1e-6):
-        _warn("The scores do not favour the true labels", "set to flatten them")
-        least = scores.min(1, where=scores > -np.inf, initial=np.inf)
-        return _FLATTENED_RANGE / float((peaks - least).max())
-    if observed == 0:
-        _warn("Every calibration row is right", "set by Laplace's rule of succession")
-        observed = float(weights @ _gaps_to_second(scores, peaks)) / (n_seen + 2)
-        observed = min(observed, at_zero / 2)
-
-    # Newton's method in log-log, where the gap is nearly straight, inside a bracket.
-    beta = min(_FIRST_GUESS * np.log(at_zero / observed) / at_zero, 1 / observed)
-    low, high = 0.0, np.inf
-    for _ in range(_MAX_STEPS):
-        mean, variance = _gap_moments(scores, peaks, weights, beta)
-        low, high = (beta, high) if mean > beta * observed else (low, beta)
-        step = np.inf
-        if mean > 0 and variance > 0:
-            step = np.log(mean / (beta * observed)) * mean / variance
-        if abs(step) < _LAST_STEP:
-            return float(beta * np.exp(step))
-        beta *= np.exp(np.clip(step, -_LONGEST_STEP, _LONGEST_STEP))
-        if not low < beta < high:
-            beta = np.sqrt(low) * np.sqrt(high) if low > 0 else high * np.exp(-_LONGEST_STEP)
-    raise ValueError("The temperature did not converge. Check the scores for huge values.")
-
-
-def highest_zero(log_proba: Array) -> float:
-    """The most that a 0 may stand for: half of the least other probability, as a logit."""
-    is_zero = log_proba == -np.inf
-    half = float(log_proba.min(where=~is_zero, initial=0) - np.log(2))
-    return half if is_zero.any() else min(half, float(np.log(_UNSEEN_ZERO)))
-
-
-def _fit_with_zeros(
-    logits: Array, target: Target, predicted: Array, is_allowed: Array
-) -> tuple[float, float]:
-    """β and the logit of a zero, for the logarithms of probabilities of which some are 0.
-
-    Fitted apart, a few labels at a zero cannot drag β. But where few rows have a choice, or zeros
-    hold the label more often than their place allows, β must answer for the zeros too.
-    """
-    (y, weights, _), rows, highest = target, is_allowed, highest_zero(logits)
-    # Probabilities of only 0 and 1 have no temperature, but do have a rate of error.
-    if not rows.any() or np.isin(logits, [0, -np.inf]).all():
-        return 1.0, _fit_zero(logits, 1.0, weights, is_allowed)
-
-    def loss(beta: float, zero: float) -> float:
-        proba = softmax(beta * logits.clip(zero, None))[np.arange(len(y)), y]
-        return float(-weights @ np.log(proba + 1 / weights.sum()))  # No one row decides.
-
-    with silenced():
-        beta = fit_beta(logits[rows], y[rows], weights[rows], predicted[rows])
-    apart = beta, _fit_zero(logits, beta, weights, is_allowed)
-    together = fit_beta(logits.clip(highest, None), y, weights, predicted), highest
-    is_flat = -beta * highest < 100 * _FLATTENED_RANGE
-    return together if is_flat or loss(*together) < loss(*apart) + _PRICE_OF_ZERO else apart
-
-
-def _fit_zero(logits: Array, beta: float, weights: Array, is_allowed: Array) -> float:
-    """The logit at which zeros are expected to hold the label as often as they did."""
-    is_zero, highest = logits == -np.inf, highest_zero(logits)
-    rows = is_zero.any(1)
-    log_odds = np.log(is_zero[rows].sum(1)) - logsumexp(beta * logits[rows], axis=1)
-    # If no label was at a zero, half a row is assumed to have been.
-    observed = weights[~is_allowed].sum() or 0.5
-
-    def excess(score: float) -> float:
-        return float(weights[rows] @ expit(score + log_odds) - observed)
-
-    if excess(beta * highest) <= 0:
-        return float(highest)
-    lowest = np.log(observed / weights[rows].sum()) - log_odds.max() - 1
-    return float(brentq(excess, lowest, beta * highest) / beta)
-
-
-def _fit_unshown(log_proba: Array, target: Target) -> UnshownMap:
-    """The offset that fits best, each with its own best temperature."""
-    y, weights, n_classes = target
-    # One binary score must rise up to its ends, so there the unshown lie under all that was seen.
-    least = np.exp(max(highest_zero(log_proba), -80)) if n_classes == 2 else LEAST_LEFTOVER
-    state = UnshownMap(threshold=find_unshown(log_proba), least_leftover=float(least), offset=0.0)
-
-    def loss(offset: float) -> float:
-        logits = fill_unshown(state | {"offset": offset}, log_proba).astype(np.float64)
-        with silenced():
-            logits *= fit_beta(logits, y, weights)
-        surprises = logsumexp(logits, axis=1) - logits[np.arange(len(y)), y]
-        return float(weights @ surprises + (offset / _OFFSET_SD) ** 2 / 2)
-
-    if np.array_equal(fill_unshown(state, log_proba), log_proba):
-        return state
-    found = minimize_scalar(loss, bounds=(-_MAX_OFFSET, 0), options={"xatol": 0.01})
-    return state | {"offset": float(found.x)}
-
-
-def _gap_moments(scores: Array, peaks: Array, weights: Array, beta: float) -> Array:
-    """The mean and variance of β times the gap to the peak, under softmax(β · scores)."""
-    dtype = np.result_type(scores, np.float32)
-    sums, ones = np.empty((3, len(scores)), dtype), np.ones(scores.shape[1], dtype)
-    # Subnormal results would be slow, and are too small to count.
-    least = np.log(np.finfo(dtype).tiny) + 10
-    for rows in row_chunks(*scores.shape):
-        logits = np.subtract(scores[rows], peaks[rows, None], dtype=dtype)
-        with np.errstate(over="ignore"):  # A mask may be the least float.
-            logits *= float(beta)
-        np.maximum(logits, least, out=logits)
-        terms = np.exp(logits)
-        sums[0, rows] = terms @ ones
-        terms *= logits
-        sums[1, rows] = terms @ ones
-        sums[2, rows] = np.einsum("ij,ij->i", terms, logits)
-    mean, square = sums[1:] / sums[0]
-    return np.array([-(weights @ mean), weights @ (square - mean**2)])
-
-
-def _row_means(scores: Array) -> Array:
-    """The mean of each row's finite scores."""
-    n_columns = scores.shape[1]
-    with np.errstate(invalid="ignore"):
-        means: Array = scores @ np.full(n_columns, 1 / n_columns, np.result_type(scores, "f4"))
-    is_masked = ~np.isfinite(means)
-    means[is_masked] = scores[is_masked].mean(1, where=scores[is_masked] > -np.inf)
-    return means
-
-
-def _gaps_to_second(scores: Array, peaks: Array) -> Array:
-    """How far each row's runner-up lies below its peak; 0 where it has none."""
-    second = np.max(scores, 1, where=scores < peaks[:, None], initial=-np.inf)
-    return np.where(second > -np.inf, peaks - second, 0)
-
-
-def _warn(cause: str, remedy: str) -> None:
-    warn_caller(
-        f"{cause}, so no finite temperature is best, and it is {remedy}. Calibrate on "
-        "more held-out rows, and check their labels."
-    )
+_OFFSET_SD = 3.0
+_MAX_OFFSET = 15.0
 
 
 @public
-class TemperatureScaler(Calibrator):
+class TemperatureScaler(ScoreCalibrator):
     """Divide the logits by the one temperature that minimises log loss.
 
     It never changes the predicted class. Fit it on rows that the network was not
@@ -352,32 +120,250 @@ class TemperatureScaler(Calibrator):
         self
             The fitted calibrator.
         """
-        self._fit(self._read_labelled(X, Labels.read(y, sample_weight, None)))
+        self._fit(self._read_labelled(X, Rows.read(y, sample_weight, None)))
         return self
 
-    def _read_labelled(self, X: Any, labels: Labels) -> Stream:
-        return read_labelled_scores(self, X, labels)
-
     def _fit(self, stream: Stream) -> None:
-        classes, scores, target = collect_target(stream, self._input)
+        classes, rows = collect_paired(stream, self._input)
         self._set_classes(classes)
-        predicted = row_peaks(scores)[0]
-        warn_if_mislabelled(scores, target, predicted)
-        self._map = fit_temperature(scores, target, self._input, predicted)
+        predicted = row_peaks(rows.scores)[0]
+        warn_if_mislabelled(rows, predicted)
+        self._map = fit_temperature(rows, self._input, predicted)
         self.temperature_ = self._map["temperature"]
 
     def __skbacon_description__(self) -> Description:
         scale = Step(apply_temperature, {**self._map, "temperature": self.temperature_})
-        steps, n_rows = (
-            [*column_steps(self._classes, self._input), scale],
-            cached_rows(len(self.classes_)),
-        )
-        return Description(self._classes, self._read, steps, score_source(self), n_rows)
-
-    def _read(self, X: Any, *, in_order: bool = True) -> Stream:
-        return read_scores(self, X, cached_rows(len(self.classes_)))
+        steps = [*column_steps(self._classes, self._input), scale]
+        return Description(self._classes, self._read, steps, self._score_source(), self._chunk_rows)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.poor_score = True  # It never changes the predicted class.
         return tags
+
+
+class TemperatureMap(TypedDict):
+    """A temperature, and how probabilities become logits."""
+
+    temperature: float
+    is_proba: bool
+    # The logit of a probability of 0, which often means only "under the rounding step".
+    zero_logit: float
+    # The least logit of any probability.
+    least_logit: float
+    # Only for log-probabilities.
+    unshown: NotRequired[UnshownMap]
+
+
+class LogMap(TypedDict):
+    """From probabilities or their logarithms to finite logits."""
+
+    is_proba: bool
+    zero_logit: float
+
+
+def fit_temperature(rows: Rows, kind: str, predicted: Array | None = None) -> TemperatureMap:
+    """Fit the temperature on the classes that the scores allow, and then what a 0 stands for.
+
+    `predicted` is each row's argmax, and saves a pass where the caller has it.
+    """
+    if kind == "log_proba":
+        unshown = _fit_unshown(rows)
+        state = fit_temperature(rows._replace(scores=fill_unshown(unshown, rows.scores)), "logits")
+        if rows.n_classes == 2:
+            state["least_logit"] = float(np.log(unshown["least_leftover"]) + unshown["offset"])
+        return state | {"unshown": unshown}
+    is_proba = kind == "proba"
+    predicted = row_peaks(rows.scores)[0] if predicted is None else predicted
+    with np.errstate(divide="ignore"):
+        logits = np.log(rows.scores, dtype=np.float64) if is_proba else find_masks(rows.scores)
+    is_allowed = logits[np.arange(rows.n_rows), rows.labels] > -np.inf
+    if is_proba and (logits == -np.inf).any():
+        beta, zero_logit = _fit_with_zeros(logits, rows, predicted, is_allowed)
+    else:
+        warn_of_masked_labels(rows.weights[~is_allowed])
+        kept = slice(None) if is_allowed.all() else is_allowed
+        beta = 1.0
+        if is_allowed.any():
+            beta = fit_beta(logits[kept], rows.labels[kept], rows.weights[kept], predicted[kept])
+        zero_logit = highest_zero(logits) if is_proba else -np.inf
+    return TemperatureMap(
+        temperature=1 / beta, is_proba=is_proba, zero_logit=zero_logit, least_logit=zero_logit
+    )
+
+
+def apply_temperature(state: TemperatureMap, rows: Rows) -> Rows:
+    """Divide the logits by the temperature."""
+    logits = rows.scores
+    if "unshown" in state:
+        logits = fill_unshown(state["unshown"], logits).clip(state["least_logit"], None)
+    if state["is_proba"]:
+        logs = take_logs(LogMap(is_proba=True, zero_logit=state["zero_logit"]), rows).scores
+        logits = logs.clip(state["least_logit"], None)
+    # Without its offset, a row keeps its digits in float32.
+    return rows._replace(scores=(logits - row_max(logits)) / state["temperature"])
+
+
+def take_logs(state: LogMap, rows: Rows) -> Rows:
+    """Turn probabilities or their logarithms into logits, with a finite one for each zero."""
+    xp, scores = namespace(rows.scores), rows.scores
+    is_zero = scores <= 0 if state["is_proba"] else scores == -np.inf
+    if state["is_proba"]:
+        scores = xp.log(xp.where(is_zero, xp.ones_like(scores), scores))
+    return rows._replace(
+        scores=xp.where(is_zero, xp.full_like(scores, state["zero_logit"]), scores)
+    )
+
+
+def fit_beta(scores: Array, y: Array, weights: Array, predicted: Array | None = None) -> float:
+    """Find a finite, positive β. Scores of −inf are allowed, but not at the label."""
+    scores, n_seen = column_major_if_short(scores), weights.sum()
+    peaks = row_peaks(scores)[1] if predicted is None else scores[np.arange(len(y)), predicted]
+    weights = weights / n_seen
+    # The loss is convex, and least where the expected gap to the peak is the observed one.
+    observed = float(weights @ np.subtract(peaks, scores[np.arange(len(y)), y], dtype=np.float64))
+    at_zero = float(weights @ (peaks - _row_means(scores)))
+    if at_zero <= 1e-6 * np.abs(peaks).max() and not _gaps_to_second(scores, peaks).any():
+        _warn("Every row's scores are all equal", "left at 1")
+        return 1.0
+    if observed >= at_zero * (1 - 1e-6):
+        _warn("The scores do not favour the true labels", "set to flatten them")
+        least = scores.min(1, where=scores > -np.inf, initial=np.inf)
+        return _FLATTENED_RANGE / float((peaks - least).max())
+    if observed == 0:
+        _warn("Every calibration row is right", "set by Laplace's rule of succession")
+        observed = float(weights @ _gaps_to_second(scores, peaks)) / (n_seen + 2)
+        observed = min(observed, at_zero / 2)
+
+    # Newton's method in log-log, where the gap is nearly straight, inside a bracket.
+    beta = min(_FIRST_GUESS * np.log(at_zero / observed) / at_zero, 1 / observed)
+    low, high = 0.0, np.inf
+    for _ in range(_MAX_STEPS):
+        mean, variance = _gap_moments(scores, peaks, weights, beta)
+        low, high = (beta, high) if mean > beta * observed else (low, beta)
+        step = np.inf
+        if mean > 0 and variance > 0:
+            step = np.log(mean / (beta * observed)) * mean / variance
+        if abs(step) < _LAST_STEP:
+            return float(beta * np.exp(step))
+        beta *= np.exp(np.clip(step, -_LONGEST_STEP, _LONGEST_STEP))
+        if not low < beta < high:
+            beta = np.sqrt(low) * np.sqrt(high) if low > 0 else high * np.exp(-_LONGEST_STEP)
+    raise ValueError("The temperature did not converge. Check the scores for huge values.")
+
+
+def highest_zero(log_proba: Array) -> float:
+    """The most that a 0 may stand for: half of the least other probability, as a logit."""
+    is_zero = log_proba == -np.inf
+    half = float(log_proba.min(where=~is_zero, initial=0) - np.log(2))
+    return half if is_zero.any() else min(half, float(np.log(_UNSEEN_ZERO)))
+
+
+def _fit_with_zeros(
+    logits: Array, rows: Rows, predicted: Array, is_allowed: Array
+) -> tuple[float, float]:
+    """β and the logit of a zero, for the logarithms of probabilities of which some are 0.
+
+    Fitted apart, a few labels at a zero cannot drag β. But where few rows have a choice, or zeros
+    hold the label more often than their place allows, β must answer for the zeros too.
+    """
+    y = rows.labels
+    weights = rows.weights
+    highest = highest_zero(logits)
+    # Probabilities of only 0 and 1 have no temperature, but do have a rate of error.
+    if not is_allowed.any() or np.isin(logits, [0, -np.inf]).all():
+        return 1.0, _fit_zero(logits, 1.0, weights, is_allowed)
+
+    def loss(beta: float, zero: float) -> float:
+        proba = softmax(beta * logits.clip(zero, None))[np.arange(len(y)), y]
+        return float(-weights @ np.log(proba + 1 / weights.sum()))  # No one row decides.
+
+    with silenced():
+        beta = fit_beta(*(each[is_allowed] for each in (logits, y, weights, predicted)))
+    apart = beta, _fit_zero(logits, beta, weights, is_allowed)
+    together = fit_beta(logits.clip(highest, None), y, weights, predicted), highest
+    is_flat = -beta * highest < 100 * _FLATTENED_RANGE
+    return together if is_flat or loss(*together) < loss(*apart) + _MIN_GAIN_OF_ZERO else apart
+
+
+def _fit_zero(logits: Array, beta: float, weights: Array, is_allowed: Array) -> float:
+    """The logit at which zeros are expected to hold the label as often as they did."""
+    is_zero, highest = logits == -np.inf, highest_zero(logits)
+    rows = is_zero.any(1)
+    log_odds = np.log(is_zero[rows].sum(1)) - logsumexp(beta * logits[rows], axis=1)
+    # If no label was at a zero, half a row is assumed to have been.
+    observed = weights[~is_allowed].sum() or 0.5
+
+    def excess(score: float) -> float:
+        return float(weights[rows] @ expit(score + log_odds) - observed)
+
+    if excess(beta * highest) <= 0:
+        return float(highest)
+    lowest = np.log(observed / weights[rows].sum()) - log_odds.max() - 1
+    return float(brentq(excess, lowest, beta * highest) / beta)
+
+
+def _fit_unshown(rows: Rows) -> UnshownMap:
+    """The offset that fits best, each with its own best temperature."""
+    log_proba = rows.scores
+    y = rows.labels
+    weights = rows.weights
+    n_classes = rows.n_classes
+    # One binary score must rise up to its ends, so there the unshown lie under all that was seen.
+    least = np.exp(max(highest_zero(log_proba), -80)) if n_classes == 2 else LEAST_LEFTOVER
+    state = UnshownMap(threshold=find_unshown(log_proba), least_leftover=float(least), offset=0.0)
+
+    def loss(offset: float) -> float:
+        logits = fill_unshown(state | {"offset": offset}, log_proba).astype(np.float64)
+        with silenced():
+            logits *= fit_beta(logits, y, weights)
+        surprises = logsumexp(logits, axis=1) - logits[np.arange(len(y)), y]
+        return float(weights @ surprises + (offset / _OFFSET_SD) ** 2 / 2)
+
+    if np.array_equal(fill_unshown(state, log_proba), log_proba):
+        return state
+    found = minimize_scalar(loss, bounds=(-_MAX_OFFSET, 0), options={"xatol": 0.01})
+    return state | {"offset": float(found.x)}
+
+
+def _gap_moments(scores: Array, peaks: Array, weights: Array, beta: float) -> Array:
+    """The mean and variance of β times the gap to the peak, under softmax(β · scores)."""
+    dtype = np.result_type(scores, np.float32)
+    sums, ones = np.empty((3, len(scores)), dtype), np.ones(scores.shape[1], dtype)
+    # Subnormal results would be slow, and are too small to count.
+    least = np.log(np.finfo(dtype).tiny) + 10
+    for rows in row_chunks(*scores.shape):
+        logits = np.subtract(scores[rows], peaks[rows, None], dtype=dtype)
+        with np.errstate(over="ignore"):  # A mask may be the least float.
+            logits *= float(beta)
+        np.maximum(logits, least, out=logits)
+        terms = np.exp(logits)
+        sums[0, rows] = terms @ ones
+        terms *= logits
+        sums[1, rows] = terms @ ones
+        sums[2, rows] = np.einsum("ij,ij->i", terms, logits)
+    mean, square = sums[1:] / sums[0]
+    return np.array([-(weights @ mean), weights @ (square - mean**2)])
+
+
+def _row_means(scores: Array) -> Array:
+    """The mean of each row's finite scores."""
+    n_columns = scores.shape[1]
+    with np.errstate(invalid="ignore"):
+        means: Array = scores @ np.full(n_columns, 1 / n_columns, np.result_type(scores, "f4"))
+    is_masked = ~np.isfinite(means)
+    means[is_masked] = scores[is_masked].mean(1, where=scores[is_masked] > -np.inf)
+    return means
+
+
+def _gaps_to_second(scores: Array, peaks: Array) -> Array:
+    """How far each row's runner-up lies below its peak; 0 where it has none."""
+    second = np.max(scores, 1, where=scores < peaks[:, None], initial=-np.inf)
+    return np.where(second > -np.inf, peaks - second, 0)
+
+
+def _warn(cause: str, remedy: str) -> None:
+    warn_caller(
+        f"{cause}, so no finite temperature is best, and it is {remedy}. Calibrate on "
+        "more held-out rows, and check their labels."
+    )

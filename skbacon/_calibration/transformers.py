@@ -9,23 +9,22 @@ from numpy.typing import ArrayLike
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from skbacon._calibration.network import network_source, run_fitted, run_to_fit
+from skbacon._calibration.network import NetworkEstimator
 from skbacon._calibration.temperature import LogMap, highest_zero, take_logs
 from skbacon._core.arrays import Array, to_numpy
 from skbacon._core.description import (
     Source,
 )
-from skbacon._core.estimator import Estimator, all_or_nothing
+from skbacon._core.estimator import all_or_nothing
 from skbacon._core.naming import public
 from skbacon._core.options import Options
-from skbacon._core.rows import Labels, Outputs, Step, Stream, apply_steps
+from skbacon._core.rows import Rows, Step, Stream, apply_steps
 from skbacon._core.steps import angle_step, binary_step, logit_step
 from skbacon._core.validation import check_scores, warn_if_probabilities
-from skbacon._core.wrappers import innermost
 from skbacon._network.extractor import column_names
 
 
-class OutputTransformer(TransformerMixin, Estimator):  # type: ignore[misc]
+class OutputTransformer(TransformerMixin, NetworkEstimator):  # type: ignore[misc]
     """One column for each output of the network; a subclass says of what."""
 
     _prefix: ClassVar[str]
@@ -66,7 +65,7 @@ class OutputTransformer(TransformerMixin, Estimator):  # type: ignore[misc]
             columns, which the next calibrator follows.
         """
         check_is_fitted(self, "output_layer_")
-        return self._transform(run_fitted(self, X, self._options()))
+        return self._transform(self._run_fitted(X))
 
     @all_or_nothing
     def fit_transform(self, X: Any, y: ArrayLike | None = None) -> Any:
@@ -106,10 +105,10 @@ class OutputTransformer(TransformerMixin, Estimator):  # type: ignore[misc]
         return np.array([f"{self._prefix}_{label}" for label in labels], dtype=object)
 
     def __skbacon_source__(self) -> Source:
-        return network_source(self, self._options())._replace(steps=self._steps())
+        return self._network_source()._replace(steps=self._steps())
 
     def _steps(self) -> list[Step]:
-        """From the network's Outputs to the columns."""
+        """From the network's Rows to the columns."""
         raise NotImplementedError
 
     def _options(self) -> Options:
@@ -117,12 +116,12 @@ class OutputTransformer(TransformerMixin, Estimator):  # type: ignore[misc]
 
     def _start_fit(self, X: Any, y: Any) -> Stream:
         y = np.asarray(to_numpy(y))
-        labels = Labels(y if y.ndim else None)
-        stream = run_to_fit(self, X, labels, self._options(), in_order=True)
-        self._n_columns, self._frame_labels = max(stream.n_columns, 2), None
-        names = None if labels.y is None else stream.column_names.used_by(labels.y)
-        # A DecisionNetClassifier's columns have always come as an array.
-        if names is not None and not hasattr(innermost(self.network)[0], "output_labels_"):
+        given = Rows(labels=y if y.ndim else None)
+        stream = self._run_to_fit(X, given, in_order=True)
+        self._n_columns = max(stream.n_columns, 2)
+        self._frame_labels = None
+        names = None if given.labels is None else stream.column_names.used_by(given.labels)
+        if names is not None:
             is_sorted = (np.argsort(names) == np.arange(len(names))).all()
             if not is_sorted and set(y.ravel().tolist()) <= set(names.tolist()):
                 self._frame_labels = names
@@ -265,7 +264,8 @@ class LogitTransformer(OutputTransformer):
         self._log_map: LogMap | None = None
         if stream.layer is not None:
             return stream
-        first = self._checked(next(batches := iter(stream.batches))).map(to_numpy)
+        batches = iter(stream.batches)
+        first = self._checked(next(batches)).map(to_numpy)
         if self.returns == "logits":
             warn_if_probabilities(first.scores, "returns")
         else:
@@ -287,8 +287,8 @@ class LogitTransformer(OutputTransformer):
     def _transform(self, stream: Stream) -> Any:
         return super()._transform(stream.map(self._checked) if stream.layer is None else stream)
 
-    def _checked(self, outputs: Outputs) -> Outputs:
-        scores, name = to_numpy(outputs.scores), "The network's output"
+    def _checked(self, rows: Rows) -> Rows:
+        scores, name = to_numpy(rows.scores), "The network's output"
         if self.returns == "log_proba" and (scores.shape[1] == 1 or scores.max() > 1e-3):
             raise ValueError(
                 f'With returns="log_proba", {name.lower()} must have a column for each class and '
@@ -298,4 +298,4 @@ class LogitTransformer(OutputTransformer):
             check_scores(scores.reshape(-1, 1), "proba", name)
         else:
             check_scores(scores, "proba" if self.returns == "proba" else "logits", name)
-        return outputs
+        return rows

@@ -16,7 +16,7 @@ from skbacon._command.groups import split_groups, warn_of_ids
 from skbacon._command.recipes import recipe
 from skbacon._core.arrays import Array
 from skbacon._core.chunks import take_rows
-from skbacon._core.rows import Labels
+from skbacon._core.rows import Rows
 from skbacon._core.sampling import N_FOLDS
 from skbacon._core.warnings import silenced
 from skbacon._core.wrappers import fit_with, innermost
@@ -106,13 +106,13 @@ def _compare(job: jobs.Job) -> Comparison:
     source = job.source
     groups = job.scored_groups
     fit_X = job.X
-    fit_labels = Labels.read(job.y, None, job.groups)
+    fit_labels = Rows.read(job.y, None, job.groups)
     sample = _sample(y, groups, has_test=job.test is not None)
     if sample is not None:
         rows, others = sample
         if not job.test:
             fit_X = take_rows(X, others)
-            fit_labels = Labels.read(y[others], None, None if groups is None else groups[others])
+            fit_labels = Rows.read(y[others], None, None if groups is None else groups[others])
         groups = None if groups is None else pd.factorize(groups[rows])[0]
         X = take_rows(X, rows)
         y = y[rows]
@@ -165,7 +165,7 @@ def _final_model(
         proba = comparison.forecasts[name].proba
         return model, proba if scored_all else model.fit_predict_proba(X, job.y, groups=job.groups)
     if not (scored_all or job.test):  # So far it has seen only a sample.
-        fit_with(model, X, Labels.read(job.y, None, job.groups))
+        fit_with(model, X, Rows.read(job.y, None, job.groups))
     raw = job.source.raw_forecast(job.X, job.y).proba if cross_fits else None
     return _leave_as_is(model) if name == RAW else model, raw
 

@@ -9,12 +9,10 @@ import pandas as pd
 from skbacon._core.arrays import Array, to_numpy
 from skbacon._core.chunks import LARGE_CHUNK
 from skbacon._core.labels import read_dense_labels, without_class_axis
-from skbacon._core.rows import Outputs
+from skbacon._core.rows import Rows
 
 
-def label_positions(
-    batches: Iterable[Outputs], class_axis: int, ignore_index: Any
-) -> Iterator[Outputs]:
+def label_positions(batches: Iterable[Rows], class_axis: int, ignore_index: Any) -> Iterator[Rows]:
     """Turn each sample's labels, weight and group into one for each of its positions."""
     n_seen = 0
     for batch in batches:
@@ -45,7 +43,7 @@ def label_positions(
         )
 
 
-def thin(batches: Iterable[Outputs], ignore_index: Any, most: int) -> Iterator[Outputs]:
+def thin(batches: Iterable[Rows], ignore_index: Any, most: int) -> Iterator[Rows]:
     """Drop ignored positions, and keep about `most` of each class in each group of a batch.
 
     Neighbouring positions say much the same. Weights stand in for those that are dropped.

@@ -16,7 +16,7 @@ from skbacon._core.labels import Classes
 from skbacon._core.layer import OutputLayer
 from skbacon._core.limits import check_size
 from skbacon._core.options import Options
-from skbacon._core.rows import CHUNK_ROWS, Outputs, Step, Stream
+from skbacon._core.rows import CHUNK_ROWS, Rows, Step, Stream
 from skbacon._core.steps import column_steps
 from skbacon._core.validation import check_probabilities
 from skbacon._core.wrappers import innermost, unwrap
@@ -29,7 +29,7 @@ class Reader(Protocol):
 
 
 class Source(NamedTuple):
-    """Where the Outputs come from, for export and for readers of files."""
+    """Where the Rows come from, for export and for readers of files."""
 
     # How the network is read. None if the input is already scores or angles.
     options: Options | None = None
@@ -150,7 +150,7 @@ def _describe_foreign(model: Any, last: Any) -> Description:
 
     def read(X: Any, *, in_order: bool = True) -> Stream:
         logs = (np.log(np.maximum(p, tiny, dtype=np.float64)) for p in proba_batches(model, X))
-        return Stream((Outputs(each, {}) for each in logs), _count_rows(X), len(classes.labels))
+        return Stream((Rows(each) for each in logs), _count_rows(X), len(classes.labels))
 
     priors = np.asarray(last.priors_)[classes.order] if hasattr(last, "priors_") else None
     found = Description(classes, read, column_steps(classes), predicts_most_probable=False)

@@ -13,7 +13,7 @@ from skbacon._core.arrays import Array, is_instance, to_numpy
 from skbacon._core.wrappers import innermost
 
 # Of the attributes that an estimator is stored with. Release 0.1.0 wrote none, and is format 1.
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 

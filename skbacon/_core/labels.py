@@ -157,19 +157,6 @@ class Classes(NamedTuple):
         return scores if self.is_sorted else scores[:, self.order]
 
 
-class Target(NamedTuple):
-    """What a map is fitted to. `y` holds positions among the sorted labels."""
-
-    y: Array
-    weights: Array
-    n_classes: int
-
-    @property
-    def counts(self) -> Array:
-        """How many rows each class has, whatever their weights."""
-        return np.bincount(self.y, minlength=self.n_classes)
-
-
 class ColumnNames(NamedTuple):
     """What is known of the columns' labels before `y` is seen."""
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from skbacon._core.arrays import Array
-from skbacon._core.labels import Target
+from skbacon._core.rows import Rows
 from skbacon._core.warnings import warn_caller
 
 # With fewer rows, agreement at chance says little.
@@ -17,24 +17,21 @@ _SWAPPED_SHARE, _SWAPPED_ROWS = 0.6, 6
 _MAX_RANKED = 2**21
 
 
-def warn_if_mislabelled(
-    scores: Array, target: Target, predicted: Array | None = None, sign: int = 1
-) -> None:
+def warn_if_mislabelled(rows: Rows, predicted: Array | None = None, sign: int = 1) -> None:
     """Warn when the scores look unrelated to the labels, or swapped. `sign` is −1 for angles.
 
     A score that is far too high for one class still ranks its rows well, so what the predicted
     classes suggest must be confirmed by the ranks.
     """
-    predicted = scores.argmax(1) if predicted is None else predicted
-    is_at_chance, is_swapped = _is_at_chance(predicted, target), _has_swap(predicted, target)
+    predicted = rows.scores.argmax(1) if predicted is None else predicted
+    is_at_chance, is_swapped = _is_at_chance(predicted, rows), _has_swap(predicted, rows)
     if not (is_at_chance or is_swapped):
         return
-    rows = slice(None, None, scores.size // _MAX_RANKED + 1)
-    target = Target(target.y[rows], target.weights[rows], target.n_classes)
-    ranks = _rank_columns(sign * scores[rows], target.weights)
-    if is_at_chance and not _ranks_beat_chance(ranks, target):
+    rows = rows.take(slice(None, None, rows.scores.size // _MAX_RANKED + 1))
+    ranks = _rank_columns(sign * rows.scores, rows.weights)
+    if is_at_chance and not _ranks_beat_chance(ranks, rows):
         symptom = "ranks the rows no better than chance"
-    elif is_swapped and _has_swap(ranks.argmax(1), target):
+    elif is_swapped and _has_swap(ranks.argmax(1), rows):
         symptom = "takes some classes for each other on most of their rows"
     else:
         return
@@ -42,12 +39,14 @@ def warn_if_mislabelled(
     warn_caller(
         f"The model {symptom}. Unless it is untrained, the label order is wrong: pass "
         "classes= in the order of the model's outputs, and check that X and y line up."
-        + (hint if target.n_classes == 2 else "")
+        + (hint if rows.n_classes == 2 else "")
     )
 
 
-def _is_at_chance(predicted: Array, target: Target) -> bool:
-    y, weights, n_classes = target
+def _is_at_chance(predicted: Array, rows: Rows) -> bool:
+    y = rows.labels
+    weights = rows.weights
+    n_classes = rows.n_classes
     n_rows = weights.sum()
     true, said = (np.bincount(each, weights, n_classes) / n_rows for each in (y, predicted))
     chance = float(true @ said)
@@ -56,9 +55,11 @@ def _is_at_chance(predicted: Array, target: Target) -> bool:
     return bool(n_rows >= _MIN_ROWS_TO_JUDGE and agreement <= min(chance + noise, _MAX_CHANCE))
 
 
-def _has_swap(predicted: Array, target: Target) -> bool:
+def _has_swap(predicted: Array, rows: Rows) -> bool:
     """Whether a class mostly goes to one that mostly goes elsewhere."""
-    y, weights, n_classes = target
+    y = rows.labels
+    weights = rows.weights
+    n_classes = rows.n_classes
     is_wrong, counts = predicted != y, np.bincount(y, weights, n_classes)
     pair_of_row, pairs = pd.factorize(y[is_wrong] * n_classes + predicted[is_wrong])
     source, goal = np.divmod(pairs, n_classes)
@@ -79,9 +80,11 @@ def _rank_columns(scores: Array, weights: Array) -> Array:
     return np.asarray(ranks)
 
 
-def _ranks_beat_chance(ranks: Array, target: Target) -> bool:
+def _ranks_beat_chance(ranks: Array, rows: Rows) -> bool:
     """Whether the mean AUC of each class against the rest is clearly above a half."""
-    y, weights, n_classes = target
+    y = rows.labels
+    weights = rows.weights
+    n_classes = rows.n_classes
     counts = np.bincount(y, weights, n_classes)
     pairs = counts * (counts.sum() - counts)
     if not pairs.any():

@@ -13,6 +13,9 @@ _SHRINKAGE = 0.05
 # A tensor's rows fetch their own references if those are at most this many values a row, and at
 # most this share of all. Otherwise one product with all the references is cheaper.
 _MAX_FETCHED_VALUES, _MAX_FETCHED_SHARE = 2**18, 0.25
+# Up to this many times the axes, a full eigendecomposition is faster than power iteration.
+_MAX_WIDTH_RATIO = 3
+_N_POWER_STEPS = 3
 
 
 class References(TypedDict):
@@ -101,3 +104,18 @@ def _all_cosines(references: References, queries: Batch, classes: Batch) -> Batc
         cosines = take_columns(queries @ points.T, rows)
     cosines = cosines.reshape(is_point.shape)
     return cosines.masked_fill(~is_point, -np.inf)
+
+
+def main_axes(centred: Array, n_axes: int) -> Array:
+    """Orthonormal columns along which the rows vary most, the widest first."""
+    n_rows, width = centred.shape
+    n_axes = min(n_axes, n_rows, width)
+    if width <= _MAX_WIDTH_RATIO * n_axes:
+        basis = np.eye(width, dtype=centred.dtype)
+    else:
+        basis = centred[:n_axes].T
+        for _ in range(_N_POWER_STEPS):
+            basis = linalg.qr(centred.T @ (centred @ basis), mode="economic")[0]
+        centred = centred @ basis
+    rotation = np.linalg.eigh(centred.T @ centred)[1]
+    return np.asarray(basis @ rotation[:, ::-1][:, :n_axes])

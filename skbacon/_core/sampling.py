@@ -5,7 +5,7 @@ change a fit.
 """
 
 from collections.abc import Iterable
-from typing import NamedTuple, TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from scipy.sparse.csgraph import connected_components
 
 from skbacon._core.arrays import Array, to_numpy
 from skbacon._core.fingerprints import fingerprint, number_distinct
-from skbacon._core.rows import Outputs, concatenate
+from skbacon._core.rows import Rows, concatenate
 
 # Scales a fingerprint so that its fractional part is unrelated to the row's place, while
 # rows that differ only by rounding still get nearly the same one.
@@ -23,31 +23,20 @@ _SCRAMBLE = 100
 N_FOLDS = 5
 
 
-class Sample(NamedTuple):
-    """Distinct rows in random order. Their weights restore each class's total."""
+def sample_rows(
+    batches: Iterable[Rows], max_rows: int, *, links_groups: bool = True
+) -> tuple[Rows, Array]:
+    """At most `max_rows` distinct rows in random order, and every label that was seen.
 
-    outputs: Outputs
-    # How often each row itself was seen, by its weights.
-    copies: Array
-    # Rows of one unit share a group or a vector, and must share a fold.
-    units: Array
-    # Every label that was seen, on rows of weight 0 too.
-    seen: Array
-
-
-def sample_rows(batches: Iterable[Outputs], max_rows: int, *, links_groups: bool = True) -> Sample:
-    """Merge duplicates, and keep at most `max_rows` rows. Common classes give up rows first.
-
-    With `links_groups`, equal rows are copies of one input, so their groups are related.
+    Common classes give up rows first, and the weights restore each class's total. Rows that must
+    share a fold get one group. With `links_groups`, equal rows are copies of one input, so their
+    groups are related.
     """
-    parts: list[Outputs] = []
-    totals: list[pd.Series[float]] = []
+    parts: list[Rows] = []
+    totals: list[Any] = []
     for chunk in (chunk for batch in batches for chunk in batch.map(to_numpy).chunks(max_rows)):
-        assert chunk.labels is not None
-        assert chunk.weights is not None
-        totals = [
-            pd.concat([*totals, pd.Series(chunk.weights, chunk.labels)]).groupby(level=0).sum()
-        ]
+        totals.append(pd.Series(chunk.weights, chunk.labels))
+        totals = [pd.concat(totals).groupby(level=0).sum()]
         is_counted = chunk.weights > 0
         chunk = chunk._replace(
             fingerprints=fingerprint(chunk.values), n_merged=np.ones(chunk.n_rows)
@@ -58,15 +47,19 @@ def sample_rows(batches: Iterable[Outputs], max_rows: int, *, links_groups: bool
     kept = _prune(parts, max_rows, links_groups)
     kept = kept.take(np.random.default_rng(0).permutation(kept.n_rows))
 
-    labels, weights = pd.Series(kept.labels), pd.Series(kept.weights, copy=True)
-    copies = weights.to_numpy(copy=True)
-    weights *= totals[0].reindex(labels).to_numpy() / weights.groupby(labels).transform("sum")
+    kept_totals = pd.Series(kept.weights).groupby(kept.labels).transform("sum").to_numpy()
+    weights = kept.weights * (totals[0].reindex(kept.labels).to_numpy() / kept_totals)
     if kept.groups is not None and not links_groups:
-        units = group_units(kept)
+        groups = group_units(kept)
     else:
-        units = find_units(np.asarray(kept.fingerprints), kept.groups)
+        groups = find_units(kept.fingerprints, kept.groups)
     seen = np.array(totals[0].index.tolist())
-    return Sample(kept._replace(weights=weights.to_numpy()), copies, units, seen)
+    return kept._replace(weights=weights, copies=kept.weights, groups=groups), seen
+
+
+def weighted_as_copies(rows: Rows) -> Rows:
+    """A sample whose weights add up to the number of independent rows that it stands for."""
+    return rows._replace(weights=rows.weights * rows.copies.sum() / rows.weights.sum())
 
 
 def find_units(fingerprints: Array, groups: Array | None) -> Array:
@@ -92,11 +85,11 @@ def make_folds(units: Array, y: Array, n_folds: int = N_FOLDS) -> list[Array]:
     return [folds == fold for fold in np.unique(folds)]
 
 
-def group_units(outputs: Outputs) -> Array:
+def group_units(rows: Rows) -> Array:
     """Number the groups from 0, or the rows if there are none."""
-    if outputs.groups is None:
-        return np.arange(outputs.n_rows)
-    return np.asarray(pd.factorize(outputs.groups)[0])
+    if rows.groups is None:
+        return np.arange(rows.n_rows)
+    return np.asarray(pd.factorize(rows.groups)[0])
 
 
 def first_of_each_class(y: Array, n_rows: int) -> Array:
@@ -105,7 +98,7 @@ def first_of_each_class(y: Array, n_rows: int) -> Array:
     return np.sort(np.argsort(turns, kind="stable")[:n_rows])
 
 
-def _prune(parts: list[Outputs], max_rows: int, links_groups: bool) -> Outputs:
+def _prune(parts: list[Rows], max_rows: int, links_groups: bool) -> Rows:
     """Merge equal rows of equal label, and keep each class's first in a scrambled order."""
     rows = concatenate(parts)
     parts.clear()
@@ -137,28 +130,28 @@ class Reservoir(TypedDict):
 
 
 def keep_rows(
-    kept: Reservoir | None, batches: Iterable[Outputs], most: int, *, latest: bool
+    kept: Reservoir | None, batches: Iterable[Rows], most: int, *, latest: bool
 ) -> Reservoir:
     """Add the batches, and keep `most` rows: the latest, or a uniform sample of all."""
     parts, n_seen = [], 0
     if kept is not None:
-        parts = [Outputs(kept["scores"], kept["vectors"], priorities=kept["priorities"])]
+        parts = [Rows(kept["scores"], kept["vectors"], priorities=kept["priorities"])]
         n_seen = kept["n_seen"]
-    unlabelled = (Outputs(batch.scores, batch.vectors) for batch in batches)
+    unlabelled = (Rows(batch.scores, batch.vectors) for batch in batches)
     rows, n_seen = _sample(parts, n_seen, unlabelled, most, latest)
     priorities = np.asarray(rows.priorities)
     return Reservoir(scores=rows.scores, vectors=rows.vectors, priorities=priorities, n_seen=n_seen)
 
 
-def sample_uniformly(batches: Iterable[Outputs], most: int) -> Outputs:
+def sample_uniformly(batches: Iterable[Rows], most: int) -> Rows:
     """At most `most` of the rows that have weight, in random order."""
     weighted = (batch.take(np.asarray(batch.weights) > 0) for batch in batches)
     return _sample([], 0, weighted, most, latest=False)[0]
 
 
 def _sample(
-    parts: list[Outputs], n_seen: int, batches: Iterable[Outputs], most: int, latest: bool
-) -> tuple[Outputs, int]:
+    parts: list[Rows], n_seen: int, batches: Iterable[Rows], most: int, latest: bool
+) -> tuple[Rows, int]:
     for batch in batches:
         numbers = np.arange(n_seen, n_seen := n_seen + batch.n_rows)
         priorities = -numbers if latest else np.random.default_rng(n_seen).random(batch.n_rows)
@@ -168,7 +161,7 @@ def _sample(
     return _lowest(parts, most), n_seen
 
 
-def _lowest(parts: list[Outputs], most: int) -> Outputs:
+def _lowest(parts: list[Rows], most: int) -> Rows:
     rows = concatenate(parts)
     # Indexing copies, so nothing that is kept is a view of the user's array.
     return rows.take(np.argsort(np.asarray(rows.priorities), kind="stable")[:most])

@@ -9,7 +9,7 @@ from skbacon._core.arrays import Array, Batch, directions, divisors, lengths, na
 from skbacon._core.chunks import row_chunks
 from skbacon._core.labels import Classes
 from skbacon._core.layer import OutputLayer
-from skbacon._core.rows import DECISION, Outputs, Step
+from skbacon._core.rows import DECISION, Rows, Step
 
 # Past this cosine, arccos loses half of the digits.
 _NEARLY_PARALLEL = 0.9999
@@ -33,7 +33,7 @@ def reorder_step(order: Array) -> Step:
     return Step(_reorder, {"order": order})
 
 
-def _two_columns(state: dict[str, str], outputs: Outputs) -> Outputs:
+def _two_columns(state: dict[str, str], outputs: Rows) -> Rows:
     xp, scores = namespace(outputs.scores), outputs.scores
     if scores.shape[1] != 1:
         return outputs
@@ -45,7 +45,7 @@ def _two_columns(state: dict[str, str], outputs: Outputs) -> Outputs:
     return outputs._replace(scores=xp.concat(pair, axis=1))
 
 
-def _reorder(state: dict[str, Batch], outputs: Outputs) -> Outputs:
+def _reorder(state: dict[str, Batch], outputs: Rows) -> Rows:
     return outputs._replace(scores=outputs.scores[:, state["order"]])
 
 
@@ -73,13 +73,13 @@ def angle_step(layer: OutputLayer) -> Step:
     return Step(_angles, {"directions": _DIRECTIONS[layer]})
 
 
-def _logits(state: LinearMap, outputs: Outputs) -> Outputs:
+def _logits(state: LinearMap, outputs: Rows) -> Rows:
     vectors = outputs.vectors[DECISION]
     weight, bias = _cast(state["weight"], vectors), _cast(state["bias"], vectors)
     return outputs._replace(scores=vectors @ weight.T + bias)
 
 
-def _angles(state: dict[str, Batch], outputs: Outputs) -> Outputs:
+def _angles(state: dict[str, Batch], outputs: Rows) -> Rows:
     vectors = outputs.vectors[DECISION]
     xp, weights = namespace(vectors), _cast(state["directions"], vectors)
     cosines = vectors @ weights.T

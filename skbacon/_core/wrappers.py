@@ -8,7 +8,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
-from skbacon._core.rows import Labels
+from skbacon._core.rows import Rows
 from skbacon._core.warnings import warn_caller
 
 _SKIPPED = None, "passthrough"
@@ -40,9 +40,13 @@ def innermost(model: Any, X: Any = None) -> tuple[Any, Any]:
 
 
 def empty_parameters(estimator: Any, name: str) -> list[str]:
-    """The keys of the parameters called `name`, nested ones too, that are None."""
-    parameters = estimator.get_params().items()
-    return [key for key, value in parameters if key.split("__")[-1] == name and value is None]
+    """The keys of the parameters called `name`, nested ones too, that are None or "auto"."""
+    return [
+        key
+        for key, value in estimator.get_params().items()
+        if key.split("__")[-1] == name
+        and (value is None or (isinstance(value, str) and value == "auto"))
+    ]
 
 
 def check_takes_network(calibrator: Any) -> None:
@@ -62,22 +66,22 @@ def fill_empty(estimator: Any, **values: Any) -> Any:
     return estimator
 
 
-def fit_with(estimator: Any, X: Any, labels: Labels) -> Any:
+def fit_with(estimator: Any, X: Any, given: Rows) -> Any:
     """Fit, and pass the weights and groups wherever they are requested or can be taken."""
-    given = {"sample_weight": labels.weights, "groups": labels.groups}
-    given = {name: values for name, values in given.items() if values is not None}
-    if not given or (
+    metadata = {"sample_weight": given.weights, "groups": given.groups}
+    metadata = {name: values for name, values in metadata.items() if values is not None}
+    if not metadata or (
         get_config()["enable_metadata_routing"]
-        and get_routing_for_object(estimator).consumes("fit", given) == set(given)
+        and get_routing_for_object(estimator).consumes("fit", metadata) == set(metadata)
     ):
-        return estimator.fit(X, labels.y, **given)
-    if "sample_weight" in given and not _keys(estimator, "sample_weight"):
+        return estimator.fit(X, given.labels, **metadata)
+    if "sample_weight" in metadata and not _keys(estimator, "sample_weight"):
         warn_caller(
             f"The {type(estimator).__name__} takes no sample_weight, and is fitted without."
         )
     with config_context(enable_metadata_routing=False):
-        parameters = {key: given[name] for name in given for key in _keys(estimator, name)}
-        return estimator.fit(X, labels.y, **parameters)
+        parameters = {key: metadata[name] for name in metadata for key in _keys(estimator, name)}
+        return estimator.fit(X, given.labels, **parameters)
 
 
 def _keys(estimator: Any, name: str) -> list[str]:

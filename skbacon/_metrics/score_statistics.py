@@ -20,17 +20,17 @@ _EXTRA_VARIANCE = 0.25
 _SOFTNESS = 4.0
 
 
-class Rows(NamedTuple):
+class ForecastRows(NamedTuple):
     """Probabilities, and for a multilabel forecast, the label that each row is of."""
 
     proba: Array
     label_of_row: Array | None
     n_totals: int
 
-    def take(self, rows: slice | Array) -> "Rows":
+    def take(self, rows: slice | Array) -> "ForecastRows":
         """Some of the rows."""
         owners = None if self.label_of_row is None else self.label_of_row[rows]
-        return Rows(self.proba[rows], owners, self.n_totals)
+        return ForecastRows(self.proba[rows], owners, self.n_totals)
 
     def totals(self, values: Array) -> Array:
         """Sum values of the probabilities' shape for each class or label."""
@@ -58,7 +58,7 @@ def centred_terms(proba: Array) -> Array:
     return np.asarray(terms - np.einsum("nk,nkt->nt", proba, terms)[:, None])
 
 
-def measure(rows: Rows, y: Array) -> tuple[Array, Moments]:
+def measure(rows: ForecastRows, y: Array) -> tuple[Array, Moments]:
     """Each row's terms at its label, and their moments under calibration."""
     own, covariance = np.empty((len(y), N_TERMS)), np.zeros((N_TERMS, N_TERMS))
     for part in row_chunks(len(y), N_TERMS * rows.proba.shape[1], values=LARGE_CHUNK):
@@ -91,7 +91,7 @@ def combine(squared_scores: Array, errors: Array) -> Array:
     return np.stack([squared_scores[..., 0], of_classes, squared_scores[..., 1:].sum(-1)], axis=-1)
 
 
-def simulate(rows: Rows, n_draws: int, random: np.random.Generator) -> Array:
+def simulate(rows: ForecastRows, n_draws: int, random: np.random.Generator) -> Array:
     """The statistics of labels that are drawn from the probabilities, `n_draws` times."""
     n_rows, n_classes = rows.proba.shape
     terms = centred_terms(rows.proba).reshape(-1, N_TERMS)

@@ -126,7 +126,7 @@ def run_test(
         forecast.proba / forecast.proba.sum(1, keepdims=True, dtype=np.float64),
         forecast.truth,
     )
-    rows = statistics.Rows(proba, forecast.label_of_row, len(forecast.labels))
+    rows = statistics.ForecastRows(proba, forecast.label_of_row, len(forecast.labels))
     own, moments = statistics.measure(rows, y)
     scores = own @ statistics.standardiser(moments)
     residuals = (y[:, None] == np.arange(proba.shape[1])) - proba
@@ -162,7 +162,7 @@ def _inflation(values: Array, groups: Array) -> Array:
     return np.asarray(np.maximum((by_group**2).sum(0) / np.maximum((values**2).sum(0), 1e-300), 1))
 
 
-def _class_inflation(rows: statistics.Rows, residuals: Array, groups: Array) -> Array:
+def _class_inflation(rows: statistics.ForecastRows, residuals: Array, groups: Array) -> Array:
     if rows.label_of_row is None:
         return _inflation(residuals, groups)
     masks = (rows.label_of_row == label for label in range(rows.n_totals))

@@ -9,7 +9,7 @@ from skbacon._calibration.geometric.predict import base_logits
 from skbacon._calibration.geometric.reference import Summary
 from skbacon._core.arrays import Array, softmax
 from skbacon._core.description import Description
-from skbacon._core.rows import Outputs, concatenate
+from skbacon._core.rows import Rows, concatenate
 from skbacon._core.warnings import silenced
 from skbacon._monitoring.watch import Log, sample_rows
 from skbacon._shift.detection import LEVEL, MIN_ROWS, measure_drift
@@ -35,7 +35,7 @@ def find_drift(description: Description, log: Log, periods: list[Array]) -> Iter
             yield _name_drift(summary, outputs.take(slice(first, last)))
 
 
-def _name_drift(summary: Summary, outputs: Outputs) -> str:
+def _name_drift(summary: Summary, outputs: Rows) -> str:
     if outputs.n_rows < MIN_ROWS:
         return UNKNOWN
     if measure_drift(reference := summary.reference, summary.map, outputs).is_found:

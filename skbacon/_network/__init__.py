@@ -1,1 +1,1 @@
-"""Run any network on any input, and yield batches of Outputs."""
+"""Run any network on any input, and yield batches of Rows."""

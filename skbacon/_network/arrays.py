@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from skbacon._core.arrays import Array, Batch, log_sigmoid, namespace, softmax, to_numpy
 from skbacon._core.chunks import LARGE_CHUNK, row_chunks, take_rows, to_dense
 from skbacon._core.layer import OutputLayer
-from skbacon._core.rows import CHUNK_ROWS, DECISION, Outputs
+from skbacon._core.rows import CHUNK_ROWS, DECISION, Rows
 from skbacon._core.validation import FLOATS, check_finite
 
 ArrayNetwork = OutputLayer | MLPClassifier | LogisticRegression
@@ -52,7 +52,7 @@ def parts_of(network: Any) -> tuple[HiddenLayers, OutputLayer]:
     return hidden, OutputLayer(network.coefs_[-1].T, network.intercepts_[-1])
 
 
-def apply_hidden_layers(state: HiddenLayers, outputs: Outputs) -> Outputs:
+def apply_hidden_layers(state: HiddenLayers, outputs: Rows) -> Rows:
     """Replace the network's input, which stands in for the decision vectors, by those."""
     vectors = outputs.vectors[DECISION]
     for depth, weight in state["weights"].items():
@@ -60,7 +60,7 @@ def apply_hidden_layers(state: HiddenLayers, outputs: Outputs) -> Outputs:
     return outputs._replace(vectors=outputs.vectors | {DECISION: vectors})
 
 
-def split_columns(widths: dict[str, int], outputs: Outputs) -> Outputs:
+def split_columns(widths: dict[str, int], outputs: Rows) -> Rows:
     """Take the inner layers' columns, which follow the decision vector's, for their own vectors."""
     joined = outputs.vectors[DECISION]
     start = joined.shape[1] - sum(widths.values())
@@ -85,13 +85,13 @@ def read_matrix(network: Any, X: Any, n_inner: int = 0) -> Any:
 
 def run_array_network(
     hidden: HiddenLayers, widths: dict[str, int], X: Any, n_classes: int
-) -> Iterator[Outputs]:
+) -> Iterator[Rows]:
     """Yield the decision vectors of a checked matrix."""
     width = max(X.shape[1], n_classes, LARGE_CHUNK // CHUNK_ROWS)
     for rows in row_chunks(X.shape[0], width, values=LARGE_CHUNK):
         inputs = to_dense(X[rows]).astype(np.result_type(X.dtype, np.float32), copy=False)
         check_finite(inputs, "X")
-        yield apply_hidden_layers(hidden, split_columns(widths, Outputs(None, {DECISION: inputs})))
+        yield apply_hidden_layers(hidden, split_columns(widths, Rows(None, {DECISION: inputs})))
 
 
 def check_is_softmax(network: Any, X: Any) -> None:

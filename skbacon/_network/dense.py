@@ -1,4 +1,4 @@
-"""Outputs for every token or pixel, from a network, from its vectors or from its scores."""
+"""Rows for every token or pixel, from a network, from its vectors or from its scores."""
 
 import sys
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from skbacon._core.arrays import Array, is_instance, to_numpy
 from skbacon._core.chunks import LARGE_CHUNK, count_rows, row_chunks, take_rows
 from skbacon._core.layer import OutputLayer
 from skbacon._core.options import Options
-from skbacon._core.rows import DECISION, Labels, Outputs, Stream
+from skbacon._core.rows import DECISION, Rows, Stream
 from skbacon._core.validation import as_floats
 from skbacon._network.extractor import RunRequest, column_names, extract, is_torch_network
 
@@ -31,14 +31,14 @@ def extract_dense(
         )
     if not (n_samples := count_rows(X)):
         raise ValueError("X is empty: it has 0 samples, and at least 1 is needed.")
-    (request.labels or Labels()).check_length(n_samples)
+    (request.given or Rows()).check_length(n_samples)
     parts = _array_batches(X, options.class_axis if has_axis else None)
     first = next(parts)
     parts, width = chain([first], parts), first[0].shape[1]
     columns = options.columns(width if network is None else len(network.bias)) or slice(None)
     names = column_names(network, options, width)
     if network is None:
-        batches = (Outputs(rows[:, columns], {}, shape=shape) for rows, shape in parts)
+        batches = (Rows(rows[:, columns], shape=shape) for rows, shape in parts)
         return Stream(batches, n_samples, len(np.arange(width)[columns]), names)
     if width != network.weight.shape[1]:
         raise ValueError(
@@ -46,7 +46,7 @@ def extract_dense(
             f"is expecting {network.weight.shape[1]} features as input."
         )
     layer = OutputLayer(network.weight[columns], network.bias[columns])
-    batches = (Outputs(None, {DECISION: rows}, shape=shape) for rows, shape in parts)
+    batches = (Rows(None, {DECISION: rows}, shape=shape) for rows, shape in parts)
     return Stream(batches, n_samples, len(layer.bias), names, layer)
 
 

@@ -15,7 +15,7 @@ from skbacon._core.labels import ColumnNames, as_labels
 from skbacon._core.layer import OutputLayer
 from skbacon._core.limits import check_class_count
 from skbacon._core.options import Options
-from skbacon._core.rows import Labels, Outputs, Stream
+from skbacon._core.rows import Rows, Stream
 from skbacon._core.validation import as_floats, check_count
 from skbacon._core.wrappers import innermost
 from skbacon._network import arrays
@@ -33,7 +33,7 @@ class RunRequest(NamedTuple):
     """What a fit or a prediction asks of one run of the network."""
 
     # What a fit was given apart from X. None when predicting.
-    labels: Labels | None = None
+    given: Rows | None = None
     # Whether the result is paired with the rows of X or of y.
     needs_order: bool = True
     # From the fit, when predicting.
@@ -45,19 +45,19 @@ def extract(network: Any, X: Any, options: Options, request: RunRequest) -> Stre
     options.check()
     _check_is_trained(network)
     network, X = innermost(network, X)
-    labels = request.labels or Labels()
+    given = request.given or Rows()
     reader = None
     if is_torch_network(network):
         from skbacon._network.modules import TorchReader, open_input
 
         reader = TorchReader(network, options, request.readout)
         inputs = open_input(network, X, options.batch_size, in_order=request.needs_order)
-        batches, n_rows, layer = reader.run(inputs, labels.y), inputs.n_rows, None
+        batches, n_rows, layer = reader.run(inputs, given.labels), inputs.n_rows, None
     else:
         if options.layer is not None or options.position is not None:
             raise ValueError("layer= and position= are for torch networks. Leave them None here.")
         batches, n_rows, layer = _without_torch(network, X, options, request)
-    labels.check_length(n_rows)
+    given.check_length(n_rows)
 
     if (first := next(batches, None)) is None:
         raise ValueError("X is empty: it has 0 samples, and at least 1 is needed.")
@@ -147,7 +147,7 @@ def _check_is_trained(network: Any) -> None:
 
 def _without_torch(
     network: Any, X: Any, options: Options, request: RunRequest
-) -> tuple[Iterator[Outputs], int, OutputLayer | None]:
+) -> tuple[Iterator[Rows], int, OutputLayer | None]:
     has_layer = isinstance(network, arrays.ArrayNetwork)
     if options.returns is not None and not isinstance(network, OutputLayer):
         return _call_in_batches(network, X, options), count_rows(X), None
@@ -162,14 +162,14 @@ def _without_torch(
     if widths and not isinstance(network, OutputLayer):
         raise ValueError("A dict of inner_layers needs an OutputLayer as the network.")
     matrix = arrays.read_matrix(network, X, sum(widths.values()))
-    if request.labels is not None and not options.is_multilabel:
+    if request.given is not None and not options.is_multilabel:
         arrays.check_is_softmax(network, X if hasattr(X, "iloc") else matrix)
     if (columns := options.columns(len(layer.bias))) is not None:
         layer = OutputLayer(layer.weight[columns], layer.bias[columns])
     return arrays.run_array_network(hidden, widths, matrix, len(layer.bias)), matrix.shape[0], layer
 
 
-def _call_in_batches(network: Any, X: Any, options: Options) -> Iterator[Outputs]:
+def _call_in_batches(network: Any, X: Any, options: Options) -> Iterator[Rows]:
     """Take the output of a scikit-learn classifier, or of a function such as Keras's predict."""
     method = _METHODS[str(options.returns)]
     function = getattr(network, method, network)
@@ -187,10 +187,10 @@ def _call_in_batches(network: Any, X: Any, options: Options) -> Iterator[Outputs
                 "give one row of scores for each."
             )
         scores = scores.reshape(len(scores), -1).astype(np.result_type(scores, "f4"), copy=False)
-        yield Outputs(scores[:, options.columns(scores.shape[1]) or slice(None)], {})
+        yield Rows(scores[:, options.columns(scores.shape[1]) or slice(None)], {})
 
 
-def _with_progress(batches: Iterator[Outputs], n_rows: int | None) -> Iterator[Outputs]:
+def _with_progress(batches: Iterator[Rows], n_rows: int | None) -> Iterator[Rows]:
     with tqdm(
         total=n_rows, desc="skbacon", unit="row", delay=2, leave=False, disable=None
     ) as progress:

@@ -12,7 +12,7 @@ from skbacon._core.arrays import Array, is_instance, to_numpy
 from skbacon._core.layer import OutputLayer
 from skbacon._core.limits import check_class_count
 from skbacon._core.options import Options
-from skbacon._core.rows import DECISION, Outputs, concatenate
+from skbacon._core.rows import DECISION, Rows, concatenate
 from skbacon._network import heads, inner, tokens
 from skbacon._network.alignment import checked_pairs
 from skbacon._network.arrays import NO_HEAD_ADVICE
@@ -84,14 +84,14 @@ class TorchReader:
                 self.module, readout["inner"] if readout else options.inner_layers
             )
 
-    def run(self, batches: Batches, y: Array | None) -> Iterator[Outputs]:
+    def run(self, batches: Batches, y: Array | None) -> Iterator[Rows]:
         """Yield each batch's outputs. Nothing stays on the network between batches."""
         for inputs, target in checked_pairs(batches, y):
             with evaluating(self.module):
                 outputs = self._read_batch(prepare(inputs, self.module), batches.must_unpad)
             yield outputs._replace(labels=to_numpy(target))
 
-    def _read_batch(self, inputs: Any, must_unpad: bool) -> Outputs:
+    def _read_batch(self, inputs: Any, must_unpad: bool) -> Rows:
         # A classifier without a padding token takes one row at a time.
         is_alone = self._rules.reads_pad_id and self._rules.pad_id is None
         has_mask = tokens.token_mask(inputs, None) is not None and "input_ids" in inputs
@@ -107,7 +107,7 @@ class TorchReader:
             return outputs.map(to_numpy)._replace(shape=outputs.shape)
         return outputs
 
-    def _read(self, inputs: Any) -> Outputs:
+    def _read(self, inputs: Any) -> Rows:
         options, n_rows = self.options, count_batch(inputs)
         mask = tokens.output_mask(inputs, self._rules.pad_id)
         watcher = LinearWatcher(
@@ -124,13 +124,13 @@ class TorchReader:
         head = self._find_head(watcher, seen.named_call, scores, shape or (n_rows,), mask)
         if head is None:
             self.readout = {"head": None, "inner": {}}
-            return Outputs(heads.plain_scores(scores, options, mask, n_rows), {}, shape=shape)
+            return Rows(heads.plain_scores(scores, options, mask, n_rows), shape=shape)
         weight, bias = self._keep_head(head, options)
         decision = widen(head.vectors)
         pooled = self._inner_vectors(seen.pooled, decision)
         if head.call.cap:
             decision = heads.with_cap_features(decision, weight, bias, head.call.cap)
-        return Outputs(None, {DECISION: decision} | pooled, shape=shape)
+        return Rows(None, {DECISION: decision} | pooled, shape=shape)
 
     def _call(self, inputs: Any) -> Any:
         if _is_skorch(self.network):  # A subclass may change its input or its output on the way.

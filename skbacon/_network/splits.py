@@ -10,7 +10,7 @@ from skbacon._core.labels import Classes, as_labels, read_classes
 from skbacon._core.layer import OutputLayer
 from skbacon._core.limits import check_size
 from skbacon._core.options import Options
-from skbacon._core.rows import DECISION, Labels, Outputs
+from skbacon._core.rows import DECISION, Rows
 from skbacon._core.warnings import silenced
 from skbacon._network.extractor import RunRequest, extract
 from skbacon._network.pipelines import check_is_single_label
@@ -21,9 +21,9 @@ _EXAMPLE_ROWS = 1000
 
 
 class Splits(NamedTuple):
-    """Each set's Outputs by name."""
+    """Each set's Rows by name."""
 
-    outputs: dict[str, Outputs]
+    outputs: dict[str, Rows]
     layer: OutputLayer | None
     classes: Classes
 
@@ -39,10 +39,10 @@ def read_splits(
     check_is_single_label(network)
     streams, readout, seen = {}, None, []
     for name, (X, y) in labelled.items():
-        labels = Labels(None if y is None else as_labels(y, name=f"y_{name}"))
-        stream = extract(network, X, options, RunRequest(labels, y is not None, readout))
-        streams[name], readout = with_labels(stream, labels, classes), stream.readout
-        seen += [] if labels.y is None else [labels.y]
+        given = Rows(labels=None if y is None else as_labels(y, name=f"y_{name}"))
+        stream = extract(network, X, options, RunRequest(given, y is not None, readout))
+        streams[name], readout = with_labels(stream, given, classes), stream.readout
+        seen += [] if given.labels is None else [given.labels]
     for name, X in unlabelled.items():
         if X is not None:
             streams[name] = extract(network, X, options, RunRequest(None, False, readout))

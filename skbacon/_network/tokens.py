@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from skbacon._core.arrays import is_instance
-from skbacon._core.rows import Outputs
+from skbacon._core.rows import Rows
 from skbacon._core.warnings import warn_caller
 
 _SPECIAL = "bos_token_id", "eos_token_id"
@@ -124,7 +124,7 @@ def move_padding(inputs: Any, rules: TokenRules) -> tuple[Any, Tensor | None]:
     return named if isinstance(inputs, dict) else named["input_ids"], places
 
 
-def restore_padding(outputs: Outputs, places: Tensor | None) -> Outputs:
+def restore_padding(outputs: Rows, places: Tensor | None) -> Rows:
     """Put the outputs for every token back where those tokens were."""
     if places is None or outputs.shape != tuple(places.shape):
         return outputs

@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from skbacon._core.layer import OutputLayer
 from skbacon._core.options import Options
-from skbacon._core.rows import DECISION, Outputs
+from skbacon._core.rows import DECISION, Rows
 from skbacon._network import heads, inner, tokens
 from skbacon._network.inputs import placement
 from skbacon._network.linear_calls import (
@@ -33,7 +33,7 @@ _local = threading.local()
 
 
 class TracedNetwork(nn.Module):
-    """A frozen copy of a network, which returns Outputs."""
+    """A frozen copy of a network, which returns Rows."""
 
     def __init__(
         self,
@@ -67,12 +67,12 @@ class TracedNetwork(nn.Module):
         """Stay in evaluation mode, in which the calibrator was fitted."""
         return super().train(False)
 
-    def forward(self, inputs: Any) -> Outputs:
+    def forward(self, inputs: Any) -> Rows:
         """Run the network on a tensor, a list of them, or a dict of its arguments."""
         inputs, places = tokens.move_padding(inputs, self.rules)
         return tokens.restore_padding(self._read(inputs), places)
 
-    def _read(self, inputs: Any) -> Outputs:
+    def _read(self, inputs: Any) -> Rows:
         options, n_rows = self.options, inner.first_tensor(inputs).shape[0]
         mask = tokens.output_mask(inputs, self.rules.pad_id)
         tap = _HeadTap(self.head, vocabulary_of(self.module, options, mask))
@@ -88,7 +88,7 @@ class TracedNetwork(nn.Module):
             shape = tuple(scores.shape[:-1])
         if self.head is None:
             options = options._replace(outputs=None) if tap.has_picked_words else options
-            return Outputs(heads.plain_scores(scores, options, mask, n_rows), {}, shape=shape)
+            return Rows(heads.plain_scores(scores, options, mask, n_rows), shape=shape)
         call = tap.calls[self.head["number"]]
         if shape is None:
             matching = (widen(call.weight), None if call.bias is None else widen(call.bias), scores)
@@ -103,7 +103,7 @@ class TracedNetwork(nn.Module):
         pooled = {
             name: inner.pool(states[name], how, token_mask) for name, how in self.poolings.items()
         }
-        return Outputs(None, {DECISION: widen(decision), **pooled}, shape=shape)
+        return Rows(None, {DECISION: widen(decision), **pooled}, shape=shape)
 
 
 class _HeadTap(TorchFunctionMode):

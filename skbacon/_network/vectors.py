@@ -11,7 +11,7 @@ from skbacon._core.labels import ColumnNames, as_labels, find_columns
 from skbacon._core.layer import OutputLayer
 from skbacon._core.naming import public
 from skbacon._core.options import Options
-from skbacon._core.rows import Labels, Outputs, Stream
+from skbacon._core.rows import Rows, Stream
 from skbacon._network.extractor import RunRequest, extract
 
 
@@ -69,23 +69,21 @@ def decision_vectors(
     >>> vectors.shape, output_layer
     ((5, 16), OutputLayer(<3 classes, 16 features>))
     """
-    stream = extract(
-        network, X, Options(layer, batch_size, outputs, position), RunRequest(Labels())
-    )
+    stream = extract(network, X, Options(layer, batch_size, outputs, position), RunRequest(Rows()))
     assert stream.layer is not None
     return stack_rows(
         (to_numpy(batch.values) for batch in stream.batches), stream.n_rows
     ), stream.layer
 
 
-def with_labels(stream: Stream, labels: Labels, classes: ArrayLike | None) -> Stream:
+def with_labels(stream: Stream, given: Rows, classes: ArrayLike | None) -> Stream:
     """Give each batch its labels, weights and groups. Without `y`, they are the loader's own."""
     stream = with_classes(stream, classes)
     declared = stream.column_names.declared
     names = None if declared is None else as_labels(declared, name="classes")
 
-    def checked(batch: Outputs) -> Outputs:
-        if labels.y is not None:
+    def checked(batch: Rows) -> Rows:
+        if given.labels is not None:
             return batch
         y = as_labels(batch.labels, batch.n_rows)
         # A loader's targets are output numbers, since a tensor cannot hold names.
@@ -93,7 +91,7 @@ def with_labels(stream: Stream, labels: Labels, classes: ArrayLike | None) -> St
             y = names[find_columns(y, np.arange(len(names)))]
         return batch._replace(labels=y)
 
-    return stream._replace(batches=labels.attach(stream.batches)).map(checked)
+    return stream._replace(batches=given.attach(stream.batches)).map(checked)
 
 
 def with_classes(stream: Stream, classes: ArrayLike | None) -> Stream:

@@ -17,7 +17,7 @@ from skbacon._core.arrays import Array
 from skbacon._core.description import describe, to_proba
 from skbacon._core.labels import Classes
 from skbacon._core.layer import OutputLayer
-from skbacon._core.rows import Outputs, apply_steps
+from skbacon._core.rows import Rows, apply_steps
 from skbacon._core.steps import column_steps
 from skbacon._core.wrappers import empty_parameters, fill_empty
 from skbacon._metrics.forecast import Forecast, read_forecast
@@ -69,7 +69,7 @@ class Source(NamedTuple):
             )
         else:
             scores = LogitTransformer(self.layer).fit_transform(X[:, : self.layer.weight.shape[1]])
-        scores = apply_steps(column_steps(classes, self.input), Outputs(scores, {})).scores
+        scores = apply_steps(column_steps(classes, self.input), Rows(scores)).scores
         if self.input == "log_proba":  # A label that is not shown would cost an infinite loss.
             scores = fill_unshown(
                 UnshownMap(threshold=-np.inf, least_leftover=LEAST_LEFTOVER, offset=0), scores

@@ -12,7 +12,7 @@ from skbacon._core.frames import column_names, frame_labels, in_order_of
 from skbacon._core.labels import as_groups, as_labels, name_columns
 from skbacon._core.naming import public
 from skbacon._core.options import Options
-from skbacon._core.rows import DECISION, Labels
+from skbacon._core.rows import DECISION, Rows
 from skbacon._core.validation import INPUTS, as_floats, check_count, check_option, check_scores
 from skbacon._core.wrappers import check_takes_network, fit_with
 from skbacon._metrics.intervals import metric_table, resample_all
@@ -157,7 +157,7 @@ def compare_calibrators(
         source, cal, test = _run_network(
             network, (X_cal, y_cal), (X_test, y_test), classes, options
         )
-    labels = Labels.read(cal[1], None, cal_groups)
+    labels = Rows.read(cal[1], None, cal_groups)
     units = None if test_groups is None else as_groups(test_groups, len(test[1]))
 
     forecasts = {"Softmax": source.raw_forecast(*test)}

@@ -7,7 +7,7 @@ from scipy.special import expit, logit, ndtri
 
 from skbacon._core.arrays import Array, softmax
 from skbacon._core.chunks import row_chunks
-from skbacon._core.rows import CHUNK_ROWS, Outputs
+from skbacon._core.rows import CHUNK_ROWS, Rows
 from skbacon._shift.mixture import Mixture, finish
 
 _Z = float(ndtri(0.975))
@@ -33,7 +33,7 @@ def expected_error(drift: str, novelty: float) -> float:
 
 def estimate_accuracy(
     mixture: Mixture,
-    rows: Outputs,
+    rows: Rows,
     log_proba: dict[str, Array],
     error: float,
     n_calibration: int,

@@ -7,7 +7,7 @@ import numpy as np
 from skbacon._calibration.geometric.predict import GeometricMap, base_logits
 from skbacon._calibration.geometric.reference import Reference, describe, vectors_of
 from skbacon._core.arrays import lengths, softmax
-from skbacon._core.rows import Outputs
+from skbacon._core.rows import Rows
 from skbacon._shift.priors import maximise, quadratic_p_value
 
 # With fewer rows, neither a mean nor its noise can be estimated.
@@ -38,7 +38,7 @@ class Drift(NamedTuple):
         return self.p_value < LEVEL and self.size > _MIN_SIZE
 
 
-def measure_drift(reference: Reference, state: GeometricMap, outputs: Outputs) -> Drift:
+def measure_drift(reference: Reference, state: GeometricMap, outputs: Rows) -> Drift:
     """Subtract from each row the class means that it should have, and test the mean of the rest.
 
     Under any priors that mean is about normal, with the noise of the batch's mean and of the
@@ -68,7 +68,7 @@ def measure_drift(reference: Reference, state: GeometricMap, outputs: Outputs) -
     return Drift(p_value, max(statistic - trace, 0) * noise / max(trace, 1e-300))
 
 
-def without_wild_rows(reference: Reference, outputs: Outputs) -> Outputs:
+def without_wild_rows(reference: Reference, outputs: Rows) -> Rows:
     """Drop the few rows that would decide a mean or a variance on their own."""
     is_wild = np.zeros(outputs.n_rows, bool)
     for key, vectors in vectors_of(outputs).items():

@@ -8,7 +8,7 @@ from scipy.optimize import brentq
 from skbacon._calibration.geometric.reference import Summary
 from skbacon._core.arrays import Array, log_softmax
 from skbacon._core.priors import log_ratio
-from skbacon._core.rows import DECISION, Outputs
+from skbacon._core.rows import DECISION, Rows
 from skbacon._shift.detection import LEVEL, MIN_ROWS, measure_drift, without_wild_rows
 from skbacon._shift.distortion import fit_bias, fit_distortion
 from skbacon._shift.mixture import (
@@ -44,14 +44,14 @@ class Diagnosis(NamedTuple):
     # The class shares that their mixture assumes, if those are new.
     shares: Array | None
     # Enough of the rows, and each explanation's log-probabilities of them.
-    rows: Outputs
+    rows: Rows
     log_proba: dict[str, Array]
     novelty: float = 0.0
     # Whether the explanations disagree, and nothing in the rows favours one.
     is_ambiguous: bool = False
 
 
-def diagnose(summary: Summary, rows: Outputs, source: Array, priors: Array | None) -> Diagnosis:
+def diagnose(summary: Summary, rows: Rows, source: Array, priors: Array | None) -> Diagnosis:
     """Explain a batch. The map assumes the shares `source`. `priors` are the batch's, if known."""
     reference, shares = summary.reference, source if priors is None else priors
     # The tests need every row, since the reference has the calibration rows' own long tails.
@@ -115,7 +115,7 @@ def diagnose(summary: Summary, rows: Outputs, source: Array, priors: Array | Non
     )
 
 
-def sample_of(rows: Outputs) -> Outputs:
+def sample_of(rows: Rows) -> Rows:
     """Enough of the rows, in a random order that does not depend on the one they came in."""
     most = max(_MAX_ROWS, _MAX_ROWS_PER_CLASS * rows.scores.shape[1])
     random = np.random.default_rng(0)

@@ -5,7 +5,7 @@ import numpy as np
 from skbacon._calibration.geometric.predict import base_logits
 from skbacon._calibration.geometric.reference import Reference, Summary, mean_squares, vectors_of
 from skbacon._core.arrays import Array, log_softmax, softmax
-from skbacon._core.rows import DECISION, Outputs
+from skbacon._core.rows import DECISION, Rows
 from skbacon._shift.batch_space import MAX_VOTERS, add_votes, fit_voters
 from skbacon._shift.mixture import DISTORTION, Explanation, explain_all, unmoved
 
@@ -25,7 +25,7 @@ _N_NEWTON_STEPS = 8
 
 
 def fit_distortion(
-    summary: Summary, rows: Outputs, shares: Array, prior_shift: Array, size: float, are_known: bool
+    summary: Summary, rows: Rows, shares: Array, prior_shift: Array, size: float, are_known: bool
 ) -> tuple[Explanation, Array]:
     """The explanation, and the rows' log-probabilities under it.
 

@@ -15,7 +15,7 @@ from skbacon._core.labels import find_columns
 from skbacon._core.meta_estimator import Wrapper
 from skbacon._core.naming import public
 from skbacon._core.priors import check_priors, read_priors
-from skbacon._core.rows import DECISION, Labels, Outputs, Step
+from skbacon._core.rows import DECISION, Rows, Step
 from skbacon._core.sampling import Reservoir, keep_rows
 from skbacon._core.validation import check_count
 from skbacon._core.warnings import warn_caller
@@ -169,16 +169,18 @@ class DriftAdapter(Classifier, Wrapper):
         """
         is_fitted = hasattr(self, "classes_")
         inner = self._wrapped() if is_fitted else self._wrap()
-        summary, labels = self._check(inner), Labels.read(y, None, None)
-        if labels.y is None:
+        summary = self._check(inner)
+        given = Rows.read(y)
+        if given.labels is None:
             raise ValueError("add_labels needs y. Give rows without labels to partial_fit.")
-        labels = Labels(columns := find_columns(labels.y, inner.classes.labels))
+        columns = find_columns(given.labels, inner.classes.labels)
+        given = Rows(labels=columns)
         stream = inner.read(X)
-        labels.check_length(stream.n_rows)
-        batches = labels.attach(stream.apply(summary.before))
+        given.check_length(stream.n_rows)
+        batches = given.attach(stream.apply(summary.before))
         labelled = keep_labelled(self._labelled if is_fitted else None, batches, self._most_labels)
         if not is_fitted:
-            self._adapt(inner, summary, [Outputs(labelled["scores"], labelled["vectors"])], None)
+            self._adapt(inner, summary, [Rows(labelled["scores"], labelled["vectors"])], None)
         self._warn_of_picked_labels(summary, labelled, len(columns))
         rows = sample_of(self._rows)
         return self._learn(
@@ -187,7 +189,7 @@ class DriftAdapter(Classifier, Wrapper):
 
     def _warn_of_picked_labels(self, summary: Summary, labelled: Labelled, n_new: int) -> None:
         """Check the new labels, and all that are kept, since they may come one at a time."""
-        y, rows = labelled["y"], Outputs(labelled["scores"], labelled["vectors"])
+        y, rows = labelled["y"], Rows(labelled["scores"], labelled["vectors"])
         if (y[-n_new:] != y[-1]).any():
             return
         log_proba = mix(self._explanations, explain_all(summary.map, self._explanations, rows))
@@ -226,7 +228,8 @@ class DriftAdapter(Classifier, Wrapper):
             check_count("window", self.window, MIN_ROWS)
         if inner.summary is None or not inner.can_adapt:
             raise _cannot_adapt(self.estimator)
-        return inner.summary
+        summary: Summary = inner.summary
+        return summary
 
     @property
     def _most_labels(self) -> int:
@@ -236,7 +239,7 @@ class DriftAdapter(Classifier, Wrapper):
         self,
         inner: Description,
         summary: Summary,
-        batches: Iterable[Outputs],
+        batches: Iterable[Rows],
         kept: Reservoir | None,
     ) -> Diagnosis:
         """Add unlabelled rows, and set what has changed in all that are kept."""
@@ -257,14 +260,14 @@ class DriftAdapter(Classifier, Wrapper):
         return found
 
     @property
-    def _rows(self) -> Outputs:
-        return Outputs(self._kept["scores"], self._kept["vectors"])
+    def _rows(self) -> Rows:
+        return Rows(self._kept["scores"], self._kept["vectors"])
 
     def _learn(
         self,
         summary: Summary,
         labelled: Labelled | None,
-        rows: Outputs,
+        rows: Rows,
         log_proba: dict[str, Array],
     ) -> Self:
         """Mix the explanations, learn from any labels, and estimate the accuracy on `rows`."""

@@ -6,7 +6,7 @@ from typing import TypedDict
 import numpy as np
 
 from skbacon._core.arrays import Array, softmax
-from skbacon._core.rows import DECISION, Outputs, concatenate
+from skbacon._core.rows import DECISION, Rows, concatenate
 from skbacon._shift.batch_space import fit_batch_space
 from skbacon._shift.correction import fit_correction
 from skbacon._shift.mixture import DISTORTION, Mixture, explain_all, mix
@@ -30,11 +30,11 @@ class Labelled(TypedDict):
     y: Array
 
 
-def keep_labelled(kept: Labelled | None, batches: Iterable[Outputs], most: int) -> Labelled:
+def keep_labelled(kept: Labelled | None, batches: Iterable[Rows], most: int) -> Labelled:
     """Add the batches, and keep the latest `most` rows."""
-    parts = [] if kept is None else [Outputs(kept["scores"], kept["vectors"], kept["y"])]
+    parts = [] if kept is None else [Rows(kept["scores"], kept["vectors"], kept["y"])]
     for batch in batches:
-        rows = concatenate([*parts, Outputs(batch.scores, batch.vectors, batch.labels)])
+        rows = concatenate([*parts, Rows(batch.scores, batch.vectors, batch.labels)])
         # Indexing copies, so nothing that is kept is a view of the user's array.
         parts = [rows.take(np.arange(rows.n_rows)[-most:])]
     (rows,) = parts
@@ -49,7 +49,7 @@ def look_picked(y: Array, own: Array) -> bool:
 
 def learn(unlabelled: Mixture, labelled: Labelled, vectors: Array, has_changed: bool) -> Mixture:
     """The mixture after the labels. `vectors` are those of some unlabelled rows."""
-    rows, y = Outputs(labelled["scores"], labelled["vectors"]), labelled["y"]
+    rows, y = Rows(labelled["scores"], labelled["vectors"]), labelled["y"]
     explanations = unlabelled["explanations"]
     log_proba = explain_all(unlabelled["geometric"], explanations, rows)
     prior = np.array([each["weight"] for each in explanations.values()])

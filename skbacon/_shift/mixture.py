@@ -8,7 +8,7 @@ import numpy as np
 from skbacon._calibration.geometric.predict import GeometricMap, apply_geometric, keep_prediction
 from skbacon._core.arrays import Array, Batch, log_softmax, namespace
 from skbacon._core.chunks import stack_rows
-from skbacon._core.rows import DECISION, Outputs
+from skbacon._core.rows import DECISION, Rows
 from skbacon._shift.batch_space import Voters, add_votes
 from skbacon._shift.correction import Correction, apply_correction
 
@@ -42,13 +42,13 @@ def unmoved(bias: Array, weight: float = 1.0) -> Explanation:
     )
 
 
-def apply_mixture(state: Mixture, outputs: Outputs) -> Outputs:
+def apply_mixture(state: Mixture, outputs: Rows) -> Rows:
     """Turn logits and vectors into calibrated scores for the new rows."""
     log_proba = explain(state["geometric"], state["explanations"], outputs)
     return outputs._replace(scores=finish(state, outputs, log_proba))
 
 
-def finish(state: Mixture, outputs: Outputs, log_proba: dict[str, Batch]) -> Batch:
+def finish(state: Mixture, outputs: Rows, log_proba: dict[str, Batch]) -> Batch:
     """The scores, given each explanation's log-probabilities."""
     scores = mix(state["explanations"], log_proba)
     if state["correction"] is not None:
@@ -57,7 +57,7 @@ def finish(state: Mixture, outputs: Outputs, log_proba: dict[str, Batch]) -> Bat
 
 
 def explain(
-    geometric: GeometricMap, explanations: dict[str, Explanation], outputs: Outputs
+    geometric: GeometricMap, explanations: dict[str, Explanation], outputs: Rows
 ) -> dict[str, Batch]:
     """Each explanation's log-probabilities. Those that move no rows share one pass of the map."""
     xp, passes, found = namespace(outputs.scores), {}, {}
@@ -73,7 +73,7 @@ def explain(
 
 
 def explain_all(
-    geometric: GeometricMap, explanations: dict[str, Explanation], outputs: Outputs
+    geometric: GeometricMap, explanations: dict[str, Explanation], outputs: Rows
 ) -> dict[str, Array]:
     """`explain`, in bounded working memory."""
     parts = (explain(geometric, explanations, chunk).values() for chunk in outputs.chunks())
@@ -90,10 +90,10 @@ def mix(explanations: dict[str, Explanation], log_proba: dict[str, Batch]) -> Ba
     return total
 
 
-def _map_moved(geometric: GeometricMap, explanation: Explanation, outputs: Outputs) -> Batch:
+def _map_moved(geometric: GeometricMap, explanation: Explanation, outputs: Rows) -> Batch:
     if explanation["offsets"]:
         moved = {key: outputs.vectors[key] - by for key, by in explanation["offsets"].items()}
-        outputs = Outputs(outputs.scores - explanation["score_offset"], outputs.vectors | moved)
+        outputs = Rows(outputs.scores - explanation["score_offset"], outputs.vectors | moved)
     free = geometric.copy()
     free["keep_margin"] = None
     return apply_geometric(free, outputs).scores

@@ -19,7 +19,7 @@ from skbacon._core.labels import Classes
 from skbacon._core.meta_estimator import Wrapper
 from skbacon._core.naming import public
 from skbacon._core.priors import log_ratio, read_priors
-from skbacon._core.rows import Outputs, Step
+from skbacon._core.rows import Rows, Step
 from skbacon._core.sampling import keep_rows
 from skbacon._core.validation import check_weights
 from skbacon._core.warnings import warn_caller
@@ -64,7 +64,7 @@ class PriorAdapter(Classifier, Wrapper):
 
     References
     ----------
-    Saerens, Latinne and Decaestecker, "Adjusting the Outputs of a Classifier to New a
+    Saerens, Latinne and Decaestecker, "Adjusting the Rows of a Classifier to New a
     Priori Probabilities", Neural Computation, 2002.
 
     Examples
@@ -140,9 +140,7 @@ class PriorAdapter(Classifier, Wrapper):
             kept = keep_rows(kept, [batch], _ROWS_TO_TEST, latest=False)
             parts.append(stream.replay(batch).scores(rest, to_proba))
         assert kept is not None
-        drift = measure_drift(
-            summary.reference, summary.map, Outputs(kept["scores"], kept["vectors"])
-        )
+        drift = measure_drift(summary.reference, summary.map, Rows(kept["scores"], kept["vectors"]))
         if drift.is_found:
             warn_caller(
                 f"The inputs have drifted (p = {drift.p_value:.1g}), which PriorAdapter will "

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from skbacon._core.arrays import Array, Batch
-from skbacon._core.rows import Outputs
+from skbacon._core.rows import Rows
 
 _MAX_STEPS, _TOLERANCE = 5000, 1e-6
 # The class totals must be off by this many standard deviations of chance to count at all.
@@ -27,7 +27,7 @@ class Shares(NamedTuple):
     has_converged: bool
 
 
-def add_offset(state: dict[str, Batch], outputs: Outputs) -> Outputs:
+def add_offset(state: dict[str, Batch], outputs: Rows) -> Rows:
     """Add a constant to each class's score."""
     return outputs._replace(scores=outputs.scores + state["offset"])
 

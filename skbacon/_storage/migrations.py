@@ -36,7 +36,18 @@ def migrate(kind: type, state: State, version: int) -> State:
     names = [each.__name__ for each in kind.__mro__]
     if version < 2:
         state = to_format_2(names, state)
-    return _to_format_3(names, state) if version < 3 else state
+    if version < 3:
+        state = _to_format_3(names, state)
+    return _to_format_4(names, state)
+
+
+def _to_format_4(names: list[str], state: State) -> State:
+    state = dict(state)
+    if "GeometricCalibrator" in names and state["inner_layers"] is None:
+        state["inner_layers"] = "auto"
+    if "DenseCalibrator" in names:
+        del state["position"]
+    return state
 
 
 def _to_format_3(names: list[str], state: State) -> State:

@@ -24,7 +24,7 @@ from skbacon._calibration.geometric.evidence import (
 )
 from skbacon._core.arrays import state_like
 from skbacon._core.neighbours import fit_references, search
-from skbacon._core.rows import DECISION, Outputs
+from skbacon._core.rows import DECISION, Rows
 from skbacon._core.sampling import make_folds, sample_rows
 from tests.problems import D, make_problem
 
@@ -105,26 +105,26 @@ def test_grouped_near_copies_do_not_make_it_overconfident():
 
 
 def sample(X, y, groups, max_rows, batch_size=50):
-    rows = Outputs(None, {DECISION: X}, y, np.ones(len(y)), groups)
-    return sample_rows(rows.chunks(batch_size), max_rows)
+    rows = Rows(None, {DECISION: X}, y, np.ones(len(y)), groups)
+    return sample_rows(rows.chunks(batch_size), max_rows)[0]
 
 
 def test_related_rows_share_a_fold():
     X, y = np.r_[HIDDEN.X[:200], HIDDEN.X[:1]], np.r_[HIDDEN.y[:200], (HIDDEN.y[0] + 1) % 4]
     groups = np.r_[np.arange(200) // 2, 7]
     kept = sample(X, y, groups, 1000)
-    original = cdist(kept.outputs.values, X).argmin(1)
+    original = cdist(kept.values, X).argmin(1)
     # The last row ties group 7 to group 0, whose first row has the same vector.
     joined = np.where(groups == 7, 0, groups)[original]
-    plain = np.argmax(make_folds(kept.units, kept.outputs.labels, 10), axis=0)
-    for folds in plain, cluster(normalize(kept.outputs.values), kept.units):
+    plain = np.argmax(make_folds(kept.groups, kept.labels, 10), axis=0)
+    for folds in plain, cluster(normalize(kept.values), kept.groups):
         assert len(set(zip(joined, folds, strict=True))) == 99
         assert len(set(folds)) >= 10
 
 
 def test_the_cap_keeps_rare_classes_and_the_shares_in_any_order():
     y = np.r_[np.zeros(990, int), np.ones(10, int)]
-    kept, backward = (sample(HIDDEN.X[::step], y[::step], None, 100).outputs for step in (1, -1))
+    kept, backward = (sample(HIDDEN.X[::step], y[::step], None, 100) for step in (1, -1))
     assert np.bincount(kept.labels).tolist() == [90, 10]
     assert_allclose(np.bincount(kept.labels, kept.weights), [990, 10])
     assert_array_equal(kept.values, backward.values)

@@ -1,5 +1,6 @@
 """The Bayesian confidence estimator."""
 
+import math
 from numbers import Real
 from typing import Any, Self
 
@@ -18,25 +19,20 @@ from skbacon._calibration.bacon.confidence import (
 )
 from skbacon._calibration.bacon.parametric import MIN_ROWS, Parameters
 from skbacon._calibration.bacon.tables import MIN_STEPS
-from skbacon._calibration.base import Calibrator, watch_own_rows
+from skbacon._calibration.base import collect_paired, watch_own_rows
+from skbacon._calibration.matrix import MatrixCalibrator
 from skbacon._core.arrays import Array
-from skbacon._core.columns import (
-    cached_rows,
-    collect_target,
-    read_columns,
-    read_labelled_columns,
-)
 from skbacon._core.description import (
     Description,
 )
 from skbacon._core.estimator import all_or_nothing
 from skbacon._core.fingerprints import are_known, fingerprint, remember
-from skbacon._core.labels import Target, preview
+from skbacon._core.labels import preview
 from skbacon._core.limits import MAX_PARAMETRIC_CLASSES
 from skbacon._core.mislabelling import warn_if_mislabelled
 from skbacon._core.naming import public
-from skbacon._core.priors import count_shares, read_priors
-from skbacon._core.rows import Labels, Outputs, Step, Stream
+from skbacon._core.priors import read_priors
+from skbacon._core.rows import Rows, Step, Stream
 from skbacon._core.steps import column_steps
 from skbacon._core.validation import check_finite, check_option
 from skbacon._core.warnings import warn_caller
@@ -46,7 +42,7 @@ _SAMPLE_ROWS = 1000
 
 
 @public
-class BaconClassifier(Calibrator):
+class BaconClassifier(MatrixCalibrator):
     """Bayes' rule on the angles between a decision vector and the output weights.
 
     For node j at angle φ, the confidence is ``w_j P(φ | j) / Σ_i w_i P(φ | i)``, where
@@ -141,7 +137,7 @@ class BaconClassifier(Calibrator):
         self
             The fitted calibrator.
         """
-        self._fit(self._read_labelled(X, Labels.read(y, sample_weight, None)))
+        self._fit(self._read_labelled(X, Rows.read(y, sample_weight, None)))
         return self
 
     def predict_confidence(self, X: ArrayLike) -> Array:
@@ -162,13 +158,11 @@ class BaconClassifier(Calibrator):
         """
         check_is_fitted(self, "classes_")
         steps = [*column_steps(self._classes), Step(confidence, self._map)]
-        return (
-            self._read(X).map(_as_doubles).scores(steps, chunk_rows=cached_rows(len(self.classes_)))
-        )
+        return self._read(X).map(_as_doubles).scores(steps, chunk_rows=self._chunk_rows)
 
-    def _read_labelled(self, X: Any, labels: Labels) -> Stream:
+    def _read_labelled(self, X: Any, given: Rows) -> Stream:
         self._check_options()
-        stream = read_labelled_columns(self, X, labels, _check_angles)
+        stream = super()._read_labelled(X, given)
         if self.density == "parametric" and stream.n_columns > MAX_PARAMETRIC_CLASSES:
             raise ValueError(
                 f"{stream.n_columns:,} classes are past the limit of {MAX_PARAMETRIC_CLASSES:,} "
@@ -177,34 +171,33 @@ class BaconClassifier(Calibrator):
         return stream
 
     def _fit(self, stream: Stream) -> None:
-        classes, angles, target = collect_target(stream, sign=-1)
+        classes, rows = collect_paired(stream, sign=-1)
         self._set_classes(classes)
-        self.priors_ = self._shares = count_shares(*target)
-        if self.priors is not None:
-            self.priors_ = read_priors(self.priors, self._classes)
-        self._warn_about_input(angles, target)
+        self._shares = rows.shares
+        self.priors_ = rows.shares if self.priors is None else read_priors(self.priors, classes)
+        self._warn_about_input(rows)
         for name in *Parameters._fields, "beta", "gamma", "bias":  # Not every fit sets these.
-            vars(self).pop(f"{name}_", None)
-        self._map, parameters = self._fit_densities(angles, target, self.priors_)
+            self.__dict__.pop(f"{name}_", None)
+
+        self._map, parameters = self._fit_densities(rows, self.priors_)
         if parameters is not None:
-            vars(self).update({f"{name}_": each for name, each in parameters._asdict().items()})
+            for name, value in parameters._asdict().items():
+                setattr(self, f"{name}_", value)
         if self.normalize == "tempered":
-            self.beta_ = self._map["beta"] = fit_tempering(self._map["evidence"], angles, target)
+            self.beta_ = fit_tempering(self._map["evidence"], rows)
+            self._map["beta"] = self.beta_
         elif self.normalize == "combined":
-            combination = fit_combination(angles, target, self._fit_log_odds)
+            combination = fit_combination(rows, self._fit_log_odds)
             self.beta_, self.gamma_, self.bias_ = combination
             self._map["evidence"] = combination.tabulate(self._map["evidence"])
-        some = angles[:: -(-len(angles) // _SAMPLE_ROWS)]
-        self._known_rows = remember(fingerprint(some), None, _SAMPLE_ROWS)
+        self._known_rows = remember(fingerprint(_some(rows.scores)), None, _SAMPLE_ROWS)
 
-    def _fit_densities(
-        self, angles: Array, target: Target, priors: Array
-    ) -> tuple[BaconMap, Parameters | None]:
+    def _fit_densities(self, rows: Rows, priors: Array) -> tuple[BaconMap, Parameters | None]:
         tempered = self.normalize != "sum"
-        return fit_bacon(angles, target, priors, float(self.delta), self.density, tempered=tempered)
+        return fit_bacon(rows, priors, float(self.delta), self.density, tempered=tempered)
 
-    def _fit_log_odds(self, angles: Array, target: Target) -> Array:
-        state, _ = self._fit_densities(angles, target, count_shares(*target))
+    def _fit_log_odds(self, rows: Rows) -> Array:
+        state, _ = self._fit_densities(rows, rows.shares)
         return state["evidence"]
 
     def __skbacon_description__(self) -> Description:
@@ -212,24 +205,24 @@ class BaconClassifier(Calibrator):
             self._classes,
             self._read,
             [*column_steps(self._classes), Step(apply_bacon, self._map)],
-            chunk_rows=cached_rows(len(self.classes_)),
+            chunk_rows=self._chunk_rows,
             priors=self.priors_,
             implied_priors=self.priors_,
         )
 
     def _read(self, X: Any, *, in_order: bool = True) -> Stream:
-        stream = read_columns(self, X, _check_angles, cached_rows(len(self.classes_)))
+        stream = super()._read(X)
         # In float32, an angle would be placed only to a hundredth of a fine table's step.
         if self._map["beta"] is None or self._map["evidence"].shape[1] > MIN_STEPS + 1:
             stream = stream.map(_as_doubles)
         return watch_own_rows(stream, self._are_own_rows, self._known_rows["chance"], warns=False)
 
-    def _are_own_rows(self, outputs: Outputs) -> Array:
-        return are_known(self._known_rows, self._classes.sort_columns(outputs.scores))
+    def _are_own_rows(self, rows: Rows) -> Array:
+        return are_known(self._known_rows, self._classes.sort_columns(rows.scores))
 
-    def _warn_about_input(self, angles: Array, target: Target) -> None:
-        some = angles[:: -(-len(angles) // _SAMPLE_ROWS)]
-        spread = float(np.median(some.std(0)))
+    def _warn_about_input(self, rows: Rows) -> None:
+        angles = rows.scores
+        spread = float(np.median(_some(angles).std(0)))
         if angles.max() <= np.pi:
             warn_caller("No angle exceeds π. X must be in degrees, not radians.")
         elif spread < self.delta:
@@ -238,17 +231,26 @@ class BaconClassifier(Calibrator):
                 f"{spread:.2g}°, so the paper's confidences smooth the classes together. Lower "
                 "delta, or train the network on standardised inputs."
             )
-        if self.normalize != "sum" and (angles.argmin(1) == target.y).all():
+        if self.normalize != "sum" and (angles.argmin(1) == rows.labels).all():
             warn_caller(
                 "Every calibration row is right, so nothing shows how often the network errs, and "
                 "BACON may be far too sure. Calibrate on more held-out rows."
             )
-        warn_if_mislabelled(angles, target, angles.argmin(1), sign=-1)
-        if (is_thin := count_distinct_rows(angles, target) < MIN_ROWS).any():
+        warn_if_mislabelled(rows, angles.argmin(1), sign=-1)
+        if (is_thin := count_distinct_rows(rows) < MIN_ROWS).any():
             warn_caller(
                 f"These classes have fewer than {MIN_ROWS} distinct rows: "
                 f"{preview(self.classes_[is_thin])}. Their densities are pooled over all classes. "
                 "Calibrate on more rows."
+            )
+
+    def _check_values(self, matrix: Array, *, is_fit: bool) -> None:
+        lowest = matrix.min()
+        if not 0 <= lowest <= matrix.max() <= 180:
+            check_finite(matrix, "X")
+            raise ValueError(
+                f"{'Negative values' if lowest < 0 else 'Values above 180'} in data passed to "
+                "BaconClassifier. X must be angles in degrees, as from AngleTransformer."
             )
 
     def _check_options(self) -> None:
@@ -264,15 +266,9 @@ class BaconClassifier(Calibrator):
         return tags
 
 
-def _as_doubles(rows: Outputs) -> Outputs:
-    return Outputs(rows.scores.astype(np.float64, copy=False), {})
+def _as_doubles(rows: Rows) -> Rows:
+    return Rows(rows.scores.astype(np.float64, copy=False))
 
 
-def _check_angles(X: Array) -> None:
-    low, high = X.min(), X.max()
-    if not 0 <= low <= high <= 180:
-        check_finite(X, "X")
-        raise ValueError(
-            f"{'Negative values' if low < 0 else 'Values above 180'} in data passed to "
-            "BaconClassifier. X must be angles in degrees, as from AngleTransformer."
-        )
+def _some(angles: Array) -> Array:
+    return angles[:: math.ceil(len(angles) / _SAMPLE_ROWS)]

@@ -7,16 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from skbacon._calibration.bacon.tables import look_up
-from skbacon._calibration.geometric.cross_fitting import count_independent
+from skbacon._calibration.geometric.pool import count_independent, fit_pool
 from skbacon._calibration.geometric.rare import trust_of
 from skbacon._calibration.geometric.start import fit_scale, log_loss, refit_affine
 from skbacon._calibration.temperature import fit_beta
 from skbacon._core.arrays import Array, row_max
 from skbacon._core.chunks import map_rows
-from skbacon._core.labels import Target
-from skbacon._core.logistic import fit_pool
-from skbacon._core.rows import Outputs
-from skbacon._core.sampling import make_folds, sample_rows
+from skbacon._core.rows import Rows
+from skbacon._core.sampling import make_folds, sample_rows, weighted_as_copies
 from skbacon._core.warnings import silenced
 
 # Two weights and a shrunk bias gain little from more rows than this.
@@ -43,40 +41,33 @@ class Combination(NamedTuple):
         return np.asarray(scores.clip(-_MAX_SCORE, _MAX_SCORE), log_odds.dtype)
 
 
-def fit_combination(
-    angles: Array, target: Target, fit_log_odds: Callable[[Array, Target], Array]
-) -> Combination:
+def fit_combination(rows: Rows, fit_log_odds: Callable[[Rows], Array]) -> Combination:
     """Fit by log loss. `fit_log_odds` gives the table of logit c that some rows lead to."""
-    rows = Outputs(angles, {}, labels=target.y, weights=target.weights)
-    sample = sample_rows([rows], _MAX_ROWS)
-    angles = sample.outputs.scores
-    weights = np.asarray(sample.outputs.weights)
-    weights = weights * sample.copies.sum() / weights.sum()
-    target = Target(np.asarray(sample.outputs.labels), weights, target.n_classes)
-    trust = trust_of(np.bincount(target.y, sample.copies, target.n_classes))
+    rows = weighted_as_copies(sample_rows([rows], _MAX_ROWS)[0])
+    trust = trust_of(np.bincount(rows.labels, rows.copies, rows.n_classes))
 
-    cosines = np.cos(np.radians(angles))
+    cosines = rows._replace(scores=np.cos(np.radians(rows.scores)))
     with silenced():
-        _, start = fit_scale(cosines, target, np.inf)
-    start = refit_affine(start, cosines, target, trust, sample.copies, sample.units)
-    by_cosine = start.apply(cosines)
+        _, start = fit_scale(cosines, np.inf)
+    start = refit_affine(start, cosines, trust)
+    by_cosine = start.apply(cosines.scores)
     # A constant changes no probability, and this one keeps the scores far from their limit.
     intercept = start.intercept - np.median(row_max(by_cosine))
-    if sample.units.max() == 0 or (by_cosine.argmax(1) == target.y).all():
+    if rows.groups.max() == 0 or (by_cosine.argmax(1) == rows.labels).all():
         return Combination(0.0, start.slope, intercept)  # The log loss has no minimum.
 
-    log_odds = _cross_fit(angles, target, sample.units, fit_log_odds)
+    log_odds = _cross_fit(rows, fit_log_odds)
     with silenced():
-        temper = fit_beta(log_odds, target.y, weights)
+        temper = fit_beta(log_odds, rows.labels, rows.weights)
     pair = by_cosine, temper * log_odds
-    first = int(np.argmin([log_loss(each, target) for each in pair]))
+    first = int(np.argmin([log_loss(each, rows) for each in pair]))
     # Which of the pair each of the pool's terms is. It takes its starting point twice.
     sources = np.array([first, first, 1 - first])
     terms = np.stack([pair[source] - row_max(pair[source]) for source in sources])
-    n_independent = count_independent(terms[0], target, sample.copies, sample.units)
+    n_independent = count_independent(terms[0], rows)
     # γ stays positive, or an angle smaller than any that was fitted would count against its class.
     is_cosine = (sources == 0)[None].astype(float)
-    pool = fit_pool(terms, target, n_independent, trust, _PENALTY, rises=is_cosine)
+    pool = fit_pool(terms, rows, n_independent, trust, _PENALTY, rises=is_cosine)
     of_cosine, of_log_odds = np.bincount(sources, pool.coefficients).tolist()
     return Combination(
         beta=of_log_odds * temper,
@@ -85,13 +76,10 @@ def fit_combination(
     )
 
 
-def _cross_fit(
-    angles: Array, target: Target, units: Array, fit_log_odds: Callable[[Array, Target], Array]
-) -> Array:
+def _cross_fit(rows: Rows, fit_log_odds: Callable[[Rows], Array]) -> Array:
     """Each row's logit c under densities that were fitted without it."""
-    log_odds = np.empty_like(angles)
-    for is_held in make_folds(units, target.y, _N_FOLDS):
-        others = Target(target.y[~is_held], target.weights[~is_held], target.n_classes)
-        table = fit_log_odds(angles[~is_held], others)
-        log_odds[is_held] = map_rows(partial(look_up, table), angles[is_held])
+    log_odds: Array = np.empty_like(rows.scores)
+    for is_held in make_folds(rows.groups, rows.labels, _N_FOLDS):
+        table = fit_log_odds(rows.take(~is_held))
+        log_odds[is_held] = map_rows(partial(look_up, table), rows.scores[is_held])
     return log_odds

@@ -10,9 +10,8 @@ from skbacon._calibration.bacon.tables import look_up
 from skbacon._calibration.temperature import fit_beta
 from skbacon._core.arrays import Array, log_sigmoid, namespace
 from skbacon._core.chunks import map_rows, row_chunks
-from skbacon._core.labels import Target
-from skbacon._core.priors import count_shares, log_ratio
-from skbacon._core.rows import Outputs
+from skbacon._core.priors import log_ratio
+from skbacon._core.rows import Rows
 from skbacon._core.warnings import silenced
 
 # Added to c and to 1 − c before the logit, so that no one node can be certain.
@@ -20,7 +19,8 @@ _CONFIDENCE_FLOOR = 1e-4
 # Keeps every probability above 0 in float64, as those logits span at most 18.4.
 _MAX_BETA = 30.0
 # β is one number. Past this many angles it is fitted on a sample, of at least this many rows.
-_MAX_VALUES_FOR_BETA, _MIN_ROWS_FOR_BETA = 2**23, 10_000
+_MAX_VALUES_FOR_BETA = 2**23
+_MIN_ROWS_FOR_BETA = 10_000
 # Added to c before a row is divided by its sum, so that a row of zeros comes out uniform.
 _SUM_FLOOR = 1e-12
 # In degrees: the same input can come out of two batches this far apart.
@@ -48,25 +48,24 @@ class BaconMap(TypedDict):
 
 
 def fit_bacon(
-    angles: Array, target: Target, priors: Array, delta: float, density: str, *, tempered: bool
+    sample: Rows, priors: Array, delta: float, density: str, *, tempered: bool
 ) -> tuple[BaconMap, parametric.Parameters | None]:
     """Fit the densities. If `tempered`, the evidence is logit c, and its β is left at 1."""
-    y, weights, n_classes = target
-    shares = count_shares(y, weights, n_classes)
+    shares = sample.shares
     # β is fitted under the rows' own shares, so that the priors are not raised to it.
     fitting_shares = shares if tempered else priors
-    n_distinct = count_distinct_rows(angles, target)
+    n_distinct = count_distinct_rows(sample)
     trust = np.minimum(n_distinct / parametric.ENOUGH_ROWS, 1) ** 2
 
     parameters = None
     if density == "kde":
-        own, pooled_own = kde.tabulate_own(angles, target, delta)
-        other = shrunk_other = kde.tabulate_other(angles, target, delta, priors)
+        own, pooled_own = kde.tabulate_own(sample, delta)
+        other = shrunk_other = kde.tabulate_other(sample, delta, priors)
         if not np.array_equal(priors, fitting_shares * trust):
             mean_trust = float(np.average(trust, weights=shares))
-            shrunk_other = kde.tabulate_other(angles, target, delta, fitting_shares, mean_trust)
+            shrunk_other = kde.tabulate_other(sample, delta, fitting_shares, mean_trust)
     else:
-        parameters, pooled = parametric.fit_parameters(angles, target, n_distinct)
+        parameters, pooled = parametric.fit_parameters(sample, n_distinct)
         own, pooled_own = parametric.tabulate_own(parameters, pooled, delta)
         other, shrunk_other = parametric.tabulate_other(
             parameters, pooled, delta, priors, fitting_shares, trust
@@ -96,54 +95,48 @@ def fit_bacon(
     return state, parameters
 
 
-def apply_bacon(state: BaconMap, outputs: Outputs) -> Outputs:
+def apply_bacon(state: BaconMap, rows: Rows) -> Rows:
     """Turn angles into scores whose softmax is `predict_proba`."""
-    angles = outputs.scores
+    angles = rows.scores
     xp, evidence = namespace(angles), look_up(state["evidence"], angles)
     if state["beta"] is not None:
-        return outputs._replace(scores=evidence * state["beta"] + state["offset"])
+        return rows._replace(scores=evidence * state["beta"] + state["offset"])
     if state["prefers_paper"]:  # Except on rows where its edge case would pick the class.
-        c = confidence(state, outputs).scores
+        c = confidence(state, rows).scores
         agrees = xp.argmax(c, axis=1) == xp.argmax(evidence, axis=1)
         evidence = xp.where(agrees[:, None], c, evidence)
-    return outputs._replace(scores=xp.log(evidence + state["sum_floor"]))
+    return rows._replace(scores=xp.log(evidence + state["sum_floor"]))
 
 
-def confidence(state: BaconMap, outputs: Outputs) -> Outputs:
+def confidence(state: BaconMap, rows: Rows) -> Rows:
     """Turn angles into the paper's confidences."""
-    angles, xp = outputs.scores, namespace(outputs.scores)
+    angles, xp = rows.scores, namespace(rows.scores)
     if state["lognormals"] is None:
         own = look_up(state["own"], angles)
     else:
         own = lognormal_mass(state["lognormals"], angles, state["delta"])
     own = own * state["priors"]
     log_own = xp.log(own.clip(xp.finfo(own.dtype).tiny, None))
-    return outputs._replace(
-        scores=xp.exp(log_sigmoid(log_own - look_up(state["log_other"], angles)))
-    )
+    return rows._replace(scores=xp.exp(log_sigmoid(log_own - look_up(state["log_other"], angles))))
 
 
-def count_distinct_rows(angles: Array, target: Target) -> Array:
+def count_distinct_rows(sample: Rows) -> Array:
     """How many distinct angles each class has at its own node."""
-    own = angles[np.arange(len(angles)), target.y]
+    own = sample.scores[np.arange(sample.n_rows), sample.labels]
     # No angle exceeds 180, so one key sorts by class and then by angle.
-    keys = np.sort(360.0 * target.y + own)
+    keys = np.sort(360.0 * sample.labels + own)
     distinct = keys[np.r_[True, np.diff(keys) > _ROUNDING]]
-    return np.bincount((distinct / 360).astype(np.intp), minlength=target.n_classes)
+    return np.bincount((distinct / 360).astype(np.intp), minlength=sample.n_classes)
 
 
-def fit_tempering(evidence: Array, angles: Array, target: Target) -> float:
+def fit_tempering(evidence: Array, sample: Rows) -> float:
     """The β for which softmax(β · logit c) fits best."""
-    if angles.size > _MAX_VALUES_FOR_BETA:
-        n_rows = max(_MAX_VALUES_FOR_BETA // target.n_classes, _MIN_ROWS_FOR_BETA)
-        kept = np.sort(np.random.default_rng(0).permutation(len(angles))[:n_rows])
-        angles, target = (
-            angles[kept],
-            Target(target.y[kept], target.weights[kept], target.n_classes),
-        )
-    scores = map_rows(lambda rows: look_up(evidence, rows), angles)
+    if sample.scores.size > _MAX_VALUES_FOR_BETA:
+        n_rows = max(_MAX_VALUES_FOR_BETA // sample.n_classes, _MIN_ROWS_FOR_BETA)
+        sample = sample.take(np.sort(np.random.default_rng(0).permutation(sample.n_rows)[:n_rows]))
+    log_odds = map_rows(lambda angles: look_up(evidence, angles), sample.scores)
     with silenced():
-        return min(fit_beta(scores, target.y, target.weights), _MAX_BETA)
+        return min(fit_beta(log_odds, sample.labels, sample.weights), _MAX_BETA)
 
 
 def _make_ends_monotone(c: Array, own: Array, other: Array) -> Array:

@@ -6,7 +6,7 @@ from scipy import fft
 from skbacon._calibration.bacon.tables import locate, make_grid
 from skbacon._core.arrays import Array
 from skbacon._core.chunks import LARGE_CHUNK, row_chunks
-from skbacon._core.labels import Target
+from skbacon._core.rows import Rows
 
 # Each histogram gets this many extra rows, spread as the mean over nodes.
 _PSEUDO_ROWS = 10
@@ -18,9 +18,12 @@ _MIN_KERNEL_STEPS = 3
 _COLUMNS_FOR_WIDTH = 64
 
 
-def tabulate_own(angles: Array, target: Target, delta: float) -> tuple[Array, Array]:
+def tabulate_own(sample: Rows, delta: float) -> tuple[Array, Array]:
     """Tabulate each node's density under its own label, and a smoother one pooled over nodes."""
-    y, weights, n_nodes = target
+    angles = sample.scores
+    y = sample.labels
+    weights = sample.weights
+    n_nodes = sample.n_classes
     n_points = len(make_grid(delta, n_nodes))
     own = angles[np.arange(len(y)), y][:, None]
     counts = _histogram(own, weights, n_points, offset=y[:, None] * n_points, size=n_nodes)
@@ -28,14 +31,15 @@ def tabulate_own(angles: Array, target: Target, delta: float) -> tuple[Array, Ar
     return _smooth(counts, delta).astype(np.float32), pooled
 
 
-def tabulate_other(
-    angles: Array, target: Target, delta: float, shares: Array, trust: float = 1
-) -> Array:
+def tabulate_other(sample: Rows, delta: float, shares: Array, trust: float = 1) -> Array:
     """Tabulate each node's density under the other labels, times their total share.
 
     All but the part `trust` of it is smoothed at least as much as the number of rows calls for.
     """
-    y, weights, n_nodes = target
+    angles = sample.scores
+    y = sample.labels
+    weights = sample.weights
+    n_nodes = sample.n_classes
     n_points = len(make_grid(delta, n_nodes))
     totals = np.bincount(y, weights, n_nodes)
     weights = weights * shares[y] * totals.sum() / totals[y]

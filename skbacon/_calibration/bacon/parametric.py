@@ -19,7 +19,7 @@ from skbacon._calibration.bacon.distributions import (
 from skbacon._calibration.bacon.tables import make_grid
 from skbacon._core.arrays import Array
 from skbacon._core.chunks import row_chunks
-from skbacon._core.labels import Target
+from skbacon._core.rows import Rows
 
 # A log-normal has three parameters. A class with fewer distinct rows takes pooled densities.
 MIN_ROWS = 3
@@ -44,11 +44,12 @@ class Parameters(NamedTuple):
     cauchy_scale: Array
 
 
-def fit_parameters(
-    angles: Array, target: Target, n_distinct: Array
-) -> tuple[Parameters, Parameters]:
+def fit_parameters(sample: Rows, n_distinct: Array) -> tuple[Parameters, Parameters]:
     """Fit each class's densities, and those pooled over the classes."""
-    y, weights, n_classes = target
+    angles = sample.scores
+    y = sample.labels
+    weights = sample.weights
+    n_classes = sample.n_classes
     is_fitted = n_distinct >= MIN_ROWS
     own = angles[np.arange(len(y)), y].astype(np.float64)
     pooled_own = _fit_pooled_lognormal(own, weights, is_used=n_distinct.min() < ENOUGH_ROWS)
@@ -57,7 +58,7 @@ def fit_parameters(
         rows = is_fitted[y]
         groups = (np.cumsum(is_fitted) - 1)[y[rows]]
         lognormals[:, is_fitted] = fit_lognormals(own[rows], groups, weights[rows])
-    cauchys, pooled_cauchys = _fit_cauchys(angles, target, is_fitted)
+    cauchys, pooled_cauchys = _fit_cauchys(sample, is_fitted)
     return Parameters(*lognormals, *cauchys), Parameters(*pooled_own, *pooled_cauchys)
 
 
@@ -144,12 +145,15 @@ def _fit_pooled_lognormal(own: Array, weights: Array, *, is_used: bool) -> Array
 
 # With five rows, OpenBLAS can raise the flag from stale memory, though its product is right.
 @np.errstate(invalid="ignore")
-def _fit_cauchys(angles: Array, target: Target, is_fitted: Array) -> tuple[Array, Array]:
+def _fit_cauchys(sample: Rows, is_fitted: Array) -> tuple[Array, Array]:
     """The locations and scales by (label, node), and by node for all other labels together."""
-    y, weights, n_classes = target
+    angles = sample.scores
+    y = sample.labels
+    weights = sample.weights
+    n_classes = sample.n_classes
     cauchys = np.empty((2, n_classes, n_classes))
     moments = np.zeros((3, n_classes))  # Of each node's angles under the other labels.
-    by_label = np.split(np.argsort(y, kind="stable"), np.cumsum(target.counts)[:-1])
+    by_label = np.split(np.argsort(y, kind="stable"), np.cumsum(sample.counts)[:-1])
     for label, rows in enumerate(by_label):
         if not len(rows):
             continue

@@ -7,18 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from skbacon._calibration.base import Calibrator
+from skbacon._calibration.geometric.base import MAX_ROWS, PooledCalibrator
 from skbacon._calibration.geometric.evidence import GEOMETRIC
 from skbacon._calibration.geometric.fit import Settings
-from skbacon._calibration.geometric.pooled import (
-    MAX_ROWS,
-    describe_pooled,
-    fit_pooled,
-    prepare_vectors,
-    watch_pooled,
-)
 from skbacon._calibration.geometric.predict import score_familiarity
-from skbacon._calibration.network import network_source, run_fitted, run_to_fit
+from skbacon._calibration.network import NetworkEstimator
 from skbacon._core.arrays import Array
 from skbacon._core.description import (
     Description,
@@ -30,7 +23,7 @@ from skbacon._core.limits import check_size
 from skbacon._core.naming import public
 from skbacon._core.options import Options
 from skbacon._core.priors import check_priors, read_priors
-from skbacon._core.rows import DECISION, Labels, Outputs, Step, Stream
+from skbacon._core.rows import DECISION, Rows, Step, Stream
 from skbacon._core.sampling import N_FOLDS, find_units
 from skbacon._core.steps import column_steps, logit_step
 from skbacon._core.validation import check_count, check_flag, check_option
@@ -39,7 +32,7 @@ from skbacon._network.vectors import with_labels
 
 
 @public
-class GeometricCalibrator(Calibrator):
+class GeometricCalibrator(NetworkEstimator, PooledCalibrator):
     """Pool a network's logits with what the direction of its decision vector says.
 
     It starts from temperature scaling, and adds evidence such as the angles to each
@@ -73,11 +66,11 @@ class GeometricCalibrator(Calibrator):
         The sources to pool, for an ablation. By default all: ``"length"``,
         ``"remoteness"``, ``"discriminant"``, ``"centroid"``, ``"nearest"``,
         ``"density"`` and ``"vote"``.
-    inner_layers : "auto", sequence or dict, default=None
+    inner_layers : "auto", sequence or dict, default="auto"
         Names or modules of a torch network whose pooled outputs add evidence. A name followed by
-        ``":input"`` takes the layer's input. ``"auto"`` picks up to three, and is the default.
-        An empty list uses none. With an :class:`OutputLayer`, it is a dict from name to width,
-        and ``X`` has those vectors after the decision vector.
+        ``":input"`` takes the layer's input. ``"auto"`` picks up to three.
+        None or an empty list uses none. With an :class:`OutputLayer`, it is a dict from name to
+        width, and ``X`` has those vectors after the decision vector.
     outputs : sequence of int or dict, default=None
         The outputs that are the classes: their numbers, or a dict from label to number.
     position : {"last", "first"}, default=None
@@ -135,7 +128,7 @@ class GeometricCalibrator(Calibrator):
         keep_prediction: bool = False,
         max_references: int = MAX_ROWS,
         evidence: Sequence[str] | None = None,
-        inner_layers: Any = None,
+        inner_layers: Any = "auto",
         outputs: Any = None,
         position: str | None = None,
     ) -> None:
@@ -179,8 +172,32 @@ class GeometricCalibrator(Calibrator):
         self
             The fitted calibrator.
         """
-        self._fit(self._read_labelled(X, Labels.read(y, sample_weight, groups)))
+        self._fit(self._read_labelled(X, Rows.read(y, sample_weight, groups)))
         return self
+
+    def _read_labelled(self, X: Any, given: Rows) -> Stream:
+        self._check_options()
+        stream = with_labels(self._run_to_fit(X, given), given, self.classes)
+        # Whatever can be refused is refused now, after one batch.
+        check_size((stream.n_rows or 0, stream.n_columns), "The matrix of class scores")
+        seen = stream.column_names.declared if given.labels is None else given.labels
+        if seen is not None:
+            with silenced():
+                classes = read_classes(np.asarray(seen), stream.n_columns, stream.column_names)
+            if self.priors is not None:
+                read_priors(self.priors, classes)
+        return stream
+
+    def _fit(self, stream: Stream) -> None:
+        rows = self._sample_vectors(stream, self.max_references)
+        settings = Settings(
+            sources=list(dict.fromkeys(GEOMETRIC if self.evidence is None else self.evidence)),
+            keep_prediction=bool(self.keep_prediction),
+            rates_familiarity=True,
+            max_references=self.max_references,
+        )
+        self._fit_map(rows, settings)
+        self.inner_layers_ = [name for name in self._map["layers"] if name != DECISION]
 
     def score_samples(self, X: Any) -> Array:
         """Rate how familiar each input is.
@@ -203,45 +220,20 @@ class GeometricCalibrator(Calibrator):
         logits = [logit_step(self.output_layer_), *column_steps(self._classes)]
         return self._read(X).scores([*logits, Step(score_familiarity, self._map)]).astype(float)
 
-    def _read_labelled(self, X: Any, labels: Labels) -> Stream:
-        self._check_options()
-        stream = with_labels(run_to_fit(self, X, labels, self._options()), labels, self.classes)
-        # Whatever can be refused is refused now, after one batch.
-        check_size((stream.n_rows or 0, stream.n_columns), "The matrix of class scores")
-        if labels.y is not None or stream.column_names.declared is not None:
-            seen = stream.column_names.declared if labels.y is None else labels.y
-            with silenced():
-                classes = read_classes(np.asarray(seen), stream.n_columns, stream.column_names)
-            if self.priors is not None:
-                read_priors(self.priors, classes)
-        return stream
-
-    def _fit(self, stream: Stream) -> None:
-        settings = Settings(
-            sources=list(dict.fromkeys(GEOMETRIC if self.evidence is None else self.evidence)),
-            keep_prediction=bool(self.keep_prediction),
-            rates_familiarity=True,
-            max_references=self.max_references,
-        )
-        fit_pooled(self, prepare_vectors(stream, self.max_references), settings)
-        self._is_known_by_direction = False
-        self.inner_layers_ = [name for name in self._map["layers"] if name != DECISION]
-
     def __skbacon_description__(self) -> Description:
-        source = network_source(self, self._options())
-        return describe_pooled(self, self._read, source, self.output_layer_)
+        return self._describe(self._read, self._network_source())
 
     def _read(self, X: Any, *, in_order: bool = True) -> Stream:
-        return watch_pooled(self, run_fitted(self, X, self._options(), in_order=in_order))
+        return self._watch(self._run_fitted(X, in_order=in_order))
 
     def _options(self) -> Options:
-        inner_layers = "auto" if self.inner_layers is None else self.inner_layers
-        return Options(self.layer, self.batch_size, self.outputs, self.position, None, inner_layers)
+        options = Options(self.layer, self.batch_size, self.outputs, self.position)
+        return options._replace(inner_layers=() if self.inner_layers is None else self.inner_layers)
 
-    def _units(self, outputs: Outputs) -> Array:
-        units = find_units(fingerprint(outputs.values), outputs.groups)
+    def _units(self, rows: Rows) -> Array:
+        units = find_units(fingerprint(rows.values), rows.groups)
         # A handful of distinct vectors are a discrete input, and not copies.
-        return units if units.max() >= N_FOLDS else super()._units(outputs)
+        return units if units.max() >= N_FOLDS else super()._units(rows)
 
     def _check_options(self) -> None:
         check_count("max_references", self.max_references)

@@ -1,6 +1,6 @@
 """Score each calibration row against references that do not include it or its like."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,20 +8,23 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from skbacon._calibration.geometric.evidence import SOURCES, Query
+from skbacon._calibration.geometric.pool import as_correction
 from skbacon._calibration.geometric.predict import GeometricMap, familiarity_signs, make_queries
 from skbacon._core.arrays import Array, directions, row_max, softmax
-from skbacon._core.chunks import LARGE_CHUNK, map_rows, row_chunks, stack_rows, sum_by
-from skbacon._core.labels import Target
-from skbacon._core.logistic import as_correction
+from skbacon._core.chunks import LARGE_CHUNK, row_chunks, stack_rows, sum_by
 from skbacon._core.neighbours import fit_references
 from skbacon._core.rows import CHUNK_ROWS
 from skbacon._core.sampling import N_FOLDS, make_folds
 
 _UNITS_PER_CLUSTER = 5
 # Near neighbours can be told on this many main axes, and after this many steps of k-means.
-_N_CLUSTER_AXES, _N_CLUSTER_STEPS = 64, 2
+_N_CLUSTER_AXES = 64
+_N_CLUSTER_STEPS = 2
 # Beyond these, every term of a binary map is straight.
 _LOG_ODDS = np.linspace(-16, 16, 321)
+
+# For each layer, the rows' points and their log lengths.
+Projected = dict[str, tuple[Array, Array]]
 
 
 class CrossFitted(NamedTuple):
@@ -37,7 +40,7 @@ class CrossFitted(NamedTuple):
 def cross_fit(
     state: GeometricMap,
     logits: Array,
-    projected: Mapping[str, tuple[Array, Array]],
+    projected: Projected,
     y: Array,
     is_reference: Array,
     folds: list[tuple[Array, Array]],
@@ -56,7 +59,8 @@ def cross_fit(
         for part in row_chunks(len(held), 1, values=CHUNK_ROWS):
             rows = held[part]
             inputs = {key: (each[0][rows], each[1][rows]) for key, each in projected.items()}
-            queries = list(make_queries(refitted, own := logits[rows], inputs))
+            own = logits[rows]
+            queries = list(make_queries(refitted, own, inputs))
             filled += len(rows)
             _write_terms(terms[:, filled - len(rows) : filled], own, queries, trust)
             if len(queries) > 1 and queries[1][1].densities is not None:
@@ -107,11 +111,3 @@ def plain_and_clustered_splits(
         kinds.append((make_folds(clusters, np.zeros_like(y)), slice(-max_scored, None)))
     splits = [(~held, rows[scored][held[scored]]) for folds, scored in kinds for held in folds]
     return [(rest, held) for rest, held in splits if len(held)]
-
-
-def count_independent(logits: Array, target: Target, copies: Array, clusters: Array) -> float:
-    """How many unrelated rows would say as much, given that the rows of a cluster err together."""
-    confidence, weights = map_rows(lambda chunk: row_max(softmax(chunk)), logits), target.weights
-    errors = weights * ((logits.argmax(1) == target.y) - confidence[:, 0]) / np.sqrt(copies)
-    inflation = (np.bincount(clusters, errors) ** 2).sum() / max(errors @ errors, 1e-300)
-    return float(weights.sum() ** 2 / (weights**2 / copies).sum() / max(inflation, 1))

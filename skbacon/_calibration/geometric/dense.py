@@ -8,18 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from skbacon._calibration.base import Calibrator
+from skbacon._calibration.geometric.base import MAX_ROWS, PooledCalibrator
 from skbacon._calibration.geometric.evidence import BENDING, GEOMETRIC
 from skbacon._calibration.geometric.fit import Settings
-from skbacon._calibration.geometric.pooled import (
-    MAX_ROWS,
-    describe_pooled,
-    fit_pooled,
-    prepare_scores,
-    prepare_vectors,
-)
 from skbacon._calibration.geometric.scores import score_settings
-from skbacon._calibration.network import network_source, run_fitted, run_to_fit
+from skbacon._calibration.network import NetworkEstimator
 from skbacon._core import dense
 from skbacon._core.arrays import Array, to_numpy
 from skbacon._core.chunks import stack_rows
@@ -31,7 +24,7 @@ from skbacon._core.labels import read_dense_labels, without_class_axis
 from skbacon._core.layer import OutputLayer
 from skbacon._core.naming import public
 from skbacon._core.options import Options
-from skbacon._core.rows import Labels, Outputs, Stream, concatenate
+from skbacon._core.rows import Rows, Stream, concatenate
 from skbacon._core.validation import (
     FULL_INPUTS,
     check_finite,
@@ -50,13 +43,14 @@ _MIN_PER_SAMPLE = 256
 # Every position is compared with the references, so they are few.
 _REFERENCES_PER_CLASS = 200
 # By default a batch has about this many values of input, and at most this many samples.
-_BATCH_VALUES, _MAX_BATCH = 2**20, 32
+_BATCH_VALUES = 2**20
+_MAX_BATCH = 32
 # The batch size for an input whose size cannot be seen.
 _SMALL_BATCH = 4
 
 
 @public
-class DenseCalibrator(Calibrator):
+class DenseCalibrator(NetworkEstimator, PooledCalibrator):
     """Calibrate a model that gives a label to every token or pixel.
 
     It pools the same evidence as :class:`GeometricCalibrator` where the network's head gives a
@@ -85,8 +79,6 @@ class DenseCalibrator(Calibrator):
         Samples for each forward pass. By default from 1 to 32, by their size.
     outputs : sequence of int or dict, default=None
         The outputs that are the classes: their numbers, or a dict from label to number.
-    position : None
-        It must stay None, since every position is read.
 
     Attributes
     ----------
@@ -139,7 +131,6 @@ class DenseCalibrator(Calibrator):
         layer: Any = None,
         batch_size: int | None = None,
         outputs: Any = None,
-        position: None = None,
     ) -> None:
         self.network = network
         self.class_axis = class_axis
@@ -150,7 +141,6 @@ class DenseCalibrator(Calibrator):
         self.layer = layer
         self.batch_size = batch_size
         self.outputs = outputs
-        self.position = position
 
     @all_or_nothing
     def fit(
@@ -199,15 +189,15 @@ class DenseCalibrator(Calibrator):
         float
             From 0 to 1.
         """
-        labels = self._read_labels(y, sample_weight, None)
-        assert labels.y is not None
-        labels.check_length(len(predicted := self.predict(X)))
+        given = self._read_labels(y, sample_weight, None)
+        predicted = self.predict(X)
+        given.check_length(len(predicted))
         counts = np.zeros((len(predicted), 2))
-        for index, (said, own) in enumerate(zip(predicted, labels.y, strict=True)):
+        for index, (said, own) in enumerate(zip(predicted, given.labels, strict=True)):
             own = self._sample_labels(own) if np.ndim(own) > said.ndim else own
             truth, is_kept = read_dense_labels(own, self.ignore_index)
             counts[index] = (said.ravel()[is_kept] == truth).sum(), len(truth)
-        n_right, n_labelled = np.average(counts, axis=0, weights=labels.weights)
+        n_right, n_labelled = np.average(counts, axis=0, weights=given.weights)
         return float(n_right / n_labelled)
 
     def _sample_labels(self, y: Any) -> Array:
@@ -216,32 +206,29 @@ class DenseCalibrator(Calibrator):
 
     def _read_labels(
         self, y: Any, sample_weight: ArrayLike | None, groups: ArrayLike | None
-    ) -> Labels:
+    ) -> Rows:
         y = to_numpy(y)
         is_kept_as_is = y is None or isinstance(y, list | tuple)  # Its samples may differ in size.
-        return Labels(y if is_kept_as_is else np.asarray(y)).with_rows(sample_weight, groups)
+        labels = y if is_kept_as_is else np.asarray(y)
+        return Rows(labels=labels).with_metadata(sample_weight, groups)
 
-    def _read_labelled(self, X: Any, labels: Labels) -> Stream:
+    def _read_labelled(self, X: Any, given: Rows) -> Stream:
         check_option("input", self.input, *FULL_INPUTS)
-        if self.position is not None:
-            raise ValueError(
-                "DenseCalibrator reads every position. For one, use GeometricCalibrator."
-            )
         # Copied, so that set_params without a new fit cannot mix two models.
-        self._input, self._class_axis = self.input, self.class_axis
-        self._has_class_axis = not (
-            self.network is None
-            and not is_loader(X)
-            and labels.y is not None
-            and np.ndim(X[0]) == np.median([self._sample_labels(y).ndim for y in labels.y[:9]])
-        )
-        stream = run_to_fit(self, X, labels, self._options(X), self._extract)
-        stream = with_classes(stream, self.classes)
+        self._input = self.input
+        self._class_axis = self.class_axis
+        self._has_class_axis = not self._is_one_score_a_position(X, given)
+        stream = with_classes(self._run_to_fit(X, given), self.classes)
+        batches = given.attach(stream.batches)
         return stream._replace(
-            batches=dense.label_positions(
-                labels.attach(stream.batches), self.class_axis, self.ignore_index
-            )
+            batches=dense.label_positions(batches, self.class_axis, self.ignore_index)
         )
+
+    def _is_one_score_a_position(self, X: Any, given: Rows) -> bool:
+        if self.network is not None or is_loader(X) or given.labels is None:
+            return False
+        n_axes = np.median([self._sample_labels(each).ndim for each in given.labels[:9]])
+        return bool(np.ndim(X[0]) == n_axes)
 
     def _fit(self, stream: Stream) -> None:
         most = max(_MAX_POSITIONS // (stream.n_rows or _MAX_POSITIONS), _MIN_PER_SAMPLE)
@@ -249,17 +236,17 @@ class DenseCalibrator(Calibrator):
         first = next(kept)
         stream = stream._replace(batches=chain([first], kept), n_columns=max(stream.n_columns, 2))
         if stream.layer is not None:
-            prepared = prepare_vectors(stream, _MAX_POSITIONS, are_positions=True)
+            rows = self._sample_vectors(stream, _MAX_POSITIONS, are_positions=True)
             settings = Settings(BENDING + GEOMETRIC)
         else:
             if self._input == "logits":
                 warn_if_probabilities(to_numpy(first.scores))
-            prepared = prepare_scores(stream, _MAX_POSITIONS, self._input)
-            settings = score_settings(prepared.rows)
+            rows = self._sample_scores(stream, _MAX_POSITIONS)
+            settings = score_settings(rows)
         # A sample's positions are related, so equal ones do not count one each.
-        rows = prepared.rows._replace(copies=np.ones(len(prepared.rows.copies)))
+        rows = rows._replace(copies=np.ones(rows.n_rows))
         settings = settings._replace(max_references=_REFERENCES_PER_CLASS * stream.n_columns)
-        fit_pooled(self, prepared._replace(rows=rows), settings, summarises=False)
+        self._fit_map(rows, settings, is_adaptable=False)
 
     def _cross_fit(self, stream: Stream) -> Any:
         batches = list(stream.batches)
@@ -270,11 +257,11 @@ class DenseCalibrator(Calibrator):
         return dense.join_samples([dense.restore_shape(*pair, self._class_axis) for pair in pairs])
 
     def __skbacon_description__(self) -> Description:
-        source = network_source(self, self._options())._replace(has_class_axis=self._has_class_axis)
-        return describe_pooled(self, self._read, source, self.output_layer_)
+        source = self._network_source()._replace(has_class_axis=self._has_class_axis)
+        return self._describe(self._read, source)
 
     def _read(self, X: Any, *, in_order: bool = True) -> Stream:
-        stream = run_fitted(self, X, self._options(X), self._extract)
+        stream = self._run_fitted(X)
         if max(stream.n_columns, 2) != len(self.classes_):
             raise ValueError(
                 f"X has {stream.n_columns} features along class_axis={self._class_axis}, but "
@@ -286,7 +273,7 @@ class DenseCalibrator(Calibrator):
         check_is_fitted(self, "classes_")
         stream, steps = self._read(X), self.__skbacon_description__().steps
 
-        def predict_batch(batch: Outputs) -> Array:
+        def predict_batch(batch: Rows) -> Array:
             rows = stream.replay(batch).scores(steps, finish)
             if rows.ndim == 2:  # Pixels are many, so their precision is not raised.
                 rows = rows.astype(to_numpy(batch.values[:0]).dtype, copy=False)
@@ -299,26 +286,23 @@ class DenseCalibrator(Calibrator):
             else dense.join_samples(list(parts))
         )
 
-    def _extract(self, network: Any, X: Any, options: Options, request: RunRequest) -> Stream:
-        return extract_dense(network, X, options, request, has_axis=self._has_class_axis)
-
-    def _options(self, X: Any = None) -> Options:
+    def _extract(self, X: Any, request: RunRequest) -> Stream:
+        options = self._options()
         shape = getattr(next(iter(X.values())) if isinstance(X, Mapping) else X, "shape", None)
-        fitting = (
-            _SMALL_BATCH
-            if shape is None
-            else _BATCH_VALUES // max(np.prod(shape[1:], dtype=int), 1)
-        )
-        batch_size = (
-            int(np.clip(fitting, 1, _MAX_BATCH)) if self.batch_size is None else self.batch_size
-        )
+        if self.batch_size is None and shape is not None:
+            n_fitting = _BATCH_VALUES // max(np.prod(shape[1:], dtype=int), 1)
+            options = options._replace(batch_size=int(np.clip(n_fitting, 1, _MAX_BATCH)))
+        return extract_dense(self.network, X, options, request, has_axis=self._has_class_axis)
+
+    def _options(self) -> Options:
+        batch_size = _SMALL_BATCH if self.batch_size is None else self.batch_size
         return Options(
             self.layer, batch_size, self.outputs, class_axis=self._class_axis, head_is_optional=True
         )
 
-    def _checked(self, outputs: Outputs) -> Outputs:
-        if outputs.scores is not None:
-            check_scores(to_numpy(outputs.scores), self._input)
+    def _checked(self, rows: Rows) -> Rows:
+        if rows.scores is not None:
+            check_scores(to_numpy(rows.scores), self._input)
         elif isinstance(self.network, OutputLayer):
-            check_finite(outputs.values, "X")
-        return outputs
+            check_finite(rows.values, "X")
+        return rows

@@ -6,28 +6,29 @@ from typing import NamedTuple
 import numpy as np
 
 from skbacon._calibration.geometric.cross_fitting import (
+    CrossFitted,
+    Projected,
     binary_rises,
     cluster,
-    count_independent,
     cross_fit,
     plain_and_clustered_splits,
 )
 from skbacon._calibration.geometric.evidence import CONSTANTS, GEOMETRIC, SOURCES, Constants
+from skbacon._calibration.geometric.pool import Pool, count_independent, fit_pool, plain_pool
 from skbacon._calibration.geometric.predict import GeometricMap, Layer, base_logits
 from skbacon._calibration.geometric.rare import assumed_shares, implied_shares, trust_of
 from skbacon._calibration.geometric.spaces import Space, fit_space, project_all
 from skbacon._calibration.geometric.start import fit_scale, log_loss, lower_missing, refit_affine
-from skbacon._core import logistic
 from skbacon._core.arrays import Array, directions
-from skbacon._core.labels import Target
 from skbacon._core.neighbours import fit_references
 from skbacon._core.priors import log_ratio
-from skbacon._core.rows import DECISION, Outputs
-from skbacon._core.sampling import first_of_each_class
+from skbacon._core.rows import DECISION, Rows
+from skbacon._core.sampling import first_of_each_class, weighted_as_copies
 
 # Distances under this quantile of the cross-fitted ones count as equal to it, since the pool
-# has not seen what they mean. It is estimated on this many rows.
-_NEAREST_QUANTILE, _ROWS_FOR_QUANTILE = 0.01, 200
+# has not seen what they mean.
+_NEAREST_QUANTILE = 0.01
+_ROWS_FOR_QUANTILE = 200
 # However far apart the rows are, distances above this are told apart.
 _MAX_FLOOR = 0.25
 # The variance of each sign of familiarity is widened by the square of these over the rows.
@@ -41,7 +42,6 @@ class Settings(NamedTuple):
 
     # The names of the sources of evidence.
     sources: Sequence[str]
-    priors: Array | None = None
     keep_prediction: bool = False
     rates_familiarity: bool = False
     # Logits that have their temperature must not be sharpened: it allowed for errors not seen.
@@ -56,17 +56,6 @@ class Settings(NamedTuple):
     def needs_vectors(self) -> bool:
         """Whether any source reads the decision vectors."""
         return self.rates_familiarity or any(name in GEOMETRIC for name in self.sources)
-
-
-class CalibrationRows(NamedTuple):
-    """Distinct calibration rows in random order."""
-
-    outputs: Outputs
-    target: Target
-    # For how many independent rows each stands.
-    copies: Array
-    # Rows of one unit are related, and share a fold.
-    units: Array
 
 
 class GeometricFit(NamedTuple):
@@ -84,37 +73,33 @@ class GeometricFit(NamedTuple):
     points: Array | None
 
 
-def fit_geometric(rows: CalibrationRows, settings: Settings) -> GeometricFit:
-    """Fit the map on the rows' logits and vectors."""
-    y, weights, n_classes = rows.target
-    target = Target(y, weights * rows.copies.sum() / weights.sum(), n_classes)
-    counts = np.bincount(y, rows.copies, n_classes)
+def fit_geometric(rows: Rows, settings: Settings, priors: Array | None) -> GeometricFit:
+    """Fit the map on a sample's logits and vectors. `priors` are the user's class shares."""
+    rows = weighted_as_copies(rows)
+    n_classes = rows.n_classes
+    counts = np.bincount(rows.labels, rows.copies, n_classes)
     trust = trust_of(counts)
 
     # The logits alone decide the starting point.
-    scores = rows.outputs.scores
-    beta, start = fit_scale(scores, target, settings.max_beta)
-    plain, lowering = start.apply(scores), np.zeros(n_classes)
-    if settings.priors is None:  # Or the user has said which classes to expect.
-        start, lowering = lower_missing(start, scores, target, counts)
-    shares = assumed_shares(plain, target, counts, lowering)
-    start = refit_affine(start, scores, target, trust, rows.copies, rows.units)
-    priors = shares if settings.priors is None else settings.priors
+    beta, start = fit_scale(rows, settings.max_beta)
+    scaled = start.apply(rows.scores)
+    lowering = np.zeros(n_classes)
+    if priors is None:  # Or the user has said which classes to expect.
+        start, lowering = lower_missing(start, rows, counts)
+    shares = assumed_shares(scaled, rows, counts, lowering)
+    start = refit_affine(start, rows, trust)
 
     # Each layer gets its space and its references.
-    is_reference = np.isin(np.arange(len(y)), first_of_each_class(y, settings.max_references))
-    layers, projected = {}, {}
-    for key, vectors in rows.outputs.vectors.items() if settings.needs_vectors else ():
-        space = fit_space(vectors, n_classes)
-        projected[key] = project_all(space, vectors)
-        layers[key] = _fit_layer(key, space, projected[key][0], rows, is_reference, settings)
+    is_reference = np.zeros(rows.n_rows, bool)
+    is_reference[first_of_each_class(rows.labels, settings.max_references)] = True
+    layers, projected = _fit_layers(rows, is_reference, settings)
     plain_sources = [name for name in settings.sources if name not in GEOMETRIC]
     names = plain_sources + [
         name if key == DECISION else f"{key}: {name}"
         for key, layer in layers.items()
         for name in layer["sources"]
     ]
-    pool = logistic.plain_pool(len(names), n_classes)
+    pool = plain_pool(len(names), n_classes)
     state = GeometricMap(
         slope=start.slope,
         intercept=start.intercept,
@@ -129,30 +114,29 @@ def fit_geometric(rows: CalibrationRows, settings: Settings) -> GeometricFit:
     )
 
     # Each fold is scored against the others, and the pool weighs that evidence.
-    logits = base_logits(state, scores)
-    if rows.units.max() > 0:
-        clusters = cluster(projected[DECISION][0], rows.units) if layers else rows.units
-        max_scored = max(settings.max_terms // (2 * (len(names) + 2) * n_classes), 1)
-        folds = plain_and_clustered_splits(rows.units, clusters, y, max_scored)
-        scored = cross_fit(state, logits, projected, y, is_reference, folds)
+    logits = base_logits(state, rows.scores)
+    if rows.groups.max() > 0:
+        clusters = cluster(projected[DECISION][0], rows.groups) if layers else rows.groups
+        max_scored = max(settings.max_terms // (2 * len(pool.coefficients) * n_classes), 1)
+        folds = plain_and_clustered_splits(rows.groups, clusters, rows.labels, max_scored)
+        scored = cross_fit(state, logits, projected, rows.labels, is_reference, folds)
         if scored.signs is not None:
-            spread = np.hypot(scored.signs.std(0), _FAMILIARITY_PRIOR / len(y))
+            spread = np.hypot(scored.signs.std(0), _FAMILIARITY_PRIOR / rows.n_rows)
             state["familiarity"] = np.stack([scored.signs.mean(0), spread])
-        if not (logits.argmax(1) == y).all():  # Or the log loss has no minimum.
-            n_independent = count_independent(logits, target, rows.copies, clusters)
-            n_independent *= len(np.unique(scored.rows)) / len(y)
-            on_scored = Target(y[scored.rows], weights[scored.rows], n_classes)
-            rises = binary_rises(state) if n_classes == 2 and not layers else None
-            pool = logistic.fit_pool(scored.terms, on_scored, n_independent, trust, rises=rises)
-    state["coefficients"], state["bias"] = pool.coefficients, pool.bias + log_ratio(priors, shares)
+        if not (logits.argmax(1) == rows.labels).all():  # Or the log loss has no minimum.
+            pool = _weigh_evidence(state, scored, logits, rows._replace(groups=clusters))
+    priors = shares if priors is None else priors
+    state["coefficients"] = pool.coefficients
+    state["bias"] = pool.bias + log_ratio(priors, shares)
 
-    shown, loss_ratio = pool.weights * start.slope / beta, 1.0
+    weights = pool.weights * start.slope / beta
+    loss_ratio = 1.0
     if start.intercept.any():
-        loss_ratio = log_loss(logits, target) / log_loss(scores * beta, target)
+        loss_ratio = log_loss(logits, rows) / log_loss(rows.scores * beta, rows)
     return GeometricFit(
         state,
         temperature=1 / beta,
-        weights=dict(zip(["logits", *names], shown.tolist(), strict=True)),
+        weights=dict(zip(["logits", *names], weights.tolist(), strict=True)),
         bias=pool.coefficients[0] * start.intercept + pool.bias,
         gain=1 - loss_ratio * (1 - pool.gain),
         assumed_priors=priors,
@@ -161,23 +145,30 @@ def fit_geometric(rows: CalibrationRows, settings: Settings) -> GeometricFit:
     )
 
 
+def _fit_layers(
+    rows: Rows, is_reference: Array, settings: Settings
+) -> tuple[dict[str, Layer], Projected]:
+    """Each layer's part of the map, and the rows in its space."""
+    layers = {}
+    projected = {}
+    for key in rows.vectors if settings.needs_vectors else ():
+        space = fit_space(rows.vectors[key], rows.n_classes)
+        projected[key] = project_all(space, rows.vectors[key])
+        layers[key] = _fit_layer(key, space, projected[key][0], rows, is_reference, settings)
+    return layers, projected
+
+
 def _fit_layer(
-    key: str,
-    space: Space,
-    points: Array,
-    rows: CalibrationRows,
-    is_reference: Array,
-    settings: Settings,
+    key: str, space: Space, points: Array, rows: Rows, is_reference: Array, settings: Settings
 ) -> Layer:
-    y, _, n_classes = rows.target
-    references = fit_references(points, y, n_classes, is_reference)
+    references = fit_references(points, rows.labels, rows.n_classes, is_reference)
     names = [
         name for name in settings.sources if key == DECISION or SOURCES[name].reads_inner_layers
     ]
     # How near the first rows come to a reference that is not related to them.
     first = directions(points[:_ROWS_FOR_QUANTILE] @ references["whitening"])
-    units = rows.units[is_reference][np.argsort(y[is_reference], kind="stable")]
-    is_unrelated = rows.units[: len(first), None] != units
+    groups = rows.groups[is_reference][np.argsort(rows.labels[is_reference], kind="stable")]
+    is_unrelated = rows.groups[: len(first), None] != groups
     nearest = 1 - (first @ references["points"].T).max(1, where=is_unrelated, initial=0)
     least = settings.constants["min_distance"]
     return Layer(
@@ -188,3 +179,11 @@ def _fit_layer(
         or (key == DECISION and settings.rates_familiarity),
         sources=[name for name in names if name in GEOMETRIC],
     )
+
+
+def _weigh_evidence(state: GeometricMap, scored: CrossFitted, logits: Array, rows: Rows) -> Pool:
+    n_independent = count_independent(logits, rows) * len(np.unique(scored.rows)) / rows.n_rows
+    truth = Rows(labels=rows.labels, weights=rows.weights).take(scored.rows)
+    # One binary score must keep its order.
+    rises = binary_rises(state) if rows.n_classes == 2 and not state["layers"] else None
+    return fit_pool(scored.terms, truth, n_independent, state["trust"], rises=rises)

@@ -4,30 +4,19 @@ from typing import Any, ClassVar, Self
 
 from numpy.typing import ArrayLike
 
-from skbacon._calibration.base import Calibrator
-from skbacon._calibration.geometric.pooled import (
-    MAX_ROWS,
-    describe_pooled,
-    fit_pooled,
-    prepare_scores,
-    watch_pooled,
-)
+from skbacon._calibration.geometric.base import MAX_ROWS, PooledCalibrator
 from skbacon._calibration.geometric.scores import score_settings
-from skbacon._core.columns import (
-    read_labelled_scores,
-    read_scores,
-    score_source,
-)
+from skbacon._calibration.matrix import ScoreCalibrator
 from skbacon._core.description import Description
 from skbacon._core.estimator import all_or_nothing
 from skbacon._core.naming import public
 from skbacon._core.priors import check_priors
-from skbacon._core.rows import CHUNK_ROWS, Labels, Stream
+from skbacon._core.rows import CHUNK_ROWS, Rows, Stream
 from skbacon._core.validation import check_flag
 
 
 @public
-class LogitCalibrator(Calibrator):
+class LogitCalibrator(ScoreCalibrator, PooledCalibrator):
     """Calibrate any model from its logits or probabilities alone.
 
     It starts from temperature scaling, and adds a bias for each class, two terms that bend the
@@ -126,24 +115,28 @@ class LogitCalibrator(Calibrator):
         self
             The fitted calibrator.
         """
-        self._fit(self._read_labelled(X, Labels.read(y, sample_weight, groups)))
+        self._fit(self._read_labelled(X, Rows.read(y, sample_weight, groups)))
         return self
 
-    def _read_labelled(self, X: Any, labels: Labels) -> Stream:
+    def _read_labelled(self, X: Any, given: Rows) -> Stream:
         check_flag("keep_prediction", self.keep_prediction)
         check_priors(self.priors)
-        return read_labelled_scores(self, X, labels)
+        return super()._read_labelled(X, given)
 
     def _fit(self, stream: Stream) -> None:
-        prepared = prepare_scores(stream, MAX_ROWS, self._input)
-        settings = score_settings(prepared.rows)
-        fit_pooled(self, prepared, settings._replace(keep_prediction=bool(self.keep_prediction)))
+        rows = self._sample_scores(stream, MAX_ROWS)
+        settings = score_settings(rows)._replace(keep_prediction=bool(self.keep_prediction))
+        self._fit_map(rows, settings)
+
+    @property
+    def _chunk_rows(self) -> int:
+        return CHUNK_ROWS
 
     def __skbacon_description__(self) -> Description:
-        return describe_pooled(self, self._read, score_source(self), layer=None)
+        return self._describe(self._read, self._score_source())
 
     def _read(self, X: Any, *, in_order: bool = True) -> Stream:
-        return watch_pooled(self, read_scores(self, X, CHUNK_ROWS))
+        return self._watch(super()._read(X))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -13,6 +13,7 @@ from skbacon._calibration.geometric.evidence import (
     measure,
     measure_nearest,
 )
+from skbacon._calibration.geometric.pool import as_correction
 from skbacon._calibration.geometric.spaces import Space, project
 from skbacon._core.arrays import (
     Array,
@@ -25,9 +26,8 @@ from skbacon._core.arrays import (
     softmax,
     take_columns,
 )
-from skbacon._core.logistic import as_correction
 from skbacon._core.neighbours import References
-from skbacon._core.rows import DECISION, Outputs
+from skbacon._core.rows import DECISION, Rows
 
 
 class Layer(TypedDict):
@@ -61,14 +61,14 @@ class GeometricMap(TypedDict):
     familiarity: Array
 
 
-def apply_geometric(state: GeometricMap, outputs: Outputs) -> Outputs:
+def apply_geometric(state: GeometricMap, rows: Rows) -> Rows:
     """Turn logits and vectors into calibrated scores."""
-    xp, logits = namespace(outputs.scores), base_logits(state, outputs.scores)
+    xp, logits = namespace(rows.scores), base_logits(state, rows.scores)
     coefficients = xp.astype(state["coefficients"], logits.dtype)
     # Corrections are linear, so the sources are summed first and corrected once.
     total = coefficients[1] * logits
     projected = {
-        key: project(layer["space"], outputs.vectors[key]) for key, layer in state["layers"].items()
+        key: project(layer["space"], rows.vectors[key]) for key, layer in state["layers"].items()
     }
     queries = make_queries(state, logits, projected)
     evidence = (SOURCES[name].score(query) for names, query in queries for name in names)
@@ -77,7 +77,7 @@ def apply_geometric(state: GeometricMap, outputs: Outputs) -> Outputs:
     trust = xp.astype(state["trust"], logits.dtype)
     scores = coefficients[0] * logits + as_correction(total, softmax(logits) * trust, trust)
     scores = scores + xp.astype(state["bias"], logits.dtype)
-    return outputs._replace(scores=keep_prediction(state, scores, outputs.scores))
+    return rows._replace(scores=keep_prediction(state, scores, rows.scores))
 
 
 def keep_prediction(state: GeometricMap, scores: Batch, original: Batch) -> Batch:
@@ -93,14 +93,14 @@ def keep_prediction(state: GeometricMap, scores: Batch, original: Batch) -> Batc
     )
 
 
-def score_familiarity(state: GeometricMap, outputs: Outputs) -> Outputs:
+def score_familiarity(state: GeometricMap, rows: Rows) -> Rows:
     """Replace the scores by one number a row, which is about 0 for familiar rows."""
-    layer, logits = state["layers"][DECISION], base_logits(state, outputs.scores)
-    points, _ = project(layer["space"], outputs.vectors[DECISION])
+    layer, logits = state["layers"][DECISION], base_logits(state, rows.scores)
+    points, _ = project(layer["space"], rows.vectors[DECISION])
     query = measure(Query(logits, state["constants"]), layer["references"], points)
     query = measure_nearest(query, layer["references"], layer["min_distance"])
     standard = (familiarity_signs(query) - state["familiarity"][0]) / state["familiarity"][1]
-    return outputs._replace(scores=row_sum(standard)[:, 0] / 2)
+    return rows._replace(scores=row_sum(standard)[:, 0] / 2)
 
 
 def whitened_directions(state: GeometricMap, vectors: Batch) -> Batch:

@@ -6,8 +6,7 @@ from scipy.special import pdtr
 
 from skbacon._core.arrays import Array, softmax
 from skbacon._core.chunks import row_chunks
-from skbacon._core.labels import Target
-from skbacon._core.priors import count_shares
+from skbacon._core.rows import Rows
 
 # A class with this many rows has its evidence and its bias count for half.
 _HALF_TRUST = 5
@@ -24,18 +23,18 @@ def trust_of(counts: Array) -> Array:
     return np.asarray(counts**2 / (counts**2 + _HALF_TRUST**2))
 
 
-def expected_counts(logits: Array, target: Target, *, on_other_rows: bool = False) -> Array:
+def expected_counts(logits: Array, rows: Rows, *, on_other_rows: bool = False) -> Array:
     """The total probability of each class, or only what it has on other classes' rows."""
-    totals = np.zeros(target.n_classes)
-    for rows in row_chunks(*logits.shape):
-        proba = softmax(logits[rows])
+    totals = np.zeros(rows.n_classes)
+    for chunk in row_chunks(*logits.shape):
+        proba = softmax(logits[chunk])
         if on_other_rows:
-            proba[np.arange(len(proba)), target.y[rows]] = 0
-        totals += target.weights[rows] @ proba
+            proba[np.arange(len(proba)), rows.labels[chunk]] = 0
+        totals += rows.weights[chunk] @ proba
     return totals
 
 
-def shortfalls(logits: Array, target: Target, counts: Array) -> tuple[sparse.csr_array, Array]:
+def shortfalls(logits: Array, rows: Rows, counts: Array) -> tuple[sparse.csr_array, Array]:
     """Pools of rare classes that had far fewer rows than expected, and how many each deserves.
 
     The absent classes are one pool. By Good and Turing, new rows fall in it about as often as
@@ -46,26 +45,26 @@ def shortfalls(logits: Array, target: Target, counts: Array) -> tuple[sparse.csr
     pools = sparse.vstack([sparse.csr_array(is_absent[None] * 1.0), alone], format="csr")
     if not pools.nnz:
         return pools[:0], np.zeros(0)
-    seen = np.r_[(counts == 1).sum(), np.bincount(target.y, target.weights, len(counts))[rare]]
-    expected = pools @ expected_counts(logits, target)
+    seen = np.r_[(counts == 1).sum(), np.bincount(rows.labels, rows.weights, len(counts))[rare]]
+    expected = pools @ expected_counts(logits, rows)
     chance = pdtr(seen, expected) * len(seen)
     wanted = np.maximum(seen + 0.5, expected * chance / (chance + _SHORTFALL_LEVEL))
     short = np.flatnonzero(wanted < expected / 2)
     return pools[short], wanted[short]
 
 
-def assumed_shares(logits: Array, target: Target, counts: Array, lowering: Array) -> Array:
+def assumed_shares(logits: Array, rows: Rows, counts: Array, lowering: Array) -> Array:
     """The class shares that pooled probabilities assume, once `lowering` is added to the logits.
 
     They are those of `y`, except that a rare class keeps much of its share in training.
     That is unknown. But a calibrated network gives a class about as much probability on
     other classes' rows as it withholds on the class's own, and the former can be counted.
     """
-    y, weights, n_classes = target
-    shares = count_shares(y, weights, n_classes)
+    n_classes = rows.n_classes
+    shares = rows.shares
     if counts.min() >= _NOT_RARE:
         return shares
-    given = expected_counts(logits, target, on_other_rows=True)
+    given = expected_counts(logits, rows, on_other_rows=True)
     # The estimate is rough, so it may only move a share toward the uniform one.
     ends = np.minimum(shares, 1 / n_classes), np.maximum(shares, 1 / n_classes)
     trained = np.clip(given / max(given.sum(), 1e-300), *ends)

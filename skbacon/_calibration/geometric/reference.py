@@ -9,9 +9,8 @@ from skbacon._calibration.geometric.predict import GeometricMap, base_logits
 from skbacon._calibration.geometric.spaces import project_all
 from skbacon._core.arrays import Array, lengths, log_softmax, row_max, row_sum, softmax
 from skbacon._core.chunks import map_rows, row_chunks, sum_by
-from skbacon._core.labels import Target
 from skbacon._core.priors import count_shares
-from skbacon._core.rows import DECISION, Outputs, Step
+from skbacon._core.rows import DECISION, Rows, Step
 
 # Together, the summaries of a row's logits count for this share of its point's variance.
 _SUMMARY_WEIGHT = 0.3
@@ -54,12 +53,11 @@ class Summary(NamedTuple):
     weight: Array | None
 
 
-def fit_reference(
-    state: GeometricMap, outputs: Outputs, target: Target, points: Array | None
-) -> Reference:
+def fit_reference(state: GeometricMap, rows: Rows, points: Array | None) -> Reference:
     """Summarise the calibration rows. `points` are those of their decision vectors, if any."""
-    y, weights, n_classes = target
-    weights = weights / weights.sum()
+    y = rows.labels
+    weights = rows.weights / rows.weights.sum()
+    n_classes = rows.n_classes
     shares = count_shares(y, weights * len(y), n_classes)
     totals = np.bincount(y, weights, n_classes)
 
@@ -70,7 +68,7 @@ def fit_reference(
             totals[:, None] > 0, sums / np.maximum(totals, 1e-300)[:, None], sums.sum(0)
         ).astype(values.dtype)
 
-    logits = base_logits(state, outputs.scores)
+    logits = base_logits(state, rows.scores)
     summaries = map_rows(summarise_logits, logits)
     scales = 1 / np.maximum(summaries.std(0), 1e-6)
     scaling, centres = np.diag(scales), class_means(summaries) * scales
@@ -85,12 +83,12 @@ def fit_reference(
     damping = 1 / (1 + _BETWEEN_CLASS_DAMPING * np.maximum(between, 0))
     axes *= np.sqrt(damping)
 
-    vectors = vectors_of(outputs)
+    vectors = vectors_of(rows)
     means_by_layer = {key: class_means(values) for key, values in vectors.items()}
     some, labels = vectors[DECISION][: 10 * _ROWS_FOR_VARIANCE], y[: 10 * _ROWS_FOR_VARIANCE]
     scatter = np.square(some - means_by_layer[DECISION][labels], dtype=np.float64).sum(1)
     return Reference(
-        counts=target.counts,
+        counts=rows.counts,
         shares=np.maximum(_mean_proba(logits, weights), 1e-3 * shares),
         means=means_by_layer,
         variance=float(np.average(scatter, weights=weights[: len(some)])),
@@ -101,12 +99,12 @@ def fit_reference(
     )
 
 
-def describe(state: GeometricMap, outputs: Outputs, logits: Array) -> Array:
+def describe(state: GeometricMap, rows: Rows, logits: Array) -> Array:
     """The numbers by which rows are compared: their points, and summaries of their logits."""
     summaries = map_rows(summarise_logits, logits)
     if DECISION not in state["layers"]:
         return summaries
-    points, _ = project_all(state["layers"][DECISION]["space"], outputs.vectors[DECISION])
+    points, _ = project_all(state["layers"][DECISION]["space"], rows.vectors[DECISION])
     return np.asarray(np.c_[points, summaries.astype(points.dtype)])
 
 
@@ -124,11 +122,11 @@ def mean_squares(logits: Array) -> Array:
     return np.asarray(row_sum(centred * centred) / logits.shape[1])
 
 
-def vectors_of(outputs: Outputs) -> dict[str, Array]:
+def vectors_of(rows: Rows) -> dict[str, Array]:
     """The vectors that drift can move: those of floats."""
-    return {key: values for key, values in outputs.vectors.items() if values.dtype.kind == "f"}
+    return {key: values for key, values in rows.vectors.items() if values.dtype.kind == "f"}
 
 
 def _mean_proba(logits: Array, weights: Array) -> Array:
-    parts = (weights[rows] @ softmax(logits[rows]) for rows in row_chunks(*logits.shape))
+    parts = (weights[chunk] @ softmax(logits[chunk]) for chunk in row_chunks(*logits.shape))
     return np.asarray(sum(parts))

@@ -3,10 +3,10 @@
 from typing import TypedDict
 
 import numpy as np
-from scipy import linalg
 
 from skbacon._core.arrays import Array, Batch, lengths, namespace
 from skbacon._core.chunks import LARGE_CHUNK, row_chunks, stack_rows
+from skbacon._core.neighbours import main_axes
 
 # Twice as many axes as classes are kept, within these bounds, so that the search's cost does
 # not grow with the features.
@@ -16,9 +16,6 @@ _MAX_ROWS_FOR_AXES = 6000
 # A constant of this share of the median length is appended to each vector. Without it, vectors
 # on one line would have only two directions.
 _CONSTANT_SHARE = 1 / 3
-# Up to this many times the axes, a full eigendecomposition is faster than power iteration.
-_MAX_WIDTH_RATIO = 3
-_N_POWER_STEPS = 3
 
 
 class Space(TypedDict):
@@ -41,7 +38,7 @@ def fit_space(vectors: Array, n_classes: int) -> Space:
     directions /= _with_constant(norms, constant)
     centre = directions.mean(0)
     directions -= centre
-    axes = _main_axes(directions, min(max(2 * n_classes, _MIN_AXES), _MAX_AXES))
+    axes = main_axes(directions, min(max(2 * n_classes, _MIN_AXES), _MAX_AXES))
     return Space(
         axes=np.ascontiguousarray(axes[:-1]),
         constant=constant,
@@ -74,18 +71,3 @@ def _with_constant(norms: Batch, constant: float) -> Batch:
     xp = namespace(norms)
     larger = norms.clip(max(constant, float(xp.finfo(norms.dtype).tiny)), None)
     return larger * xp.sqrt(((norms / larger) ** 2 + (constant / larger) ** 2).clip(1, None))
-
-
-def _main_axes(centred: Array, n_axes: int) -> Array:
-    """Orthonormal columns along which the rows vary most, the widest first."""
-    n_rows, width = centred.shape
-    n_axes = min(n_axes, n_rows, width)
-    if width <= _MAX_WIDTH_RATIO * n_axes:
-        basis = np.eye(width, dtype=centred.dtype)
-    else:
-        basis = centred[:n_axes].T
-        for _ in range(_N_POWER_STEPS):
-            basis = linalg.qr(centred.T @ (centred @ basis), mode="economic")[0]
-        centred = centred @ basis
-    rotation = np.linalg.eigh(centred.T @ centred)[1]
-    return np.asarray(basis @ rotation[:, ::-1][:, :n_axes])

@@ -7,14 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skbacon._calibration.geometric.cross_fitting import count_independent
+from skbacon._calibration.geometric.pool import (
+    count_independent,
+    fit_pool,
+    information,
+    surplus_bias_variance,
+)
 from skbacon._calibration.geometric.rare import expected_counts, shortfalls
 from skbacon._calibration.temperature import fit_beta
-from skbacon._core import logistic
 from skbacon._core.arrays import Array, log_softmax, row_max
 from skbacon._core.chunks import map_rows
-from skbacon._core.labels import Target
-from skbacon._core.priors import count_shares
+from skbacon._core.rows import Rows
 from skbacon._core.warnings import silenced
 
 # An intercept is fitted before the evidence if it would save this share of the log loss.
@@ -38,64 +41,63 @@ class Start(NamedTuple):
         return np.asarray(scores * self.slope + self.intercept.astype(scores.dtype))
 
 
-def fit_scale(scores: Array, target: Target, max_beta: float) -> tuple[float, Start]:
+def fit_scale(rows: Rows, max_beta: float) -> tuple[float, Start]:
     """The inverse temperature, and a start from it, or from standardised scores if far better.
 
     No temperature suits a score such as ``z + 100``, and none leads to one that does.
     """
-    (y, weights, n_classes), some = target, scores[:_ROWS_FOR_OFFSETS]
+    scores = rows.scores
+    some = scores[:_ROWS_FOR_OFFSETS]
     some = some - some.mean(1, keepdims=True)
     some /= np.abs(some).max() or 1  # Or its squares could overflow.
     if some.mean(0).var() >= some.var(0).mean():
-        shares = count_shares(*target)
+        shares = rows.shares
         # With the classes made equally common, centred scores need no intercept.
-        even = weights / shares[y] / n_classes
+        even = rows.weights / shares[rows.labels] / rows.n_classes
         centre = (even @ scores / even.sum()).astype(scores.dtype)
         with silenced():
-            beta, slope = fit_beta(scores, y, weights), fit_beta(scores - centre, y, even)
+            beta = fit_beta(scores, rows.labels, rows.weights)
+            slope = fit_beta(scores - centre, rows.labels, even)
         standard = Start(slope, np.log(shares) - slope * centre.astype(np.float64))
-        saved = log_loss(scores * beta, target) - log_loss(standard.apply(scores), target)
-        if saved * weights.sum() > n_classes:  # Akaike's price of the intercepts.
+        saved = log_loss(scores * beta, rows) - log_loss(standard.apply(scores), rows)
+        if saved * rows.weights.sum() > rows.n_classes:  # Akaike's criterion for the intercepts.
             return beta, standard
-    beta = min(fit_beta(scores, y, weights), max_beta)
-    return beta, Start(beta, np.zeros(n_classes))
+    beta = min(fit_beta(scores, rows.labels, rows.weights), max_beta)
+    return beta, Start(beta, np.zeros(rows.n_classes))
 
 
-def lower_missing(
-    start: Start, scores: Array, target: Target, counts: Array
-) -> tuple[Start, Array]:
+def lower_missing(start: Start, rows: Rows, counts: Array) -> tuple[Start, Array]:
     """Lower the classes of which far more rows were expected than came, and say by how much."""
-    pools, wanted = shortfalls(start.apply(scores), target, counts)
+    pools, wanted = shortfalls(start.apply(rows.scores), rows, counts)
     lowering = np.zeros(len(counts))
     for _ in range(_N_TURNS if len(wanted) else 0):
-        expected = pools @ expected_counts(start.apply(scores), target)
+        expected = pools @ expected_counts(start.apply(rows.scores), rows)
         steps = np.log(wanted / np.maximum(expected, wanted / 2)) @ pools
         start = start._replace(intercept=start.intercept + steps)
         with silenced():
-            factor = fit_beta(start.apply(scores), target.y, target.weights)
+            factor = fit_beta(start.apply(rows.scores), rows.labels, rows.weights)
         start = Start(start.slope * factor, start.intercept * factor)
         lowering = (lowering + steps) * factor
     return start, lowering
 
 
-def refit_affine(
-    start: Start, scores: Array, target: Target, trust: Array, copies: Array, units: Array
-) -> Start:
+def refit_affine(start: Start, rows: Rows, trust: Array) -> Start:
     """Refit the slope with an intercept, if the class totals are far off."""
-    logits = start.apply(scores)
-    n_rows = count_independent(logits, target, copies, units)
-    found = logistic.information(logits[None], target)
-    variance = logistic.surplus_bias_variance(found, trust, n_rows)
+    logits = start.apply(rows.scores)
+    n_rows = count_independent(logits, rows)
+    found = information(logits[None], rows)
+    variance = surplus_bias_variance(found, trust, n_rows)
     if variance * found.of_bias_alone.sum() / 2 <= _MIN_INTERCEPT_GAIN * found.loss:
         return start
     terms = np.stack([logits - row_max(logits)] * 2)
-    pool = logistic.fit_pool(terms, target, n_rows, trust, _SLOPE_PENALTY)
-    if (factor := float(pool.coefficients[0])) <= 0:
+    pool = fit_pool(terms, rows, n_rows, trust, _SLOPE_PENALTY)
+    factor = float(pool.coefficients[0])
+    if factor <= 0:
         return start
     return Start(start.slope * factor, start.intercept * factor + pool.bias)
 
 
-def log_loss(logits: Array, target: Target) -> float:
+def log_loss(logits: Array, rows: Rows) -> float:
     """The mean over the rows."""
-    at_label = map_rows(log_softmax, logits)[np.arange(len(logits)), target.y]
-    return float(-np.average(at_label, weights=target.weights))
+    at_label = map_rows(log_softmax, logits)[np.arange(len(logits)), rows.labels]
+    return float(-np.average(at_label, weights=rows.weights))

@@ -11,7 +11,7 @@ from scipy.special import expit, log_expit
 from skbacon._calibration.base import Calibrator, watch_own_rows
 from skbacon._calibration.multilabel.fit import fit_multilabel
 from skbacon._calibration.multilabel.predict import SOURCES, apply_multilabel
-from skbacon._calibration.network import Extractor, network_source, run_fitted, run_to_fit
+from skbacon._calibration.network import NetworkEstimator
 from skbacon._core.arrays import Array, to_numpy
 from skbacon._core.chunks import to_dense
 from skbacon._core.description import (
@@ -23,7 +23,7 @@ from skbacon._core.frames import column_names, in_order_of
 from skbacon._core.labels import Classes, read_indicators
 from skbacon._core.naming import public
 from skbacon._core.options import Options
-from skbacon._core.rows import DECISION, Labels, Outputs, Step, Stream, apply_steps
+from skbacon._core.rows import DECISION, Rows, Step, Stream, apply_steps
 from skbacon._core.sampling import find_units, sample_uniformly
 from skbacon._core.steps import logit_step
 from skbacon._core.validation import (
@@ -36,7 +36,7 @@ from skbacon._core.validation import (
     warn_if_probabilities,
 )
 from skbacon._network.dense import extract_dense, is_loader
-from skbacon._network.extractor import RunRequest, extract
+from skbacon._network.extractor import RunRequest
 
 # The fit keeps a sample of this many rows at most, and fewer if they would exceed these values.
 _MAX_ROWS, _MAX_VALUES, _MIN_ROWS = 50_000, 2**22, 1000
@@ -45,7 +45,7 @@ _CHUNK_ROWS = 512
 
 
 @public
-class MultilabelCalibrator(Calibrator):
+class MultilabelCalibrator(NetworkEstimator, Calibrator):
     """Calibrate a model whose labels can hold at once, each with a probability of its own.
 
     The labels share a slope, an intercept and the weights of some evidence: how common a label
@@ -166,20 +166,20 @@ class MultilabelCalibrator(Calibrator):
 
     def _read_labels(
         self, y: Any, sample_weight: ArrayLike | None, groups: ArrayLike | None
-    ) -> Labels:
+    ) -> Rows:
         self._label_names = None if (names := column_names(y)) is None else np.array(names)
         y = None if y is None else np.atleast_1d(to_numpy(to_dense(y)))
-        return Labels(y).with_rows(sample_weight, groups)
+        return Rows(labels=y).with_metadata(sample_weight, groups)
 
-    def _read_labelled(self, X: Any, labels: Labels) -> Stream:
+    def _read_labelled(self, X: Any, given: Rows) -> Stream:
         check_option("input", self.input, *FULL_INPUTS)
         self._input = self.input  # So that set_params without a new fit cannot mix two models.
         if self.network is None:
             self._score_names = column_names(X)
-        stream = run_to_fit(self, X, labels, self._options(), self._extractor())
+        stream = self._run_to_fit(X, given)
 
-        def with_indicators() -> Iterator[Outputs]:
-            for batch in labels.attach(stream.map(self._checked).batches):
+        def with_indicators() -> Iterator[Rows]:
+            for batch in given.attach(stream.map(self._checked).batches):
                 if batch.labels is None:
                     raise ValueError("This requires y to be passed, but the target y is None.")
                 shape = batch.n_rows, stream.n_columns
@@ -210,13 +210,13 @@ class MultilabelCalibrator(Calibrator):
     def __skbacon_description__(self) -> Description:
         steps = [] if self.output_layer_ is None else [logit_step(self.output_layer_)]
         steps.append(Step(apply_multilabel, self._map))
-        source = network_source(self, self._options())
+        source = self._network_source()
         return Description(
             self._classes, self._read, steps, source, _CHUNK_ROWS, is_multilabel=True
         )
 
     def _read(self, X: Any, *, in_order: bool = True) -> Stream:
-        stream = run_fitted(self, X, self._options(), self._extractor())
+        stream = self._run_fitted(X)
         if stream.n_columns != len(self.classes_):
             raise ValueError(
                 f"X has {stream.n_columns} features, but MultilabelCalibrator is expecting "
@@ -229,10 +229,9 @@ class MultilabelCalibrator(Calibrator):
             warns=True,
         )
 
-    def _extractor(self) -> Extractor:
-        return self._extract_scores if self.network is None else extract
-
-    def _extract_scores(self, _: None, X: Any, options: Options, request: RunRequest) -> Stream:
+    def _extract(self, X: Any, request: RunRequest) -> Stream:
+        if self.network is not None:
+            return super()._extract(X, request)
         if is_list_of_outputs(X):
             X = join_outputs(X)
         X, names = in_order_of(X, self._score_names), self._score_names
@@ -243,14 +242,15 @@ class MultilabelCalibrator(Calibrator):
             raise ValueError(
                 f"X has shape {X.shape}. Reshape your data to one column for each label."
             )
-        stream = extract_dense(None, X, options._replace(class_axis=-1), request, has_axis=True)
+        options = self._options()._replace(class_axis=-1)
+        stream = extract_dense(None, X, options, request, has_axis=True)
         return stream.map(lambda outputs: outputs._replace(shape=None))
 
     def _options(self) -> Options:
         options = Options(self.layer, self.batch_size, self.outputs, self.position)
         return options._replace(head_is_optional=True, is_multilabel=True)
 
-    def _checked(self, outputs: Outputs) -> Outputs:
+    def _checked(self, outputs: Rows) -> Rows:
         if DECISION not in outputs.vectors:
             cells = to_numpy(outputs.scores).reshape(-1, 1)
             # A logit of −inf masks its label.

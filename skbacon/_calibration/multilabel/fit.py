@@ -17,7 +17,7 @@ from skbacon._calibration.multilabel.predict import (
 from skbacon._calibration.multilabel.regression import fit_mixed
 from skbacon._core.arrays import Array
 from skbacon._core.chunks import LARGE_CHUNK, row_chunks, stack_rows
-from skbacon._core.rows import DECISION, Outputs
+from skbacon._core.rows import DECISION, Rows
 
 # Every row is compared with the references, whose labels must fit in this many values too.
 _MAX_REFERENCES, _MAX_LABEL_VALUES = 5000, 2**23
@@ -32,7 +32,7 @@ _LEAST_SDS = np.array([0.15, 0.07])
 
 
 def fit_multilabel(
-    outputs: Outputs, y: Array, weights: Array, units: Array, *, is_proba: bool
+    outputs: Rows, y: Array, weights: Array, units: Array, *, is_proba: bool
 ) -> MultilabelMap:
     """Fit on rows in random order. Those of one unit never vote for each other.
 

@@ -5,7 +5,7 @@ from typing import TypedDict
 import numpy as np
 
 from skbacon._core.arrays import Array, Batch, directions, largest, log_sigmoid, namespace, row_sum
-from skbacon._core.rows import DECISION, Outputs
+from skbacon._core.rows import DECISION, Rows
 
 SOURCES = "logits", "constant", "bend", "prevalence", "others", "vote"
 
@@ -45,7 +45,7 @@ class MultilabelMap(TypedDict):
     own_biases: Array
 
 
-def apply_multilabel(state: MultilabelMap, outputs: Outputs) -> Outputs:
+def apply_multilabel(state: MultilabelMap, outputs: Rows) -> Rows:
     """Turn scores, and decision vectors if there are any, into each label's log-odds."""
     logits = base_logits(state, outputs.scores)
     cosines = to_points(state, outputs.vectors.get(DECISION, logits)) @ state["points"].T

@@ -11,8 +11,8 @@ from scipy.special import bdtrc
 from sklearn.utils.validation import check_is_fitted
 
 from skbacon._calibration.base import Calibrator, watch_own_rows
+from skbacon._calibration.geometric.base import MAX_ROWS
 from skbacon._calibration.geometric.logit import LogitCalibrator
-from skbacon._calibration.geometric.pooled import MAX_ROWS
 from skbacon._calibration.subgroups.axes import MIN_ROWS
 from skbacon._calibration.subgroups.effects import list_effects
 from skbacon._calibration.subgroups.fit import fit_subgroups
@@ -30,10 +30,10 @@ from skbacon._core.covariates import (
 from skbacon._core.description import Description, Source, describe, proba_batches
 from skbacon._core.estimator import Estimator, all_or_nothing
 from skbacon._core.fingerprints import are_known, fingerprint, remember
-from skbacon._core.labels import ColumnNames, Target, as_labels, find_columns
+from skbacon._core.labels import ColumnNames, as_labels, find_columns
 from skbacon._core.meta_estimator import Wrapper
 from skbacon._core.naming import public
-from skbacon._core.rows import Labels, Outputs, Step, Stream
+from skbacon._core.rows import Rows, Step, Stream
 from skbacon._core.validation import as_floats
 from skbacon._core.warnings import warn_caller
 
@@ -154,7 +154,7 @@ class SubgroupCalibrator(Calibrator, Wrapper):
         self
             The fitted calibrator.
         """
-        self._fit(self._read_labelled(X, Labels.read(y, sample_weight, groups)))
+        self._fit(self._read_labelled(X, Rows.read(y, sample_weight, groups)))
         return self
 
     @property
@@ -162,15 +162,15 @@ class SubgroupCalibrator(Calibrator, Wrapper):
         check_is_fitted(self, "classes_")
         return list_effects(self._map, self._columns, self.classes_)
 
-    def _read_labelled(self, X: Any, labels: Labels) -> Stream:
+    def _read_labelled(self, X: Any, given: Rows) -> Stream:
         if (self.estimator is None) == (self.scores is None or not np.size(self.scores)):
             raise ValueError(
                 "Say where the scores come from: pass either a fitted estimator, or scores= with "
                 "the names of their columns."
             )
         frame = read_frame(X, "X")
-        as_labels(labels.y)
-        labels.check_length(len(frame))
+        as_labels(given.labels)
+        given.check_length(len(frame))
         if self.estimator is None:
             self._score_names, self._input = find_names(frame, self.scores, "scores"), self.input
             names = ColumnNames(self.classes)
@@ -180,14 +180,14 @@ class SubgroupCalibrator(Calibrator, Wrapper):
             names = ColumnNames(self.estimator.classes_)
         others = [name for name in frame.columns if name not in self._score_names]
         features = others if self.features is None else find_names(frame, self.features, "features")
-        least = MIN_ROWS / (1 if labels.weights is None else labels.weights.max())
+        least = MIN_ROWS / (1 if given.weights is None else given.weights.max())
         self._columns = find_covariates(frame, features, least)
         self.feature_types_ = {column["name"]: column["kind"] for column in self._columns}
         self.feature_names_in_ = np.array(frame.columns, object)
         self.n_features_in_ = frame.shape[1]
         scores = self._read_scores(X, frame)
-        outputs = Outputs(scores, {}, covariates=encode_covariates(frame, self._columns))
-        return Stream(labels.attach([outputs]), len(frame), max(scores.shape[1], 2), names)
+        outputs = Rows(scores, covariates=encode_covariates(frame, self._columns))
+        return Stream(given.attach([outputs]), len(frame), max(scores.shape[1], 2), names)
 
     def _fit(self, stream: Stream) -> None:
         rows = stream.collect()
@@ -204,7 +204,7 @@ class SubgroupCalibrator(Calibrator, Wrapper):
         is_counted = np.asarray(rows.weights) > 0
         rows = rows.take(is_counted)
         y = find_columns(labels[is_counted], self.classes_)
-        target = Target(y, np.asarray(rows.weights), len(self.classes_))
+        target = Rows(proba[is_counted], labels=y, weights=rows.weights)
         self._map = fit_subgroups(
             proba[is_counted], target, rows.covariates, self._columns, rows.groups
         )
@@ -228,7 +228,7 @@ class SubgroupCalibrator(Calibrator, Wrapper):
         frame, known = read_frame(X, "X"), self._known_rows
         scores, first = self._read_scores(X, frame), describe(self.score_calibrator_)
 
-        def batches() -> Iterator[Outputs]:
+        def batches() -> Iterator[Rows]:
             n_unknown = np.zeros(len(self._columns), int)
             for rows in row_chunks(len(frame), 1, values=_ENCODED_ROWS):
                 outputs = first.read(self._named(scores[rows])).collect()
@@ -279,7 +279,7 @@ class SubgroupCalibrator(Calibrator, Wrapper):
             super().__setstate__(state)
 
 
-def _keys(rows: Outputs) -> Array:
+def _keys(rows: Rows) -> Array:
     """Vectors that tell rows apart even where their scores tie."""
     hashes = hash_rows(rows.scores.astype(np.float32), rows.covariates)
     return hashes.view(np.uint16).reshape(len(hashes), -1) + 1.0

@@ -10,11 +10,11 @@ from scipy.special import expit, logsumexp
 
 from skbacon._calibration.subgroups.axes import bin_column, can_inform
 from skbacon._calibration.subgroups.tables import SubgroupMap
-from skbacon._calibration.subgroups.working import Rows, Term
+from skbacon._calibration.subgroups.working import Term, WorkingRows
 from skbacon._core.arrays import Array
 from skbacon._core.chunks import sum_by
 from skbacon._core.covariates import Column, hash_rows
-from skbacon._core.labels import Target
+from skbacon._core.rows import Rows
 
 # Before the rows are seen, the odds that a column has an effect, and that it changes the slope.
 _SINGLE_ODDS, _SLOPE_ODDS = 1.0, 0.2
@@ -34,7 +34,7 @@ _REAL_CORRELATION = 0.1
 
 def fit_subgroups(
     proba: Array,
-    target: Target,
+    target: Rows,
     covariates: Array,
     columns: Sequence[Column],
     groups: Array | None,
@@ -44,9 +44,9 @@ def fit_subgroups(
     places = [place for place, values in enumerate(covariates.T) if can_inform(values)]
     # With the scores and without: one person's rows may differ in those alone.
     keys = [hash_rows(covariates[:, places], other) for other in (scores, np.ones((len(proba), 1)))]
-    errors = (target.y[:, None] == np.arange(target.n_classes)) - proba
+    errors = (target.labels[:, None] == np.arange(target.n_classes)) - proba
     weights = target.weights / max(_copies(each, errors, target.weights) for each in keys)
-    rows = Rows(scores, target.y, weights, groups)
+    rows = WorkingRows(scores, target.labels, weights, groups)
     start, proba = rows.log_odds.copy(), rows.proba()
     binned = {place: bin_column(columns[place], place, covariates, weights) for place in places}
     shared = [Term((), 0), Term((), 0, is_slope=True)]
@@ -80,7 +80,7 @@ def fit_subgroups(
     ]
     belief = expit(logsumexp(means) - np.log(len(means) * _ODDS_AGAINST)) if means else 0.0
     cost = weights @ (proba * (1 - proba) * (rows.log_odds - start) ** 2).sum(1) / 2
-    loss = -weights @ scores[np.arange(len(scores)), target.y]
+    loss = -weights @ scores[np.arange(len(scores)), target.labels]
     scale = max(belief, _harmless_scale(cost, _MAX_COST * loss))
     used = [term for kind in kinds for term in kind if term.gain * scale > _LEAST_GAIN]
     used.sort(key=lambda term: -term.gain)
@@ -93,7 +93,7 @@ def fit_subgroups(
     return SubgroupMap(tables=tables, pivot=rows.pivot)
 
 
-def _update(rows: Rows, term: Term, kind: Sequence[Term]) -> float:
+def _update(rows: WorkingRows, term: Term, kind: Sequence[Term]) -> float:
     """Move a term to its posterior mean. Return the size of the move, in nats."""
     evidence, values, curvatures = rows.propose(term)
     # The more tables of its kind are real, the more likely this one is.
@@ -108,7 +108,7 @@ def _update(rows: Rows, term: Term, kind: Sequence[Term]) -> float:
     return float((curvatures * (values - old) ** 2).sum() / 2)
 
 
-def _settle(rows: Rows, shared: list[Term], kinds: Sequence[list[Term]]) -> None:
+def _settle(rows: WorkingRows, shared: list[Term], kinds: Sequence[list[Term]]) -> None:
     for _ in range(_SWEEPS):
         used = [(term, kind) for kind in kinds for term in kind if term.values is not None]
         sweep = [(term, shared) for term in shared] + used

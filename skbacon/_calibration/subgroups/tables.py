@@ -6,7 +6,7 @@ from typing import TypedDict
 import numpy as np
 
 from skbacon._core.arrays import Array, row_max
-from skbacon._core.rows import Outputs
+from skbacon._core.rows import Rows
 
 # A slope acts on a class as if it were at most this far below the row's most probable one.
 _MAX_GAP = 15.0
@@ -76,7 +76,7 @@ def levers(log_odds: Array, pivot: float) -> Array:
     return (log_odds - pivot).clip(-_MAX_GAP, _MAX_GAP)
 
 
-def correct_subgroups(state: SubgroupMap, outputs: Outputs) -> Outputs:
+def correct_subgroups(state: SubgroupMap, outputs: Rows) -> Rows:
     """Add each table's value in the row's cell to the scores."""
     scores = outputs.scores.astype(np.float64)
     lever = levers(log_odds(scores), state["pivot"])

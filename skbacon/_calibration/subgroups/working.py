@@ -50,7 +50,7 @@ class Term:
         return reduce(lambda left, right: np.kron(left, right), factors, np.asarray([[1.0]]))
 
 
-class Rows:
+class WorkingRows:
     """The calibration rows, whose log odds change as tables are added."""
 
     def __init__(self, scores: Array, y: Array, weights: Array, groups: Array | None) -> None:

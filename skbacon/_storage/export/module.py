@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from skbacon._core.arrays import softmax
 from skbacon._core.description import Description, Source, export_refusal
 from skbacon._core.layer import OutputLayer
-from skbacon._core.rows import DECISION, Outputs, Step, apply_steps, full_precision
+from skbacon._core.rows import DECISION, Rows, Step, apply_steps, full_precision
 from skbacon._core.steps import reorder_step
 from skbacon._core.wrappers import unwrap
 from skbacon._network import arrays
@@ -71,7 +71,7 @@ class CalibratedModule(nn.Module):
             proba = proba.unflatten(0, outputs.shape).movedim(-1, self.class_axis)
         return proba
 
-    def _from_array(self, values: Tensor) -> Outputs:
+    def _from_array(self, values: Tensor) -> Rows:
         shape = None
         if self.class_axis is not None:
             values = (
@@ -80,8 +80,8 @@ class CalibratedModule(nn.Module):
             shape, values = tuple(values.shape[:-1]), values.flatten(0, -2)
         values = values[:, None] if values.ndim == 1 else values
         if self.takes_vectors:
-            return Outputs(None, {DECISION: values}, shape=shape)
-        return Outputs(values, {}, shape=shape)
+            return Rows(None, {DECISION: values}, shape=shape)
+        return Rows(values, shape=shape)
 
     def _read_source(self, source: Source) -> list[Step]:
         """Take over the network. Return the steps that stand for one that needs no torch."""

@@ -7,8 +7,8 @@ from scipy import linalg
 from scipy.optimize import LinearConstraint, minimize
 
 from skbacon._core.arrays import Array, Batch, row_max, row_sum, softmax
-from skbacon._core.chunks import row_chunks
-from skbacon._core.labels import Target
+from skbacon._core.chunks import map_rows, row_chunks
+from skbacon._core.rows import Rows
 
 # The ridge penalty on the weights, in nats. It equals that of extra rows with this much log loss
 # in all, on which the evidence gained nothing.
@@ -60,6 +60,15 @@ def as_correction(evidence: Batch, mass: Batch, trust: Batch) -> Batch:
     return trust * (evidence * row_sum(mass) - row_sum(evidence * mass))
 
 
+def count_independent(logits: Array, rows: Rows) -> float:
+    """How many unrelated rows would say as much, given that the rows of a group err together."""
+    confidence = map_rows(lambda chunk: row_max(softmax(chunk)), logits)[:, 0]
+    errors = rows.weights * ((logits.argmax(1) == rows.labels) - confidence) / np.sqrt(rows.copies)
+    inflation = (np.bincount(rows.groups, errors) ** 2).sum() / max(errors @ errors, 1e-300)
+    n_effective = rows.weights.sum() ** 2 / (rows.weights**2 / rows.copies).sum()
+    return float(n_effective / max(inflation, 1))
+
+
 def plain_pool(n_sources: int, n_classes: int) -> Pool:
     """The logits alone."""
     zeros = np.zeros(n_classes)
@@ -68,7 +77,7 @@ def plain_pool(n_sources: int, n_classes: int) -> Pool:
 
 def fit_pool(
     terms: Array,
-    target: Target,
+    truth: Rows,
     n_independent: float,
     trust: Array,
     penalty: float = PENALTY,
@@ -79,9 +88,9 @@ def fit_pool(
 
     The rows count as `n_independent` unrelated ones. ``rises @ coefficients`` is kept positive.
     """
-    y, weights = target.y, target.weights / target.weights.sum()
+    y, weights = truth.labels, truth.weights / truth.weights.sum()
     n_terms, _, n_classes = terms.shape
-    plain, start = plain_pool(n_terms - 2, n_classes), information(terms, target)
+    plain, start = plain_pool(n_terms - 2, n_classes), information(terms, truth)
     if not start.covariance[1, 1] > 1e-12:
         return plain
 
@@ -124,22 +133,22 @@ def fit_pool(
     return Pool(coefficients, _fade(bias, trust), shown, 1 - loss / start.loss, excess)
 
 
-def information(terms: Array, target: Target) -> Information:
+def information(terms: Array, truth: Rows) -> Information:
     """Measure the loss and its derivatives at the first term."""
     n_terms, n_rows, n_classes = terms.shape
-    weights = target.weights / target.weights.sum()
+    weights = truth.weights / truth.weights.sum()
     loss, covariance, by_class = 0.0, np.zeros((n_terms, n_terms)), np.zeros((3, n_classes))
     for rows in row_chunks(n_rows, n_terms * n_classes // 2):
         chunk, w = terms[:, rows].astype(np.float64), weights[rows]
         proba = softmax(chunk[0])
-        loss -= float(w @ np.log(proba[np.arange(len(w)), target.y[rows]] + 1e-300))
+        loss -= float(w @ np.log(proba[np.arange(len(w)), truth.labels[rows]] + 1e-300))
         chunk -= np.einsum("snk,nk->sn", chunk, proba)[:, :, None]
         by_class += w @ proba, w @ (proba * (1 - proba)), w @ (proba * chunk[0])
         chunk *= np.sqrt(proba * w[:, None])
         flat = chunk.reshape(n_terms, -1)
         covariance += flat @ flat.T
     expected, of_bias, with_logits = by_class
-    excess = expected - np.bincount(target.y, weights, n_classes)
+    excess = expected - np.bincount(truth.labels, weights, n_classes)
     alone = np.maximum(of_bias - with_logits**2 / max(covariance[0, 0], 1e-300), 0)
     return Information(loss, covariance, excess, of_bias, alone)
 
@@ -178,14 +187,14 @@ def _loss(
     coefficients, bias = coefficients.astype(terms.dtype), bias.astype(terms.dtype)
     for rows in row_chunks(n_rows, n_terms * n_classes // 2):
         chunk, w = terms[:, rows].reshape(n_terms, -1), weights[rows]
-        truth = np.arange(len(w)), y[rows]
+        at_label = np.arange(len(w)), y[rows]
         scores = (coefficients @ chunk).reshape(len(w), -1) + bias
         scores -= row_max(scores)
         residuals = np.exp(np.maximum(scores, -60))  # Subnormal results would be slow.
         totals = row_sum(residuals)[:, 0]
-        loss += float(w @ (np.log(totals) - scores[truth]))
+        loss += float(w @ (np.log(totals) - scores[at_label]))
         residuals *= (w / totals).astype(terms.dtype)[:, None]
-        residuals[truth] -= w
+        residuals[at_label] -= w
         by_term += chunk @ residuals.ravel()
         by_class += np.ones(len(w), terms.dtype) @ residuals
     return loss, by_term, by_class
