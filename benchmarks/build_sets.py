@@ -9,9 +9,9 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from benchmarks.corruptions import corrupted_batches
+from benchmarks.datasets.training import split_80_20
 from benchmarks.sources import Sources, add_source_flags
 from benchmarks.tasks import TASKS, build_task
-from benchmarks.training import split_80_20
 from skbacon import OutputLayer, save_decision_vectors
 
 _BATCH_ROWS = 1000

@@ -16,9 +16,9 @@ from PIL import Image
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
+from benchmarks.datasets.training import frozen_head
 from benchmarks.sources import Sources
 from benchmarks.texts import sentence_features
-from benchmarks.training import frozen_head
 
 _NER, _LANGUAGE_MODEL = "dslim/bert-base-NER", "google/flan-t5-small"
 _N_SENTENCES = 1500

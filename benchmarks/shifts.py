@@ -25,7 +25,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from benchmarks.backbones import RESNET18, frozen_features
+from benchmarks.datasets.backbones import RESNET18, frozen_features
 from benchmarks.sources import Sources, add_source_flags
 from skbacon import GeometricCalibrator, LogitCalibrator, OutputLayer
 

@@ -8,7 +8,7 @@ from urllib.request import urlretrieve
 
 import pandas as pd
 
-from benchmarks.images import Images, load_images
+from benchmarks.datasets.images import Images, load_images
 
 _GITHUB = "https://raw.githubusercontent.com"
 _FOLDERS = {

@@ -11,10 +11,10 @@ import transformers
 from numpy.typing import NDArray
 from torch import nn
 
-from benchmarks.backbones import DINOV2, RESNET18, Backbone, Preprocess, frozen_features
+from benchmarks.datasets.backbones import DINOV2, RESNET18, Backbone, Preprocess, frozen_features
+from benchmarks.datasets.training import Rows, frozen_head, split_80_20, train
 from benchmarks.sources import Sources
 from benchmarks.texts import MINILM, SentenceModel, sentence_features, token_batches
-from benchmarks.training import Rows, frozen_head, split_80_20, train
 
 _DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 # In a long-tailed set, how many times more rows the commonest class has than the rarest.

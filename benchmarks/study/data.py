@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.datasets import load_digits
 
-from benchmarks.images import Images, load_images
+from benchmarks.datasets.images import Images, load_images
 
 # Columns in CIFAR-10's order.
 AIRPLANE, CAT, DOG = 0, 3, 5

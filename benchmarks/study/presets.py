@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from benchmarks.backbones import DINOV2, EFFICIENTNET_B0, RESNET18
+from benchmarks.datasets.backbones import DINOV2, EFFICIENTNET_B0, RESNET18
 
 
 @dataclass(frozen=True)

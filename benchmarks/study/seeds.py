@@ -13,12 +13,12 @@ from joblib import Parallel, delayed
 from torch import nn
 from tqdm.auto import tqdm
 
-from benchmarks.backbones import frozen_features
-from benchmarks.images import Images
+from benchmarks.datasets.backbones import frozen_features
+from benchmarks.datasets.images import Images
+from benchmarks.datasets.training import Rows, frozen_head, split_80_20, train
 from benchmarks.study.data import imbalanced_rows
 from benchmarks.study.presets import Network, Preset
 from benchmarks.study.whole_networks import Training, train_together
-from benchmarks.training import Rows, frozen_head, split_80_20, train
 from skbacon import decision_vectors, load_decision_vectors, save_decision_vectors
 
 _SEEDS_PER_GPU = 4

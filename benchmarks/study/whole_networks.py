@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from torch import nn
 from torch.optim.lr_scheduler import CosineAnnealingLR, ReduceLROnPlateau
 
-from benchmarks.backbones import Preprocess
+from benchmarks.datasets.backbones import Preprocess
+from benchmarks.datasets.training import head, split_80_20
 from benchmarks.study.presets import Network, Preset
 from benchmarks.study.small_maps import speed_up_at_32px
-from benchmarks.training import head, split_80_20
 
 _VALIDATION_BATCH = 250
 _WARM_UP_PASSES = 3

@@ -1,0 +1,1 @@
+"""What builds or loads the data of the experiments and the study."""
