@@ -1,6 +1,5 @@
 """Pipeline steps from a network's input to its angles or logits."""
 
-from itertools import chain
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,12 +15,18 @@ from skbacon._core.description import (
     Source,
 )
 from skbacon._core.estimator import all_or_nothing
+from skbacon._core.layer import OutputLayer
 from skbacon._core.naming import public
 from skbacon._core.options import Options
 from skbacon._core.rows import Rows, Step, Stream, apply_steps
-from skbacon._core.steps import angle_step, binary_step, logit_step
+from skbacon._core.steps import angle_step, bias_step, binary_step, logit_step
 from skbacon._core.validation import check_scores, warn_if_probabilities
 from skbacon._network.extractor import column_names
+
+# For use_bias="auto": the rows that are looked at, and when their angles need the bias.
+_ROWS_TO_JUDGE = 4096
+_SHARE_DECIDED_BY_BIAS = 0.1
+_NARROW_DEGREES = 2.0
 
 
 class OutputTransformer(TransformerMixin, NetworkEstimator):  # type: ignore[misc]
@@ -144,8 +149,9 @@ class OutputTransformer(TransformerMixin, NetworkEstimator):  # type: ignore[mis
 class AngleTransformer(OutputTransformer):
     """Degrees between each input's decision vector and each class's weight vector.
 
-    The angle is the arccosine of the signed cosine, from 0 to 180, and ignores the
-    bias. The network is never trained, and clones share it.
+    The angle is the arccosine of the signed cosine, from 0 to 180. As in the paper, it ignores the
+    bias, unless the classes cannot be told apart without it. The network is never trained, and
+    clones share it.
 
     Parameters
     ----------
@@ -160,9 +166,15 @@ class AngleTransformer(OutputTransformer):
         The outputs that are the classes: their numbers, or a dict from label to number.
     position : {"last", "first"}, default=None
         For a head that runs on every token, the unpadded token to read.
+    use_bias : bool or "auto", default="auto"
+        Whether to measure from the point where all logits are 0, and not from the origin.
+        ``"auto"`` does so only if, on the first batch, the angles vary by under 2° and the bias
+        decides the class of over a tenth of the rows, as in a linear model of unscaled inputs.
 
     Attributes
     ----------
+    uses_bias_ : bool
+        False if the angles are the paper's.
     output_layer_ : OutputLayer
         The layer as it was at `fit`. If it changes afterwards, `transform` raises.
 
@@ -183,21 +195,45 @@ class AngleTransformer(OutputTransformer):
         batch_size: int = 256,
         outputs: Any = None,
         position: str | None = None,
+        use_bias: bool | str = "auto",
     ) -> None:
         self.network = network
         self.layer = layer
         self.batch_size = batch_size
         self.outputs = outputs
         self.position = position
+        self.use_bias = use_bias
 
     def _start_fit(self, X: Any, y: Any) -> Stream:
+        if self.use_bias not in (True, False, "auto"):
+            raise ValueError(f'use_bias must be True, False or "auto", got {self.use_bias!r}.')
         stream = super()._start_fit(X, y)
+        assert stream.layer is not None
+        first, stream = stream.peek()
+        self.uses_bias_ = bool(self.use_bias)
+        if self.use_bias == "auto":
+            self.uses_bias_ = _needs_bias(stream.layer, first.take(slice(_ROWS_TO_JUDGE)))
         self._steps()  # It refuses a weight row that has no direction.
         return stream
 
     def _steps(self) -> list[Step]:
         assert self.output_layer_ is not None
-        return [angle_step(self.output_layer_)]
+        to_angles = angle_step(self.output_layer_)
+        return [bias_step(self.output_layer_), to_angles] if self.uses_bias_ else [to_angles]
+
+
+def _needs_bias(layer: OutputLayer, rows: Rows) -> bool:
+    """Whether the vectors all point one way, and only the bias tells their classes apart."""
+    if not layer.bias.any():
+        return False
+    rows = rows.map(to_numpy)
+    logits = apply_steps([logit_step(layer)], rows).scores
+    predicted = logits.argmax(1)
+    is_changed = (logits - layer.bias).argmax(1) != predicted
+    if np.ptp(predicted) == 0 or is_changed.mean() <= _SHARE_DECIDED_BY_BIAS:
+        return False
+    angles = apply_steps([angle_step(layer)], rows).scores
+    return bool(np.median(angles.std(0)) < _NARROW_DEGREES)
 
 
 @public
@@ -264,8 +300,8 @@ class LogitTransformer(OutputTransformer):
         self._log_map: LogMap | None = None
         if stream.layer is not None:
             return stream
-        batches = iter(stream.batches)
-        first = self._checked(next(batches)).map(to_numpy)
+        first, stream = stream.peek()
+        first = self._checked(first).map(to_numpy)
         if self.returns == "logits":
             warn_if_probabilities(first.scores, "returns")
         else:
@@ -275,7 +311,7 @@ class LogitTransformer(OutputTransformer):
                 [binary_step(str(self.returns)), Step(take_logs, logs)], first
             ).scores
             self._log_map = LogMap(is_proba=is_proba, zero_logit=highest_zero(found))
-        return stream._replace(batches=chain([first], batches))
+        return stream
 
     def _steps(self) -> list[Step]:
         if self.output_layer_ is not None:

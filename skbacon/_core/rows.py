@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -186,6 +187,12 @@ class Stream(NamedTuple):
     def collect(self) -> Rows:
         """All the rows at once."""
         return concatenate([batch.map(to_numpy) for batch in self.batches])
+
+    def peek(self) -> tuple[Rows, "Stream"]:
+        """The first batch, and a stream that still begins with it."""
+        batches = iter(self.batches)
+        first = next(batches)
+        return first, self._replace(batches=chain([first], batches))
 
     def replay(self, rows: Rows) -> "Stream":
         """A stream like this one, of other rows."""

@@ -13,6 +13,8 @@ from skbacon._core.rows import DECISION, Rows, Step
 
 # Past this cosine, arccos loses half of the digits.
 _NEARLY_PARALLEL = 0.9999
+# Relative to the largest. A softmax's weights often sum to 0, which rounding must not hide.
+_LEAST_SINGULAR_VALUE = 1e-6
 # One array for each layer, so that it goes to a device only once.
 _DIRECTIONS: WeakKeyDictionary[OutputLayer, Array] = WeakKeyDictionary()
 
@@ -71,6 +73,17 @@ def angle_step(layer: OutputLayer) -> Step:
     if layer not in _DIRECTIONS:
         _DIRECTIONS[layer] = directions(layer.weight)
     return Step(_angles, {"directions": _DIRECTIONS[layer]})
+
+
+def bias_step(layer: OutputLayer) -> Step:
+    """The step that moves the origin to where `layer` gives logits of 0, or as near as it can."""
+    offset = np.linalg.lstsq(layer.weight, layer.bias, rcond=_LEAST_SINGULAR_VALUE)[0]
+    return Step(_shifted, {"offset": offset})
+
+
+def _shifted(state: dict[str, Batch], rows: Rows) -> Rows:
+    vectors = rows.vectors[DECISION]
+    return rows._replace(vectors={DECISION: vectors + _cast(state["offset"], vectors)})
 
 
 def _logits(state: LinearMap, outputs: Rows) -> Rows:

@@ -45,6 +45,9 @@ def _to_format_4(names: list[str], state: State) -> State:
     state = dict(state)
     if "GeometricCalibrator" in names and state["inner_layers"] is None:
         state["inner_layers"] = "auto"
+    if "AngleTransformer" in names:
+        state["use_bias"] = False
+        state |= {"uses_bias_": False} if "output_layer_" in state else {}
     if "DenseCalibrator" in names:
         del state["position"]
     return state

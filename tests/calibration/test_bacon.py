@@ -3,11 +3,12 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from scipy.special import softmax
 from sklearn.datasets import load_wine
 from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
@@ -15,14 +16,16 @@ from sklearn.pipeline import make_pipeline
 from skbacon import (
     AngleTransformer,
     BaconClassifier,
+    OutputLayer,
     TemperatureScaler,
     expected_calibration_error,
     predict_confidence,
 )
+from skbacon._calibration.bacon.combination import Combination
 from tests import oracle
 
 DENSITIES = pytest.mark.parametrize("density", ["parametric", "kde"])
-NORMALIZE = pytest.mark.parametrize("normalize", ["tempered", "sum"])
+NORMALIZE = pytest.mark.parametrize("normalize", ["combined", "tempered", "sum"])
 TINY = [[29, 79], [30, 80], [31, 81], [79, 29], [80, 30], [81, 31]], [0, 0, 0, 1, 1, 1]
 
 
@@ -61,7 +64,7 @@ def test_the_coarsest_table_stays_near_the_exact_sum():
 
 def test_tempering_is_the_oracles_and_priors_are_not_raised_to_beta():
     X, y = skewed()
-    model = BaconClassifier().fit(X, y)
+    model = BaconClassifier(normalize="tempered").fit(X, y)
     # Rows clear of both ends, where predict_proba holds the confidence.
     rows = X[((X > 60) & (X < 78)).all(1)]
     c = oracle.confidence(oracle.densities(X, y), rows, [1, 1, 1], 0.45)
@@ -71,8 +74,61 @@ def test_tempering_is_the_oracles_and_priors_are_not_raised_to_beta():
     assert oracle.beta(model.predict_log_proba(X), y) == pytest.approx(1, abs=1e-6)
 
     tilted = model.predict_proba(X) * [1, 3, 6]
+    weighted = BaconClassifier(normalize="tempered", priors=[1, 3, 6]).fit(X, y)
+    assert_allclose(weighted.predict_proba(X), tilted / tilted.sum(1, keepdims=True), atol=1e-5)
+
+
+def test_the_default_adds_the_cosines_to_the_oracles_confidence():
+    X, y = skewed()
+    model = BaconClassifier().fit(X, y)
+    rows = X[((X > 60) & (X < 78)).all(1)]
+    c = oracle.confidence(oracle.densities(X, y), rows, [1, 1, 1], 0.45)
+    log_odds = np.log((c + 1e-4) / (1 - c + 1e-4))
+    scores = model.beta_ * log_odds + model.gamma_ * np.cos(np.radians(rows)) + model.bias_
+    assert_allclose(model.predict_proba(rows), softmax(scores, axis=1), atol=1e-4)
+
+    tilted = model.predict_proba(X) * [1, 3, 6]
     weighted = BaconClassifier(priors=[1, 3, 6]).fit(X, y)
     assert_allclose(weighted.predict_proba(X), tilted / tilted.sum(1, keepdims=True), atol=1e-5)
+    tempered = BaconClassifier(normalize="tempered").fit(X, y)
+    assert_array_equal(model.predict_confidence(X), tempered.predict_confidence(X))
+
+
+def test_the_default_recovers_a_softmax_of_the_cosines():
+    random = np.random.default_rng(0)
+    angles = random.uniform(55, 100, (6000, 5))
+    truth = softmax(12 * np.cos(np.radians(angles)) + [0.8, 0, 0, 0, -0.8], axis=1)
+    y = (np.log(truth) + random.gumbel(size=truth.shape)).argmax(1)
+    errors = {}
+    for normalize in "combined", "tempered":
+        model = BaconClassifier(normalize=normalize).fit(angles[:4000], y[:4000])
+        errors[normalize] = np.abs(model.predict_proba(angles[4000:]) - truth[4000:]).mean()
+    assert errors["combined"] < min(0.01, errors["tempered"] / 2)
+
+
+def test_a_negative_gamma_does_not_rule_out_the_surest_inputs():
+    log_odds = np.tile(np.linspace(9, -9, 181).clip(-4, 4), (2, 1))
+    table = Combination(1.0, -20.0, np.zeros(2), seen=(-0.1, 0.1)).tabulate(log_odds)
+    assert_allclose(table[:, [0, 180]], [[2, -2], [2, -2]])
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.filterwarnings("ignore:The angles are too narrow")
+@pytest.mark.parametrize("max_iter", [100, 10_000])
+def test_a_linear_model_of_unscaled_inputs_keeps_its_accuracy(max_iter):
+    X, y = load_wine(return_X_y=True)
+    net = LogisticRegression(max_iter=max_iter).fit(X[::3], y[::3])
+    model = make_pipeline(AngleTransformer(net), BaconClassifier()).fit(X[1::3], y[1::3])
+    assert model.score(X[2::3], y[2::3]) >= net.score(X[2::3], y[2::3]) - 0.04
+
+
+def test_angles_use_the_bias_only_where_they_are_useless_without():
+    layer = OutputLayer([[0, 1], [0, -1]], [-5, 5])
+    narrow, wide = [[1000, 4], [1000, 6]], [[1, 4], [-9, 6]]
+    assert not AngleTransformer(layer).fit(wide).uses_bias_
+    assert not AngleTransformer(layer, use_bias=False).fit(narrow).uses_bias_
+    shifted = oracle.angles(np.subtract(narrow, [0, 5]), layer.weight)
+    assert_allclose(AngleTransformer(layer).fit_transform(narrow), shifted)
 
 
 def test_sum_divides_the_confidence_by_its_row_sum():

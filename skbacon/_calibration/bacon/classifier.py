@@ -188,7 +188,9 @@ class BaconClassifier(MatrixCalibrator):
             self._map["beta"] = self.beta_
         elif self.normalize == "combined":
             combination = fit_combination(rows, self._fit_log_odds)
-            self.beta_, self.gamma_, self.bias_ = combination
+            self.beta_ = combination.beta
+            self.gamma_ = combination.gamma
+            self.bias_ = combination.bias
             self._map["evidence"] = combination.tabulate(self._map["evidence"])
         self._known_rows = remember(fingerprint(_some(rows.scores)), None, _SAMPLE_ROWS)
 

@@ -1,7 +1,6 @@
 """The calibrator for models that label every token or pixel."""
 
 from collections.abc import Callable, Mapping
-from itertools import chain
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -233,8 +232,7 @@ class DenseCalibrator(NetworkEstimator, PooledCalibrator):
     def _fit(self, stream: Stream) -> None:
         most = max(_MAX_POSITIONS // (stream.n_rows or _MAX_POSITIONS), _MIN_PER_SAMPLE)
         kept = map(self._checked, dense.thin(stream.batches, self.ignore_index, most))
-        first = next(kept)
-        stream = stream._replace(batches=chain([first], kept), n_columns=max(stream.n_columns, 2))
+        first, stream = stream._replace(batches=kept, n_columns=max(stream.n_columns, 2)).peek()
         if stream.layer is not None:
             rows = self._sample_vectors(stream, _MAX_POSITIONS, are_positions=True)
             settings = Settings(BENDING + GEOMETRIC)

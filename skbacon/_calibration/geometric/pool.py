@@ -83,6 +83,7 @@ def fit_pool(
     penalty: float = PENALTY,
     *,
     rises: Array | None = None,
+    bias_sd: float = _BIAS_SD,
 ) -> Pool:
     """Fit on `terms`: the logits, then the logits again and each source as corrections.
 
@@ -97,7 +98,7 @@ def fit_pool(
     basis = _beyond_logits(start.covariance)
     # Dividing by the trust keeps the basis's rescaling from undoing the fading of small classes.
     ridge = penalty * (1 + _FEW_ROWS / n_independent) / max(weights @ trust[y], 1e-6) ** 2
-    bias_variance = _BIAS_SD**2 + surplus_bias_variance(start, trust, n_independent)
+    bias_variance = bias_sd**2 + surplus_bias_variance(start, trust, n_independent)
     ridges = np.repeat([ridge / start.loss, 1 / bias_variance], [n_terms - 1, n_classes])
     ridges /= n_independent
     # The optimiser works on unknowns of unit curvature, which takes far fewer steps.
