@@ -14,7 +14,8 @@ class Results:
     """The scored seeds of one preset. Those whose vectors are at hand are scored anew."""
 
     def __init__(self, path: Path, out: Path) -> None:
-        self.path, self.out = path, out
+        self.path = path
+        self.out = out
         self.table = pd.read_csv(path) if path.exists() else pd.DataFrame(columns=scoring.COLUMNS)
         self._shared: dict[Network, scoring.Shared | None] = {}
         self._scored: set[Path] = set()
@@ -44,8 +45,7 @@ class Results:
                 kept = self.table.query("network != @network.name or seed != @seed")
                 self.table = pd.concat([kept, rows], ignore_index=True) if len(kept) else rows
                 self.path.parent.mkdir(parents=True, exist_ok=True)
-                self.table.to_csv(
-                    draft := self.path.with_suffix(".tmp"), index=False, float_format="%.6g"
-                )
+                draft = self.path.with_suffix(".tmp")
+                self.table.to_csv(draft, index=False, float_format="%.6g")
                 draft.replace(self.path)
                 self._scored.add(path)

@@ -41,15 +41,13 @@ def choose(data: DecisionVectors) -> Shared:
     to_logits = skbacon.LogitTransformer(data.output_layer).fit(X)
 
     def neg_ece(model: Any, X: NDArray[Any], y: NDArray[Any]) -> float:
-        confidence, predicted = (
-            skbacon.predict_confidence(model, X),
-            to_logits.transform(X).argmax(1),
-        )
+        confidence = skbacon.predict_confidence(model, X)
+        predicted = to_logits.transform(X).argmax(1)
         return -skbacon.expected_calibration_error(y, confidence, y_pred=predicted, **BINNING)
 
-    bacon = BaconClassifier(priors="uniform", classes=CLASSES)
+    bacon = BaconClassifier(normalize="tempered", priors="uniform", classes=CLASSES)
     search = GridSearchCV(
-        make_pipeline(skbacon.AngleTransformer(data.output_layer), bacon),
+        make_pipeline(skbacon.AngleTransformer(data.output_layer, use_bias=False), bacon),
         {"baconclassifier__delta": DELTAS},
         scoring=neg_ece,
         cv=KFold(5),
@@ -76,16 +74,19 @@ class Seed:
     """One trained network, and each method's confidences on its test rows."""
 
     def __init__(self, data: DecisionVectors, shared: Shared) -> None:
-        self.data, self.shared = data, shared
-        to_angles = skbacon.AngleTransformer(data.output_layer)
+        self.data = data
+        self.shared = shared
+        to_angles = skbacon.AngleTransformer(data.output_layer, use_bias=False)
         self.val_angles = to_angles.fit_transform(data.val_features)
         self.angles = to_angles.transform(data.test_features)
         self.logits = skbacon.LogitTransformer(data.output_layer).fit_transform(data.test_features)
         self.predicted = self.logits.argmax(1)
         self.shares = np.bincount(data.test_labels, minlength=len(CLASSES))
 
-    def bacon(self, priors: Any) -> BaconClassifier:
-        model = BaconClassifier(delta=self.shared.delta, priors=priors, classes=CLASSES)
+    def bacon(self, priors: Any, normalize: str = "tempered") -> BaconClassifier:
+        model = BaconClassifier(
+            delta=self.shared.delta, normalize=normalize, priors=priors, classes=CLASSES
+        )
         return model.fit(self.val_angles, self.data.val_labels)
 
     def temperature(self, priors: Any) -> NDArray[Any]:
@@ -112,6 +113,10 @@ class Seed:
             ),
             "Tempered BACON": self.bacon("uniform").predict_proba(self.angles),
             "Tempered BACON, true shares": self.bacon(self.shares).predict_proba(self.angles),
+            "Combined BACON": self.bacon("uniform", "combined").predict_proba(self.angles),
+            "Combined BACON, true shares": self.bacon(self.shares, "combined").predict_proba(
+                self.angles
+            ),
             RIVAL: self.temperature(self.shares),
             "Temperature, estimated shares": self.temperature(None),
             "Geometric": geometric.predict_proba(X),

@@ -1,6 +1,7 @@
 """The study's smoke preset, from training to its page."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from benchmarks.study import __main__ as study
 from benchmarks.study import data, publish
 from benchmarks.study.small_maps import speed_up_at_32px
 from benchmarks.study.tables import as_markdown, make_tables
+from benchmarks.study.whole_networks import Training, train_together
 from skbacon import load_decision_vectors
 from tests import oracle
 
@@ -65,6 +67,27 @@ def test_a_run_goes_on_from_its_results_alone(finished, tmp_path, monkeypatch):
         for each in (pd.read_csv(tmp_path / "kept.csv"), whole)
     )
     assert_allclose(again, before, atol=1e-3)
+
+
+def test_training_goes_on_from_its_checkpoint_to_the_same_weights(tmp_path):
+    images, _ = data.load("smoke", None, tmp_path)
+    preset = replace(study.PRESETS["smoke"], epochs=2, schedule="cosine")
+
+    def training(name):
+        return Training(
+            preset, preset.networks[0], 0, images.pixels[:90], images.labels[:90], tmp_path / name
+        )
+
+    whole = training("whole.pt")
+    train_together([whole])
+    stopped = training("stopped.pt")
+    stopped.preset = replace(preset, epochs=1)
+    train_together([stopped])
+    resumed = training("stopped.pt")
+    assert len(resumed.accuracies) == 1
+    train_together([resumed])
+    last = [torch.load(tmp_path / name)["module"] for name in ("whole.pt", "stopped.pt")]
+    torch.testing.assert_close(*last)
 
 
 def test_other_settings_are_refused(finished, tmp_path, capsys):
