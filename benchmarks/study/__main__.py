@@ -55,13 +55,16 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def analyse(preset: Preset, results: Results) -> None:
     """Score what is left, and write every output."""
-    out, examples = results.out, {}
+    out = results.out
+    examples = {}
     for network in preset.networks:
         results.update(network, preset.n_seeds)
-        if (first := vectors_path(out, network, 1)).exists():
+        first = vectors_path(out, network, 1)
+        if first.exists():
             examples[network.name] = Seed(load_decision_vectors(first), results.shared(network))
     tables = make_tables(preset, results.table)
-    (out / "tables.md").write_text((text := as_markdown(tables)) + "\n", encoding="utf-8")
+    text = as_markdown(tables)
+    (out / "tables.md").write_text(text + "\n", encoding="utf-8")
     figures = chain(example_figures(examples) if examples else (), result_figures(results.table))
     print(text, f"\n\nWrote {write_page(out, preset, tables, figures)}")
 

@@ -19,7 +19,9 @@ _KERNEL_DEGREES = 1
 
 def measure(data: DecisionVectors) -> dict[str, float]:
     """The network's geometry, and the paper's ECE with and without each cause."""
-    layer, y, nodes = data.output_layer, data.val_labels, np.arange(len(data.class_names))
+    layer = data.output_layer
+    y = data.val_labels
+    nodes = np.arange(len(data.class_names))
     predicted = skbacon.LogitTransformer(layer).fit_transform(data.test_features).argmax(1)
     to_angles = skbacon.AngleTransformer(layer).fit(data.val_features)
     onto_weights = np.linalg.pinv(layer.weight) @ layer.weight
@@ -45,7 +47,8 @@ def measure(data: DecisionVectors) -> dict[str, float]:
     seen, whole = (
         np.square(X).sum(1) for X in (data.val_features @ onto_weights, data.val_features)
     )
-    identity, kernel = np.eye(len(onto_weights)), {"density": "kde", "delta": _KERNEL_DEGREES}
+    identity = np.eye(len(onto_weights))
+    kernel = {"density": "kde", "delta": _KERNEL_DEGREES}
     return {
         "Accuracy": np.mean(predicted == data.test_labels),
         "Real tail": (angles < medians)[y[:, None] != nodes].mean(),

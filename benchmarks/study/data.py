@@ -10,7 +10,9 @@ from sklearn.datasets import load_digits
 from benchmarks.datasets.images import Images, load_images
 
 # Columns in CIFAR-10's order.
-AIRPLANE, CAT, DOG = 0, 3, 5
+AIRPLANE = 0
+CAT = 3
+DOG = 5
 # Table 1 of the paper: the part of each class's test images that is kept.
 KEPT = np.array([667, 667, 667, 333, 667, 1000, 667, 667, 667, 667]) / 1000
 

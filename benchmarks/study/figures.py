@@ -68,9 +68,8 @@ def _angles(examples: Mapping[str, Seed]) -> Figure:
     figure, axes = _grid(1, len(examples))
     for ax, (name, seed) in zip(axes.flat, examples.items(), strict=True):
         names = seed.data.class_names
-        bacon = BaconClassifier(classes=names).fit(
-            seed.val_angles, y := names[seed.data.val_labels]
-        )
+        y = names[seed.data.val_labels]
+        bacon = BaconClassifier(classes=names).fit(seed.val_angles, y)
         AngleDisplay.from_estimator(
             bacon, seed.val_angles, y, node=names[DOG], other=names[AIRPLANE], ax=ax
         )
@@ -116,7 +115,8 @@ def _seeds(results: pd.DataFrame) -> Figure:
     for ax, rows in panels:
         for method, own in rows.groupby("method", sort=False):
             ax.plot(own["seed"], own["value"], ".", color=_COLOURS[method], label=method)
-            mean, reach = own["value"].mean(), margin(own["value"])
+            mean = own["value"].mean()
+            reach = margin(own["value"])
             ax.axhspan(mean - reach, mean + reach, color=_COLOURS[method], alpha=0.25)
         ax.set(xlabel="Seed", ylim=(0, None))
     return _legend(figure)

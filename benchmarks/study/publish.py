@@ -11,7 +11,8 @@ from benchmarks.study.tables import as_markdown, make_tables
 
 RESULTS = Path(__file__).parent / "results"
 PAGE = Path(__file__).parents[2] / "docs" / "study.md"
-_START, _END = "<!-- Drawn by benchmarks.study.publish -->", "<!-- End of what is drawn -->"
+_START = "<!-- Drawn by benchmarks.study.publish -->"
+_END = "<!-- End of what is drawn -->"
 _SHOWN = "methods", "classes", "shares"
 
 
@@ -19,7 +20,8 @@ def publish(page: Path = PAGE) -> None:
     """Replace the marked part of the page, and write its figures beside it."""
     parts = []
     for path in sorted(RESULTS.glob("*/results.csv"), reverse=True):
-        preset, results = PRESETS[path.parent.name], pd.read_csv(path)
+        preset = PRESETS[path.parent.name]
+        results = pd.read_csv(path)
         parts += [f"## Results of `{preset.name}`", as_markdown(make_tables(preset, results))]
         for name, caption, figure in result_figures(results):
             if name in _SHOWN:

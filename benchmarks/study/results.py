@@ -40,8 +40,8 @@ class Results:
         """Score the seeds that have come in, and write the file after each."""
         for seed in range(1, n_seeds):
             path = vectors_path(self.out, network, seed)
-            if path.exists() and path not in self._scored and (shared := self.shared(network)):
-                rows = scoring.score(load_decision_vectors(path), shared)
+            if path.exists() and path not in self._scored and self.shared(network):
+                rows = scoring.score(load_decision_vectors(path), self._shared[network])
                 kept = self.table.query("network != @network.name or seed != @seed")
                 self.table = pd.concat([kept, rows], ignore_index=True) if len(kept) else rows
                 self.path.parent.mkdir(parents=True, exist_ok=True)

@@ -22,8 +22,10 @@ DELTAS = [0.1, 0.45, 1, 2, 5, 10]
 # Wrong shares are the true ones raised to these powers: 0 is uniform, and -1 reversed.
 TILTS = [-1, -0.5, 0, 0.5, 1, 1.5, 2, 3]
 
-SOFTMAX, TEMPERATURE = "Softmax", "Temperature"
-UNWEIGHTED, WEIGHTED = "BACON, unweighted", "BACON, weighted"
+SOFTMAX = "Softmax"
+TEMPERATURE = "Temperature"
+UNWEIGHTED = "BACON, unweighted"
+WEIGHTED = "BACON, weighted"
 RIVAL = "Temperature, true shares"
 PAPERS_METHODS = [SOFTMAX, TEMPERATURE, UNWEIGHTED, WEIGHTED]
 
@@ -37,7 +39,8 @@ class Shared(NamedTuple):
 
 def choose(data: DecisionVectors) -> Shared:
     """Choose δ and the temperature within one seed's validation rows."""
-    X, y = data.val_features, data.val_labels
+    X = data.val_features
+    y = data.val_labels
     to_logits = skbacon.LogitTransformer(data.output_layer).fit(X)
 
     def neg_ece(model: Any, X: NDArray[Any], y: NDArray[Any]) -> float:
@@ -103,7 +106,8 @@ class Seed:
         }
 
     def further_methods(self) -> dict[str, NDArray[Any]]:
-        data, X = self.data, self.data.test_features
+        data = self.data
+        X = self.data.test_features
         geometric = skbacon.GeometricCalibrator(data.output_layer, classes=CLASSES)
         estimated = PriorAdapter(geometric.fit(data.val_features, data.val_labels)).fit(X)
         told = PriorAdapter(geometric, priors=self.shares).fit()
@@ -125,7 +129,8 @@ class Seed:
         }
 
     def overall(self, confidence: NDArray[Any]) -> dict[str, float]:
-        y, top = self.data.test_labels, BINNING | {"y_pred": self.predicted}
+        y = self.data.test_labels
+        top = BINNING | {"y_pred": self.predicted}
         bins = skbacon.calibration_table(y, confidence, **top)
         scores = {
             "ece": skbacon.expected_calibration_error(y, confidence, **top),
@@ -139,7 +144,8 @@ class Seed:
         return scores
 
     def by_class(self, confidence: NDArray[Any]) -> dict[str, pd.Series]:
-        y, options = self.data.test_labels, BINNING | {"per_class": True}
+        y = self.data.test_labels
+        options = BINNING | {"per_class": True}
         return {
             "ece": skbacon.expected_calibration_error(
                 y, confidence, y_pred=self.predicted, **options

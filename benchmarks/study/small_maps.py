@@ -18,10 +18,12 @@ class _PatchProduct(nn.Module):
     def __init__(self, convolution: nn.Conv2d, *, one_pixel: bool) -> None:
         super().__init__()
         weight = convolution.weight.detach()
-        self.stride, self.padding = convolution.stride[0], convolution.padding[0]
+        self.stride = convolution.stride[0]
+        self.padding = convolution.padding[0]
         if one_pixel:  # The rest of the kernel only ever lies on padding.
             used = slice(self.padding, self.padding + self.stride)
-            weight, self.padding = weight[:, :, used, used], 0
+            weight = weight[:, :, used, used]
+            self.padding = 0
         self.size = weight.shape[-1]
         self.weight = nn.Parameter(weight.permute(0, 2, 3, 1).flatten(1).contiguous())
 

@@ -175,7 +175,8 @@ class HoldoutCalibrator(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         given = Rows.read(y, sample_weight, groups)
         proba = np.zeros((len(y), len(self.classes_)))
         for is_held in make_folds(np.arange(len(y)) if given.groups is None else given.groups, y):
-            held, rest = np.flatnonzero(is_held), np.flatnonzero(~is_held)
+            held = np.flatnonzero(is_held)
+            rest = np.flatnonzero(~is_held)
             known = given.take(rest)
             twin = clone(self).fit(take_rows(X, rest), known.labels, known.groups, known.weights)
             columns = np.searchsorted(self.classes_, twin.classes_)

@@ -9,7 +9,8 @@ from skbacon._core.warnings import warn_caller
 
 # A logit is a mask if it lies this far under its row's largest, where float32 has no probability
 # left, and this many times as far as all the ordinary ones.
-_LEAST_MASK_GAP, _MASK_RATIO = 90.0, 10.0
+_LEAST_MASK_GAP = 90.0
+_MASK_RATIO = 10.0
 # The same ratio for one score, measured from its median.
 _SENTINEL_RATIO = 3.0
 # What some APIs write for a token that is not among those shown.
@@ -36,7 +37,8 @@ def find_masks(logits: Array) -> Array:
     if logits.shape[1] < 2 or not float(logits.max()) - float(logits.min()) >= _LEAST_MASK_GAP:
         return logits
     logits = np.where(_are_far(logits, _MASK_RATIO), -np.inf, logits)
-    if logits.shape[1] == 2 and (is_finite := np.isfinite(logits).all(1)).any():
+    is_finite = np.isfinite(logits).all(1)
+    if logits.shape[1] == 2 and is_finite.any():
         # One score may have a scale of its own, such as 300 to 850.
         centred = logits - np.median(logits[is_finite], axis=0)
         logits[_are_far(centred, _SENTINEL_RATIO)] = -np.inf
@@ -74,9 +76,11 @@ def _are_far(logits: Array, ratio: float) -> Array:
     with np.errstate(over="ignore", invalid="ignore"):  # A mask may be the least float.
         gaps = row_max(logits) - logits
     is_far = (gaps >= _LEAST_MASK_GAP) & (logits > -np.inf)
-    ladder = np.r_[gaps.max(where=gaps < _LEAST_MASK_GAP, initial=0), np.sort(gaps[is_far])]
-    for step in np.flatnonzero((ladder[1:] / ratio >= ladder[:-1]) & (ladder[:-1] > 0)):
+    sorted_gaps = np.r_[gaps.max(where=gaps < _LEAST_MASK_GAP, initial=0), np.sort(gaps[is_far])]
+    for step in np.flatnonzero(
+        (sorted_gaps[1:] / ratio >= sorted_gaps[:-1]) & (sorted_gaps[:-1] > 0)
+    ):
         # Most rows keep a choice, or it is the far values that are the ordinary ones.
-        if ((gaps <= ladder[step]).sum(1) > 1).mean() > 0.5:
-            return np.asarray(gaps > ladder[step])
+        if ((gaps <= sorted_gaps[step]).sum(1) > 1).mean() > 0.5:
+            return np.asarray(gaps > sorted_gaps[step])
     return np.zeros(logits.shape, bool)

@@ -206,7 +206,8 @@ def apply_temperature(state: TemperatureMap, rows: Rows) -> Rows:
 
 def take_logs(state: LogMap, rows: Rows) -> Rows:
     """Turn probabilities or their logarithms into logits, with a finite one for each zero."""
-    xp, scores = namespace(rows.scores), rows.scores
+    xp = namespace(rows.scores)
+    scores = rows.scores
     is_zero = scores <= 0 if state["is_proba"] else scores == -np.inf
     if state["is_proba"]:
         scores = xp.log(xp.where(is_zero, xp.ones_like(scores), scores))
@@ -217,7 +218,8 @@ def take_logs(state: LogMap, rows: Rows) -> Rows:
 
 def fit_beta(scores: Array, y: Array, weights: Array, predicted: Array | None = None) -> float:
     """Find a finite, positive β. Scores of −inf are allowed, but not at the label."""
-    scores, n_seen = column_major_if_short(scores), weights.sum()
+    scores = column_major_if_short(scores)
+    n_seen = weights.sum()
     peaks = row_peaks(scores)[1] if predicted is None else scores[np.arange(len(y)), predicted]
     weights = weights / n_seen
     # The loss is convex, and least where the expected gap to the peak is the observed one.
@@ -237,7 +239,8 @@ def fit_beta(scores: Array, y: Array, weights: Array, predicted: Array | None = 
 
     # Newton's method in log-log, where the gap is nearly straight, inside a bracket.
     beta = min(_FIRST_GUESS * np.log(at_zero / observed) / at_zero, 1 / observed)
-    low, high = 0.0, np.inf
+    low = 0.0
+    high = np.inf
     for _ in range(_MAX_STEPS):
         mean, variance = _gap_moments(scores, peaks, weights, beta)
         low, high = (beta, high) if mean > beta * observed else (low, beta)
@@ -288,7 +291,8 @@ def _fit_with_zeros(
 
 def _fit_zero(logits: Array, beta: float, weights: Array, is_allowed: Array) -> float:
     """The logit at which zeros are expected to hold the label as often as they did."""
-    is_zero, highest = logits == -np.inf, highest_zero(logits)
+    is_zero = logits == -np.inf
+    highest = highest_zero(logits)
     rows = is_zero.any(1)
     log_odds = np.log(is_zero[rows].sum(1)) - logsumexp(beta * logits[rows], axis=1)
     # If no label was at a zero, half a row is assumed to have been.
@@ -329,7 +333,8 @@ def _fit_unshown(rows: Rows) -> UnshownMap:
 def _gap_moments(scores: Array, peaks: Array, weights: Array, beta: float) -> Array:
     """The mean and variance of β times the gap to the peak, under softmax(β · scores)."""
     dtype = np.result_type(scores, np.float32)
-    sums, ones = np.empty((3, len(scores)), dtype), np.ones(scores.shape[1], dtype)
+    sums = np.empty((3, len(scores)), dtype)
+    ones = np.ones(scores.shape[1], dtype)
     # Subnormal results would be slow, and are too small to count.
     least = np.log(np.finfo(dtype).tiny) + 10
     for rows in row_chunks(*scores.shape):

@@ -324,7 +324,8 @@ class LogitTransformer(OutputTransformer):
         return super()._transform(stream.map(self._checked) if stream.layer is None else stream)
 
     def _checked(self, rows: Rows) -> Rows:
-        scores, name = to_numpy(rows.scores), "The network's output"
+        scores = to_numpy(rows.scores)
+        name = "The network's output"
         if self.returns == "log_proba" and (scores.shape[1] == 1 or scores.max() > 1e-3):
             raise ValueError(
                 f'With returns="log_proba", {name.lower()} must have a column for each class and '

@@ -61,7 +61,8 @@ def state_like(state: Any, batch: Batch) -> Any:
     if id(state) not in _uploaded:
         _uploaded[id(state)] = {}
         weakref.finalize(state, _uploaded.pop, id(state))
-    copies, key = _uploaded[id(state)], (batch.device, batch.dtype, type(batch))
+    copies = _uploaded[id(state)]
+    key = (batch.device, batch.dtype, type(batch))
     if key not in copies:
         dtype = None if state.dtype.kind == "f" else sys.modules["torch"].int64
         copies[key] = batch.new_tensor(state, dtype=dtype)
@@ -158,8 +159,10 @@ def row_peaks(values: Array) -> tuple[Array, Array]:
     if not _is_short(values):
         where = values.argmax(1)
         return where, values[np.arange(len(values)), where]
-    columns, width = np.asfortranarray(values).T, values.shape[1]
-    peaks, countdown = columns.max(0), np.arange(width, 0, -1, dtype=np.uint8)[:, None]
+    columns = np.asfortranarray(values).T
+    width = values.shape[1]
+    peaks = columns.max(0)
+    countdown = np.arange(width, 0, -1, dtype=np.uint8)[:, None]
     return (width - ((columns == peaks) * countdown).max(0)).astype(np.intp), peaks
 
 
@@ -197,7 +200,8 @@ def lengths(vectors: Batch) -> Batch:
 
 def divisors(vectors: Batch) -> Batch:
     """What to divide each row by for a length of 1. A row of zeros is left as it is."""
-    xp, found = namespace(vectors), lengths(vectors)
+    xp = namespace(vectors)
+    found = lengths(vectors)
     return xp.where(found > 0, found, xp.ones_like(found))
 
 

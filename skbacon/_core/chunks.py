@@ -27,7 +27,8 @@ def stack_rows(parts: Iterable[Array], n_rows: int | None) -> Array:
     """Concatenate. If `n_rows` is known, the parts and the result are never held at once."""
     if n_rows is None:
         return np.concatenate(list(parts))
-    result, filled = np.empty(0), 0
+    result = np.empty(0)
+    filled = 0
     for part in parts:
         if not filled:
             check_size((n_rows, *part.shape[1:]), "The result")

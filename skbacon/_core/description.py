@@ -131,7 +131,8 @@ def export_refusal(part: Any, cure: str) -> str:
 
 def proba_batches(model: Any, X: Any) -> Iterator[Array]:
     """Any classifier's checked probabilities, without holding those of a large array at once."""
-    n_rows, n_classes = _count_rows(X) or 0, len(model.classes_)
+    n_rows = _count_rows(X) or 0
+    n_classes = len(model.classes_)
     parts = list(row_chunks(n_rows, n_classes, values=LARGE_CHUNK // 8))
     for part in (take_rows(X, rows) for rows in parts) if len(parts) > 1 else [X]:
         proba = np.asarray(model.predict_proba(part))
@@ -146,7 +147,8 @@ def proba_batches(model: Any, X: Any) -> Iterator[Array]:
 
 def _describe_foreign(model: Any, last: Any) -> Description:
     """Another library's classifier, whose scores are the finite logs of its probabilities."""
-    classes, tiny = Classes.of_columns(np.asarray(model.classes_)), np.finfo(np.float64).tiny
+    classes = Classes.of_columns(np.asarray(model.classes_))
+    tiny = np.finfo(np.float64).tiny
 
     def read(X: Any, *, in_order: bool = True) -> Stream:
         logs = (np.log(np.maximum(p, tiny, dtype=np.float64)) for p in proba_batches(model, X))

@@ -46,7 +46,8 @@ def number_distinct(fingerprints: Array) -> Array:
     # Dense values, such as scores, can link rows that lie far apart. Those are no copies.
     first = fingerprints[np.unique(numbers, return_index=True)[1]][numbers]
     is_chain = np.bincount(numbers, (np.abs(fingerprints - first) > 2 * _ROUNDING).any(1)) > 0
-    rows, keys = is_chain[numbers], numbers * len(numbers)
+    rows = is_chain[numbers]
+    keys = numbers * len(numbers)
     exact = fingerprints[rows].sum(1).round(_EXACT_DECIMALS)
     keys[rows] += np.unique(exact, return_inverse=True)[1]
     return np.unique(keys, return_inverse=True)[1]
@@ -64,8 +65,10 @@ def remember(fingerprints: Array, n_merged: Array | None, most: int) -> KnownRow
 
 def are_known(known: KnownRows, vectors: Array) -> Array:
     """Which rows are among the known ones."""
-    stored, found = known["fingerprints"], fingerprint(vectors)
-    sums, reach = found.sum(1), _ROUNDING * found.shape[1]
+    stored = known["fingerprints"]
+    found = fingerprint(vectors)
+    sums = found.sum(1)
+    reach = _ROUNDING * found.shape[1]
     starts, stops = np.searchsorted(stored.sum(1), [sums - reach, sums + reach])
     is_known = np.zeros(len(found), bool)
     for step in range(min(int((stops - starts).max()), _MAX_COMPARED)):

@@ -8,7 +8,8 @@ MAX_PARAMETRIC_CLASSES = 10_000
 MAX_VALUES = 2**31
 MAX_FILE_BYTES = 2**33
 # A table is held in memory as text, which takes several times the size of its file.
-MAX_TABLE_BYTES, MAX_TABLE_CELLS = 2**31, 2**28
+MAX_TABLE_BYTES = 2**31
+MAX_TABLE_CELLS = 2**28
 
 
 def check_size(shape: tuple[int, ...], what: str) -> None:

@@ -35,20 +35,21 @@ def reorder_step(order: Array) -> Step:
     return Step(_reorder, {"order": order})
 
 
-def _two_columns(state: dict[str, str], outputs: Rows) -> Rows:
-    xp, scores = namespace(outputs.scores), outputs.scores
+def _two_columns(state: dict[str, str], rows: Rows) -> Rows:
+    xp = namespace(rows.scores)
+    scores = rows.scores
     if scores.shape[1] != 1:
-        return outputs
+        return rows
     if state["kind"] == "log_proba":
         with np.errstate(divide="ignore"):
             pair = [xp.log((1 - xp.exp(scores)).clip(0, None)), scores]
     else:
         pair = [1 - scores, scores] if state["kind"] == "proba" else [-scores / 2, scores / 2]
-    return outputs._replace(scores=xp.concat(pair, axis=1))
+    return rows._replace(scores=xp.concat(pair, axis=1))
 
 
-def _reorder(state: dict[str, Batch], outputs: Rows) -> Rows:
-    return outputs._replace(scores=outputs.scores[:, state["order"]])
+def _reorder(state: dict[str, Batch], rows: Rows) -> Rows:
+    return rows._replace(scores=rows.scores[:, state["order"]])
 
 
 class LinearMap(TypedDict):
@@ -65,7 +66,8 @@ def logit_step(layer: OutputLayer) -> Step:
 
 def angle_step(layer: OutputLayer) -> Step:
     """The step that measures the degrees from each vector to each of `layer`'s weight rows."""
-    if not (is_nonzero := layer.weight.any(1)).all():
+    is_nonzero = layer.weight.any(1)
+    if not is_nonzero.all():
         raise ValueError(
             f"Row {is_nonzero.argmin()} of weight is all zeros, so it has no direction. Train "
             "the output layer, drop that class, or calibrate its logits."
@@ -86,32 +88,35 @@ def _shifted(state: dict[str, Batch], rows: Rows) -> Rows:
     return rows._replace(vectors={DECISION: vectors + _cast(state["offset"], vectors)})
 
 
-def _logits(state: LinearMap, outputs: Rows) -> Rows:
-    vectors = outputs.vectors[DECISION]
-    weight, bias = _cast(state["weight"], vectors), _cast(state["bias"], vectors)
-    return outputs._replace(scores=vectors @ weight.T + bias)
+def _logits(state: LinearMap, rows: Rows) -> Rows:
+    vectors = rows.vectors[DECISION]
+    weight = _cast(state["weight"], vectors)
+    bias = _cast(state["bias"], vectors)
+    return rows._replace(scores=vectors @ weight.T + bias)
 
 
-def _angles(state: dict[str, Batch], outputs: Rows) -> Rows:
-    vectors = outputs.vectors[DECISION]
-    xp, weights = namespace(vectors), _cast(state["directions"], vectors)
+def _angles(state: dict[str, Batch], rows: Rows) -> Rows:
+    vectors = rows.vectors[DECISION]
+    xp = namespace(vectors)
+    weights = _cast(state["directions"], vectors)
     cosines = vectors @ weights.T
     cosines /= divisors(vectors)
     if xp is np and max(-cosines.min(), cosines.max()) < _NEARLY_PARALLEL:
         # Nothing needs clipping, and working in place spares four copies.
         radians = np.acos(cosines, out=cosines)
-        return outputs._replace(scores=np.multiply(radians, 180 / np.pi, out=radians))
+        return rows._replace(scores=np.multiply(radians, 180 / np.pi, out=radians))
     radians = xp.acos(cosines.clip(-1, 1))
     if xp is np:  # Picking rows by their values would stall a GPU, for at most 0.03°.
         _refine(radians, cosines, vectors, weights)
-    return outputs._replace(scores=(radians * (180 / np.pi)).clip(0, 180))
+    return rows._replace(scores=(radians * (180 / np.pi)).clip(0, 180))
 
 
 def _refine(radians: Array, cosines: Array, vectors: Array, weights: Array) -> None:
     """Measure angles near 0° and 180° by the chord, which keeps their digits."""
     rows, columns = np.nonzero(np.abs(cosines) > _NEARLY_PARALLEL)
     for pairs in row_chunks(len(rows), vectors.shape[1]):
-        u, w = directions(vectors[rows[pairs]]), weights[columns[pairs]]
+        u = directions(vectors[rows[pairs]])
+        w = weights[columns[pairs]]
         chords = lengths(u - w)[:, 0], lengths(u + w)[:, 0]
         radians[rows[pairs], columns[pairs]] = 2 * np.arctan2(*chords)
 

@@ -1,4 +1,4 @@
-"""Checks of the numbers, scores, options and sizes that users pass."""
+"""Checks of the numbers, scores and options that users pass."""
 
 from numbers import Integral, Real
 from typing import Any, TypeGuard
@@ -14,7 +14,8 @@ from skbacon._core.warnings import warn_caller
 FLOATS = [np.float64, np.float32, np.float16]
 
 # How far a row of probabilities may sum from 1, at full and at half precision.
-_SUM_TOLERANCE, _HALF_SUM_TOLERANCE = 1e-3, 1e-2
+_SUM_TOLERANCE = 1e-3
+_HALF_SUM_TOLERANCE = 1e-2
 # More rows than this cannot be told from infinitely many, and their squares would overflow.
 _MAX_TOTAL_WEIGHT = 1e15
 INPUTS = "logits", "proba", "log_proba"
@@ -23,7 +24,8 @@ FULL_INPUTS = INPUTS[:2]
 # Rounded log-probabilities can add up to this much.
 _MAX_TOTAL = 1.05
 # Enough rows to notice probabilities, and for a single logit not to stay in [0, 1] by chance.
-_ROWS_TO_INSPECT, _MIN_BINARY_ROWS = 1000, 20
+_ROWS_TO_INSPECT = 1000
+_MIN_BINARY_ROWS = 20
 
 
 def check_option(name: str, value: object, *options: str) -> None:
@@ -100,7 +102,8 @@ def check_probabilities(proba: Array, name: str, *, one_vs_rest: bool = False) -
     low = proba.min()
     if not low >= 0:  # Also true of NaN.
         check_finite(proba, name)
-    if not one_vs_rest and len(sums := wrong_sums(proba)):
+    sums = np.empty(0) if one_vs_rest else wrong_sums(proba)
+    if len(sums):
         check_finite(proba, name)
         cure = (
             "Apply softmax to logits."
@@ -126,7 +129,8 @@ def wrong_sums(proba: Array) -> Array:
         is_off = ~(np.abs(sums - 1) <= _SUM_TOLERANCE)
         if not is_off.any():
             return np.empty(0)
-        rows, sums = proba[is_off], sums[is_off]
+        rows = proba[is_off]
+        sums = sums[is_off]
         # float16 keeps 11 significant bits, and bfloat16 keeps 8.
         is_half = (np.ldexp(np.frexp(rows)[0], 11) % 1 == 0).all(1)
         tolerance = np.where(is_half, _HALF_SUM_TOLERANCE, 0)
@@ -163,7 +167,8 @@ def is_list_of_outputs(scores: Any) -> TypeGuard[list[Any]]:
 
 def join_outputs(outputs: Any) -> Array:
     """The probability of each label, from such a list."""
-    if narrow := [index for index, each in enumerate(outputs) if each.shape[1] == 1]:
+    narrow = [index for index, each in enumerate(outputs) if each.shape[1] == 1]
+    if narrow:
         raise ValueError(
             f"The model gives label {narrow[0]} one column, since it never or always held in "
             "training. Drop that label, or pass a matrix with each label's probability."

@@ -16,9 +16,11 @@ def warn_caller(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the nearest call from outside skbacon, whose depth varies with the route."""
     if _is_silenced.get():
         return
-    frame, level = inspect.currentframe(), 1
+    frame = inspect.currentframe()
+    level = 1
     while frame and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level += 1
     warnings.warn(message, category, stacklevel=level)
 
 

@@ -110,9 +110,11 @@ def _bacon(state: State) -> State:
 
 def _geometric(state: State) -> State:
     space, references, sources = (state.pop(key) for key in ("_space", "_references", "_sources"))
-    counts, n_classes = references["counts"], len(state["classes_"])
+    counts = references["counts"]
+    n_classes = len(state["classes_"])
     # The points ran from the smallest class to the largest.
-    by_size, starts = np.argsort(counts, kind="stable"), np.empty_like(counts)
+    by_size = np.argsort(counts, kind="stable")
+    starts = np.empty_like(counts)
     starts[by_size] = np.cumsum(counts[by_size]) - counts[by_size]
     layer = Layer(
         space=Space(
@@ -182,10 +184,8 @@ def to_mixture(state: State) -> State:
     state = dict(state)
     repair = dict(state.pop("_repair"))
     name = {"none": POPULATION, "priors": PRIORS, "inputs": DISTORTION}[state["drift_"]]
-    geometric, explanations = (
-        repair.pop("geometric"),
-        {name: repair | {"weight": 1.0, "voters": None}},
-    )
+    geometric = repair.pop("geometric")
+    explanations = {name: repair | {"weight": 1.0, "voters": None}}
     return state | {
         "_mixture": {"geometric": geometric, "explanations": explanations, "correction": None},
         "_explanations": explanations,

@@ -239,7 +239,8 @@ class BaconClassifier(MatrixCalibrator):
                 "BACON may be far too sure. Calibrate on more held-out rows."
             )
         warn_if_mislabelled(rows, angles.argmin(1), sign=-1)
-        if (is_thin := count_distinct_rows(rows) < MIN_ROWS).any():
+        is_thin = count_distinct_rows(rows) < MIN_ROWS
+        if is_thin.any():
             warn_caller(
                 f"These classes have fewer than {MIN_ROWS} distinct rows: "
                 f"{preview(self.classes_[is_thin])}. Their densities are pooled over all classes. "

@@ -98,7 +98,8 @@ def fit_bacon(
 def apply_bacon(state: BaconMap, rows: Rows) -> Rows:
     """Turn angles into scores whose softmax is `predict_proba`."""
     angles = rows.scores
-    xp, evidence = namespace(angles), look_up(state["evidence"], angles)
+    xp = namespace(angles)
+    evidence = look_up(state["evidence"], angles)
     if state["beta"] is not None:
         return rows._replace(scores=evidence * state["beta"] + state["offset"])
     if state["prefers_paper"]:  # Except on rows where its edge case would pick the class.
@@ -110,7 +111,8 @@ def apply_bacon(state: BaconMap, rows: Rows) -> Rows:
 
 def confidence(state: BaconMap, rows: Rows) -> Rows:
     """Turn angles into the paper's confidences."""
-    angles, xp = rows.scores, namespace(rows.scores)
+    angles = rows.scores
+    xp = namespace(rows.scores)
     if state["lognormals"] is None:
         own = look_up(state["own"], angles)
     else:
@@ -147,7 +149,8 @@ def _make_ends_monotone(c: Array, own: Array, other: Array) -> Array:
     """
     points = np.arange(c.shape[1])
     first, last = np.sort([own.argmax(1), other.argmax(1)], axis=0)[:, :, None]
-    left, right = points <= first, points >= last
+    left = points <= first
+    right = points >= last
     rising = np.maximum.accumulate(np.where(left, c, 0)[:, ::-1], axis=1)[:, ::-1]
     falling = np.minimum.accumulate(np.where(right, c, 1), axis=1)
     return np.where(left, rising, np.where(right, falling, c))

@@ -13,7 +13,8 @@ CAUCHY_PER_SD = 0.612
 # A log-normal that starts this many standard deviations left of its data is a normal.
 _NORMAL_LIMIT = 1e5
 # The search for a log-normal's start takes steps of a factor e, and then halves a step.
-_N_STEPS, _N_HALVINGS = 24, 20
+_N_STEPS = 24
+_N_HALVINGS = 20
 # Newton's method converges quadratically, so a step this small leaves an error of about 1e-6.
 _LAST_STEP = 1e-3
 _MAX_NEWTON_STEPS = 100
@@ -40,9 +41,11 @@ def fit_cauchys(centred: Array, weights: Array, sd: Array) -> tuple[Array, Array
     likelihood is greatest where the mean of z is 0, and Newton's method on that needs only
     the means of z and z². Each step takes one pass over the columns not yet settled.
     """
-    loc, scale = np.zeros(len(sd)), np.maximum(CAUCHY_PER_SD * sd, LEAST_SCALE)
+    loc = np.zeros(len(sd))
+    scale = np.maximum(CAUCHY_PER_SD * sd, LEAST_SCALE)
     # The passes keep the samples' precision, and only their sums are widened.
-    kind, active = centred.dtype, np.arange(len(sd))
+    kind = centred.dtype
+    active = np.arange(len(sd))
     weights = (weights / weights.sum()).astype(kind)
     for _ in range(_MAX_NEWTON_STEPS):
         before = scale[active]
@@ -56,7 +59,8 @@ def fit_cauchys(centred: Array, weights: Array, sd: Array) -> tuple[Array, Array
         t *= pull
         pull *= pull
         second = (weights @ pull + 1j * (weights @ t)).astype(complex)
-        z, z_squared = 1 - 2 * first, 1 - 4 * (first.real + first) + 8 * second
+        z = 1 - 2 * first
+        z_squared = 1 - 4 * (first.real + first) + 8 * second
         # Far from the optimum this leaves the plain step to the mean, which is always safe.
         z_squared *= np.clip(1 - np.abs(z) / _NEWTON_RADIUS, 0, _MAX_NEWTON_SHARE)
         centre = (z + z_squared * z.conj()) / (1 - np.abs(z_squared) ** 2)
@@ -67,7 +71,8 @@ def fit_cauchys(centred: Array, weights: Array, sd: Array) -> tuple[Array, Array
         if not moving.any():
             break
         if moving.mean() < _SHARE_TO_COMPACT:
-            active, centred = active[moving], long_axis_last(centred[:, moving])
+            active = active[moving]
+            centred = long_axis_last(centred[:, moving])
     return loc, scale
 
 
@@ -84,8 +89,11 @@ def fit_lognormals(x: Array, groups: Array, weights: Array) -> tuple[Array, Arra
     the local maximum, and the normal limit where there is none.
     """
     # Sorted, each group is one run of values, which is far faster to sum.
-    order, sizes = np.argsort(groups, kind="stable"), np.bincount(groups)
-    x, weights, starts = x[order], weights[order], np.cumsum(sizes) - sizes
+    order = np.argsort(groups, kind="stable")
+    sizes = np.bincount(groups)
+    x = x[order]
+    weights = weights[order]
+    starts = np.cumsum(sizes) - sizes
     weights = weights / np.add.reduceat(weights, starts).repeat(sizes)
 
     def mean(values: Array) -> Array:
@@ -98,13 +106,15 @@ def fit_lognormals(x: Array, groups: Array, weights: Array) -> tuple[Array, Arra
     def rises(log_gap: Array) -> Array:
         """Whether the likelihood grows with the gap."""
         ratio = x / (sd * np.exp(log_gap)).repeat(sizes)
-        logs, pull = np.log1p(ratio), ratio / (1 + ratio)
+        logs = np.log1p(ratio)
+        pull = ratio / (1 + ratio)
         logs -= mean(logs).repeat(sizes)
         return np.asarray(mean(logs * pull) > (1 - mean(pull)) * mean(logs**2))
 
     # Walk down from the normal limit to the first gap that is too small, then bisect.
     widest = np.log(_NORMAL_LIMIT)
-    low, found = np.full(len(sd), widest), np.zeros(len(sd), bool)
+    low = np.full(len(sd), widest)
+    found = np.zeros(len(sd), bool)
     for _ in range(_N_STEPS):
         found |= rises(low)
         if found.all():
@@ -132,7 +142,8 @@ def as_lognormals(shape: Array, loc: Array, scale: Array) -> Lognormals:
 
 def lognormal_mass(lognormals: Lognormals, x: Batch, delta: float) -> Batch:
     """The mass in ``x ± delta``, with a column for each log-normal."""
-    xp, from_median = namespace(x), x - lognormals["median"]
+    xp = namespace(x)
+    from_median = x - lognormals["median"]
     low, high = (
         _log1p((from_median + end) / lognormals["scale"]) / lognormals["shape"]
         for end in (-delta, delta)
@@ -152,7 +163,8 @@ def _log1p(x: Batch) -> Batch:
 
 def cauchy_mass(x: Array, delta: float, loc: Array, scale: Array) -> Array:
     """The mass in ``x ± delta``: two arctangents merged, so that tails keep their digits."""
-    mass, gap = x - loc, scale**2 - delta**2
+    mass = x - loc
+    gap = scale**2 - delta**2
     np.square(mass, out=mass)
     mass += gap
     with np.errstate(divide="ignore"):  # arctan2 takes twice as long without AVX-512.

@@ -66,7 +66,8 @@ def _histogram(
 ) -> Array:
     """Share each angle's weight between the two grid points beside it."""
     cell, fraction = locate(angles, n_points)
-    cell, weights = (cell + offset).ravel(), weights.reshape(len(angles), -1)
+    cell = (cell + offset).ravel()
+    weights = weights.reshape(len(angles), -1)
     counts = np.bincount(cell, (weights * (1 - fraction)).ravel(), size * n_points)
     counts += np.bincount(cell + 1, (weights * fraction).ravel(), size * n_points)
     return counts.reshape(size, n_points)
@@ -75,7 +76,8 @@ def _histogram(
 def _smooth(histograms: Array, delta: float) -> Array:
     """Shrink toward the mean over nodes, and convolve with a Gaussian of width `delta`."""
     histograms = histograms.astype(np.float64)
-    totals, n_points = histograms.sum(1, keepdims=True), histograms.shape[1]
+    totals = histograms.sum(1, keepdims=True)
+    n_points = histograms.shape[1]
     histograms += _PSEUDO_ROWS * histograms.sum(0) / max(totals.sum(), 1e-300)
     step = 180 / (n_points - 1)
     # The cosine transform reflects at 0° and 180°, so no mass is lost there.

@@ -29,7 +29,8 @@ ENOUGH_ROWS = 40
 _DEFAULT_SD = 1.0
 # The sum over labels is smooth, so it is taken at this many points a scale and splined. Beyond
 # the last Cauchy it grows ever smoother, and each step is this share of the distance to that one.
-_POINTS_PER_SCALE, _TAIL_STEP = 4, 1 / 12
+_POINTS_PER_SCALE = 4
+_TAIL_STEP = 1 / 12
 # Past this many standard deviations, a normal's tail is 0 in float32.
 _LAST_Z = 15
 
@@ -86,7 +87,8 @@ def tabulate_other(
         (table,) = _sum_over_labels(fit, delta, priors[None])
         return table, table
     table, shrunk = _sum_over_labels(fit, delta, np.stack([priors, shares * trust]))
-    grid, rest = _grid(fit), shares * (1 - trust)
+    grid = _grid(fit)
+    rest = shares * (1 - trust)
     for nodes in row_chunks(*shrunk.shape):
         loc, scale = (each[0, nodes, None] for each in pooled[3:])
         shrunk[nodes] += (rest.sum() - rest[nodes, None]) * cauchy_mass(grid, delta, loc, scale)
@@ -104,9 +106,11 @@ def _narrowest_scales(fit: Parameters) -> Array:
 
 def _sum_over_labels(fit: Parameters, delta: float, shares: Array) -> Array:
     """For each row of `shares`, a table of the sum of share times Cauchy mass."""
-    grid, scales = _grid(fit), _narrowest_scales(fit)
+    grid = _grid(fit)
+    scales = _narrowest_scales(fit)
     tables = np.empty((len(shares), len(scales), len(grid)), np.float32)
-    by_scale, is_other = np.argsort(scales), ~np.eye(len(scales), dtype=bool)
+    by_scale = np.argsort(scales)
+    is_other = ~np.eye(len(scales), dtype=bool)
     for part in row_chunks(len(scales), len(grid)):
         nodes = by_scale[part]
         locs = fit.cauchy_loc[:, nodes][is_other[:, nodes]]
@@ -127,7 +131,8 @@ def _knots(grid: Array, low: float, high: float, scale: float) -> Array:
 
 def _sum_at_node(fit: Parameters, node: int, points: Array, delta: float, shares: Array) -> Array:
     loc, scale = (each[:, node, None].astype(np.float32) for each in fit[3:])
-    points, shares = points.astype(np.float32), shares.astype(np.float32)
+    points = points.astype(np.float32)
+    shares = shares.astype(np.float32)
     shares[:, node] = 0
     total = np.zeros((len(shares), len(points)), np.float32)
     for labels in row_chunks(len(loc), len(points)):
@@ -139,7 +144,8 @@ def _fit_pooled_lognormal(own: Array, weights: Array, *, is_used: bool) -> Array
     """A normal stands in where no class uses it, or the rows are too few for a fit."""
     if is_used and len(np.unique(own)) >= MIN_ROWS:
         return np.array(fit_lognormals(own, np.zeros(len(own), np.intp), weights))
-    mean, sd = np.average(own, weights=weights), max(np.ptp(own) / 2, _DEFAULT_SD)
+    mean = np.average(own, weights=weights)
+    sd = max(np.ptp(own) / 2, _DEFAULT_SD)
     return np.array(normal_as_lognormal(float(mean), float(sd)))[:, None]
 
 
@@ -157,10 +163,13 @@ def _fit_cauchys(sample: Rows, is_fitted: Array) -> tuple[Array, Array]:
     for label, rows in enumerate(by_label):
         if not len(rows):
             continue
-        centred, total = long_axis_last(angles[rows]), weights[rows].sum()
+        centred = long_axis_last(angles[rows])
+        total = weights[rows].sum()
         shares = (weights[rows] / total).astype(angles.dtype)
-        centred -= (mean := shares @ centred)
-        mean, variance = mean.astype(np.float64), (shares @ np.square(centred)).astype(np.float64)
+        mean = shares @ centred
+        centred -= mean
+        mean = mean.astype(np.float64)
+        variance = (shares @ np.square(centred)).astype(np.float64)
         own = np.stack([np.ones(n_classes), mean, mean**2 + variance])
         moments += total * own * (np.arange(n_classes) != label)
         if is_fitted[label]:

@@ -46,15 +46,18 @@ def cross_fit(
     folds: list[tuple[Array, Array]],
 ) -> CrossFitted:
     """Refit the references without each fold, since they use labels, and score that fold."""
-    n_classes, trust = logits.shape[1], state["trust"].astype(logits.dtype)
+    n_classes = logits.shape[1]
+    trust = state["trust"].astype(logits.dtype)
     scored = np.concatenate([held for _, held in folds])
     terms = np.empty((len(state["coefficients"]), len(scored), n_classes), logits.dtype)
-    signs, filled = [], 0
+    signs = []
+    filled = 0
     for rest, held in tqdm(folds, desc="Cross-fitting", delay=2, leave=False, disable=None):
         refitted = state.copy()
         refitted["layers"] = {key: layer.copy() for key, layer in state["layers"].items()}
         for key, layer in refitted["layers"].items():
-            points, is_kept = projected[key][0][rest], is_reference[rest]
+            points = projected[key][0][rest]
+            is_kept = is_reference[rest]
             layer["references"] = fit_references(points, y[rest], n_classes, is_kept)
         for part in row_chunks(len(held), 1, values=CHUNK_ROWS):
             rows = held[part]
@@ -80,7 +83,8 @@ def _write_terms(
     terms: Array, logits: Array, queries: Iterable[tuple[list[str], Query]], trust: Array
 ) -> None:
     evidence = (SOURCES[name].score(query) for names, query in queries for name in names)
-    mass, terms[0] = softmax(logits) * trust, logits - row_max(logits)
+    mass = softmax(logits) * trust
+    terms[0] = logits - row_max(logits)
     for index, source in enumerate([logits, *evidence], start=1):
         terms[index] = as_correction(source, mass, trust)
 
@@ -106,7 +110,8 @@ def plain_and_clustered_splits(
     their own. The pool must serve both, so there are plain folds and folds of whole clusters.
     Each kind scores at most `max_scored` rows, from opposite ends.
     """
-    rows, kinds = np.arange(len(y)), [(make_folds(units, y), slice(max_scored))]
+    rows = np.arange(len(y))
+    kinds = [(make_folds(units, y), slice(max_scored))]
     if clusters.max() > 0:  # Clusters mix the classes, so their folds are not stratified.
         kinds.append((make_folds(clusters, np.zeros_like(y)), slice(-max_scored, None)))
     splits = [(~held, rows[scored][held[scored]]) for folds, scored in kinds for held in folds]

@@ -269,7 +269,8 @@ class DenseCalibrator(NetworkEstimator, PooledCalibrator):
 
     def _predict(self, X: Any, finish: Callable[[Array], Array]) -> Any:
         check_is_fitted(self, "classes_")
-        stream, steps = self._read(X), self.__skbacon_description__().steps
+        stream = self._read(X)
+        steps = self.__skbacon_description__().steps
 
         def predict_batch(batch: Rows) -> Array:
             rows = stream.replay(batch).scores(steps, finish)

@@ -69,10 +69,12 @@ class Query(NamedTuple):
 
 def measure(query: Query, references: References, points: Batch) -> Query:
     """Add how `points` lie to the class means."""
-    xp, mean_lengths = namespace(points), references["mean_lengths"]
+    xp = namespace(points)
+    mean_lengths = references["mean_lengths"]
     whitened = points @ references["whitening"]
     tiny = xp.finfo(whitened.dtype).tiny
-    products, norms = whitened @ references["means"].T, moderate_lengths(whitened).clip(tiny, None)
+    products = whitened @ references["means"].T
+    norms = moderate_lengths(whitened).clip(tiny, None)
     cosines = products / norms / mean_lengths.clip(tiny, None)
     return query._replace(
         directions=whitened / norms, products=products, cosines=cosines, mean_lengths=mean_lengths
@@ -81,7 +83,9 @@ def measure(query: Query, references: References, points: Batch) -> Query:
 
 def measure_nearest(query: Query, references: References, min_distance: float) -> Query:
     """Add how near each class's references are."""
-    xp, constants, shape = namespace(query.directions), query.constants, query.products.shape
+    xp = namespace(query.directions)
+    constants = query.constants
+    shape = query.products.shape
     classes = _candidates(query) if query.candidates is None else query.candidates
     found = search(references, query.directions, classes, constants["n_neighbours"])
     found = found.clip(min_distance, None)
@@ -98,7 +102,8 @@ def measure_nearest(query: Query, references: References, min_distance: float) -
 
 
 def _candidates(query: Query) -> Batch:
-    xp, shape = namespace(query.cosines), query.cosines.shape
+    xp = namespace(query.cosines)
+    shape = query.cosines.shape
     if shape[1] <= query.constants["n_candidates"]:
         every = xp.arange(shape[1], dtype=xp.int64, device=query.cosines.device)
         return xp.broadcast_to(every, shape)

@@ -89,9 +89,11 @@ def fit_pool(
 
     The rows count as `n_independent` unrelated ones. ``rises @ coefficients`` is kept positive.
     """
-    y, weights = truth.labels, truth.weights / truth.weights.sum()
+    y = truth.labels
+    weights = truth.weights / truth.weights.sum()
     n_terms, _, n_classes = terms.shape
-    plain, start = plain_pool(n_terms - 2, n_classes), information(terms, truth)
+    plain = plain_pool(n_terms - 2, n_classes)
+    start = information(terms, truth)
     if not start.covariance[1, 1] > 1e-12:
         return plain
 
@@ -138,9 +140,12 @@ def information(terms: Array, truth: Rows) -> Information:
     """Measure the loss and its derivatives at the first term."""
     n_terms, n_rows, n_classes = terms.shape
     weights = truth.weights / truth.weights.sum()
-    loss, covariance, by_class = 0.0, np.zeros((n_terms, n_terms)), np.zeros((3, n_classes))
+    loss = 0.0
+    covariance = np.zeros((n_terms, n_terms))
+    by_class = np.zeros((3, n_classes))
     for rows in row_chunks(n_rows, n_terms * n_classes // 2):
-        chunk, w = terms[:, rows].astype(np.float64), weights[rows]
+        chunk = terms[:, rows].astype(np.float64)
+        w = weights[rows]
         proba = softmax(chunk[0])
         loss -= float(w @ np.log(proba[np.arange(len(w)), truth.labels[rows]] + 1e-300))
         chunk -= np.einsum("snk,nk->sn", chunk, proba)[:, :, None]
@@ -156,7 +161,8 @@ def information(terms: Array, truth: Rows) -> Information:
 
 def surplus_bias_variance(start: Information, trust: Array, n_independent: float) -> float:
     """The variance of biases that would put the class totals as far off beyond chance."""
-    n_classes, of_bias = len(trust), n_independent * start.of_bias_alone + 1
+    n_classes = len(trust)
+    of_bias = n_independent * start.of_bias_alone + 1
     freedom = n_classes - 1
     chi_squared = (
         ((n_independent * trust * start.excess) ** 2 / of_bias).sum() * freedom / n_classes
@@ -184,10 +190,14 @@ def _loss(
 ) -> tuple[float, Array, Array]:
     """The log loss, and its gradients by the coefficients and by the bias."""
     n_terms, n_rows, n_classes = terms.shape
-    loss, by_term, by_class = 0.0, np.zeros(n_terms), np.zeros(n_classes)
-    coefficients, bias = coefficients.astype(terms.dtype), bias.astype(terms.dtype)
+    loss = 0.0
+    by_term = np.zeros(n_terms)
+    by_class = np.zeros(n_classes)
+    coefficients = coefficients.astype(terms.dtype)
+    bias = bias.astype(terms.dtype)
     for rows in row_chunks(n_rows, n_terms * n_classes // 2):
-        chunk, w = terms[:, rows].reshape(n_terms, -1), weights[rows]
+        chunk = terms[:, rows].reshape(n_terms, -1)
+        w = weights[rows]
         at_label = np.arange(len(w)), y[rows]
         scores = (coefficients @ chunk).reshape(len(w), -1) + bias
         scores -= row_max(scores)

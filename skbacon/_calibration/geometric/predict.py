@@ -63,7 +63,8 @@ class GeometricMap(TypedDict):
 
 def apply_geometric(state: GeometricMap, rows: Rows) -> Rows:
     """Turn logits and vectors into calibrated scores."""
-    xp, logits = namespace(rows.scores), base_logits(state, rows.scores)
+    xp = namespace(rows.scores)
+    logits = base_logits(state, rows.scores)
     coefficients = xp.astype(state["coefficients"], logits.dtype)
     # Corrections are linear, so the sources are summed first and corrected once.
     total = coefficients[1] * logits
@@ -95,7 +96,8 @@ def keep_prediction(state: GeometricMap, scores: Batch, original: Batch) -> Batc
 
 def score_familiarity(state: GeometricMap, rows: Rows) -> Rows:
     """Replace the scores by one number a row, which is about 0 for familiar rows."""
-    layer, logits = state["layers"][DECISION], base_logits(state, rows.scores)
+    layer = state["layers"][DECISION]
+    logits = base_logits(state, rows.scores)
     points, _ = project(layer["space"], rows.vectors[DECISION])
     query = measure(Query(logits, state["constants"]), layer["references"], points)
     query = measure_nearest(query, layer["references"], layer["min_distance"])

@@ -40,7 +40,8 @@ def shortfalls(logits: Array, rows: Rows, counts: Array) -> tuple[sparse.csr_arr
     The absent classes are one pool. By Good and Turing, new rows fall in it about as often as
     these fell in classes of one row. So it stays as it is where many classes are merely rare.
     """
-    is_absent, rare = counts == 0, np.flatnonzero((counts > 0) & (counts < _NOT_RARE))
+    is_absent = counts == 0
+    rare = np.flatnonzero((counts > 0) & (counts < _NOT_RARE))
     alone = sparse.eye_array(len(counts), format="csr")[rare]
     pools = sparse.vstack([sparse.csr_array(is_absent[None] * 1.0), alone], format="csr")
     if not pools.nnz:

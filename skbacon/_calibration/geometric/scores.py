@@ -44,7 +44,8 @@ class ScoreMap(TypedDict):
 
 def score_settings(rows: Rows) -> Settings:
     """What is pooled when there are only scores. Two classes' scores lie on a line."""
-    n_classes, constants = rows.n_classes, CONSTANTS.copy()
+    n_classes = rows.n_classes
+    constants = CONSTANTS.copy()
     if n_classes > _FEW_CLASSES:
         n_searched = int(np.ceil(_SEARCHED_SHARE * n_classes))
         constants["n_candidates"] = min(n_searched, constants["n_candidates"])
@@ -101,7 +102,8 @@ def embed_scores(state: ScoreMap, rows: Rows) -> Rows:
 
 def restore_mask(_: dict[str, float], rows: Rows) -> Rows:
     """Give the classes that came with a logit of −inf no probability."""
-    xp, scores = namespace(rows.scores), rows.scores
+    xp = namespace(rows.scores)
+    scores = rows.scores
     masked = xp.where(rows.mask, xp.full_like(scores, -np.inf), scores)
     return rows._replace(scores=masked)
 

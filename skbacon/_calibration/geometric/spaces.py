@@ -10,7 +10,8 @@ from skbacon._core.neighbours import main_axes
 
 # Twice as many axes as classes are kept, within these bounds, so that the search's cost does
 # not grow with the features.
-_MIN_AXES, _MAX_AXES = 256, 512
+_MIN_AXES = 256
+_MAX_AXES = 512
 # More rows than this hardly move the main axes.
 _MAX_ROWS_FOR_AXES = 6000
 # A constant of this share of the median length is appended to each vector. Without it, vectors
