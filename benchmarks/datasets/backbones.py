@@ -50,7 +50,8 @@ class Backbone(nn.Module):
 
     def __init__(self, name: str, size: int) -> None:
         super().__init__()
-        self.preprocess, self.model = Preprocess(size), _load(name)
+        self.preprocess = Preprocess(size)
+        self.model = _load(name)
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
         output = self.model(self.preprocess(pixels))

@@ -4,19 +4,21 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from skorch.callbacks import EarlyStopping, LRScheduler
 from skorch.helper import predefined_split
 from torch import nn
 
+from benchmarks import Array
 from skbacon import DecisionNetClassifier
 
 
 class Rows(torch.utils.data.Dataset):
     """Some rows of an array, fetched a batch at a time, which is far faster for a head."""
 
-    def __init__(self, X: NDArray[Any], y: NDArray[Any], rows: NDArray[Any]) -> None:
-        self.X, self.y, self.rows = X, y, rows
+    def __init__(self, X: Array, y: Array, rows: Array) -> None:
+        self.X = X
+        self.y = y
+        self.rows = rows
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -39,7 +41,7 @@ def frozen_head(n_features: int, n_classes: int, width: int = 512) -> nn.Module:
     return nn.Sequential(standardise, head(n_features, n_classes, width))
 
 
-def split_80_20(n_rows: int, seed: int) -> tuple[NDArray[Any], NDArray[Any]]:
+def split_80_20(n_rows: int, seed: int) -> tuple[Array, Array]:
     """Random training and validation rows."""
     rows = np.random.default_rng(seed).permutation(n_rows)
     return rows[n_rows // 5 :], rows[: n_rows // 5]

@@ -1,1 +1,1 @@
-"""The speed benchmark."""
+"""The benchmarks of time and memory."""

@@ -1,28 +1,28 @@
-"""Time skbacon and its rivals in turn, on the same data and threads."""
+"""Time skbacon and its peers in turn, on the same data and threads."""
 
-import argparse
 import time
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 import torch
 from threadpoolctl import threadpool_limits
 
+from benchmarks import cli
 from benchmarks.speed import rivals, scale, serving, timing
 from benchmarks.speed.problems import Setup
 
 PARTS = {part.__name__: part for part in (*rivals.PARTS, *serving.PARTS, *scale.PARTS)}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = cli.make_parser("speed", __doc__, PARTS)
     parser.add_argument("--threads", type=int, default=1, help="for every library (default: 1)")
     parser.add_argument("--device", default="cpu", help="of the networks, such as cuda")
     parser.add_argument("--vectors", type=Path, help="an .npz file for the logit and search parts")
     parser.add_argument("--cpu-time", action="store_true", help="for one thread of a busy machine")
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     timing.clock = time.process_time if args.cpu_time else time.perf_counter
     if args.device.startswith("cuda") and not torch.cuda.is_available():
         parser.error("torch finds no CUDA device; leave --device out")

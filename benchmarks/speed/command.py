@@ -1,10 +1,10 @@
 """Time the command as a whole process on one thread, in turn with pandas. It needs Linux."""
 
-import argparse
 import json
 import os
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -12,14 +12,17 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-_N_CLASSES, _CHUNK_ROWS = 10, 10_000
+from benchmarks import cli
+
+_N_CLASSES = 10
+_CHUNK_ROWS = 10_000
 _PANDAS = "import sklearn, pandas; pandas.read_csv('{}').to_csv('copy.csv', index=False)"
 _FIT = "--label y --input logits --json figures.json"
-_KEEP = " --save model.skops --write out.csv"
+_SAVE = " --save model.skops --write out.csv"
 _APPLY = "--load model.skops --write out.csv --apply"
 
 
-class Cost(NamedTuple):
+class ProcessCost(NamedTuple):
     seconds: float
     megabytes: float
 
@@ -36,7 +39,7 @@ def write_scores(path: Path, n_rows: int, seed: int, digits: str | None) -> None
         table.to_csv(path, mode="a", header=not start, index_label="id", float_format=digits)
 
 
-def run(arguments: list[str], folder: Path, source: Path | None = None) -> Cost:
+def run_python(arguments: list[str], folder: Path, source: Path | None = None) -> ProcessCost:
     """The CPU time and the peak memory of one Python process."""
     limits = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
     environment = os.environ | limits | ({"PYTHONPATH": str(source.resolve())} if source else {})
@@ -45,18 +48,18 @@ def run(arguments: list[str], folder: Path, source: Path | None = None) -> Cost:
         _, status, usage = os.wait4(child.pid, 0)
     if status:
         raise RuntimeError(f"{' '.join(command)} failed.")
-    return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
+    return ProcessCost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.speed.command", description=__doc__)
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = cli.make_parser("speed-command", __doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--source", type=Path, help="a checkout of another release, to time that")
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     n_rows = args.rows
-    works = [
-        ("Fit, report, `--save` and `--write`", n_rows, _FIT + _KEEP, None),
+    jobs = [
+        ("Fit, report, `--save` and `--write`", n_rows, _FIT + _SAVE, None),
         ("`--load`, `--apply` and `--write`", n_rows, _APPLY, None),
         ("The same", n_rows // 4, _APPLY, None),
         ("The same", n_rows // 50, _APPLY, None),
@@ -64,12 +67,17 @@ def main() -> None:
         ("Fit and report", n_rows // 10, _FIT, None),
     ]
     with TemporaryDirectory() as name:
-        folder, rows = Path(name), []
-        for seed, (work, size, flags, digits) in enumerate(works, 1):
-            write_scores(path := folder / f"{seed}.csv", size, seed, digits)
+        folder = Path(name)
+        rows = []
+        for seed, (work, size, flags, digits) in enumerate(jobs, 1):
+            path = folder / f"{seed}.csv"
+            write_scores(path, size, seed, digits)
             ours = ["-m", "skbacon", *flags.split(), path.name]
             costs = [
-                (run(ours, folder, args.source), run(["-c", _PANDAS.format(path.name)], folder))
+                (
+                    run_python(ours, folder, args.source),
+                    run_python(["-c", _PANDAS.format(path.name)], folder),
+                )
                 for _ in range(args.rounds)
             ]
             (seconds, megabytes), (their_seconds, their_megabytes) = np.median(costs, axis=0)

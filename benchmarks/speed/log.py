@@ -1,24 +1,26 @@
-"""Time the watching of a log, in turn with predicting its rows. It needs Linux."""
+"""Time the monitoring of a log, in turn with predicting its rows. It needs Linux."""
 
-import argparse
-import time
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pandas as pd
 
-from benchmarks.speed.command import run, write_scores
+from benchmarks import cli
+from benchmarks.speed.command import run_python, write_scores
+from benchmarks.speed.timing import cpu_seconds
 from skbacon import LogitCalibrator, monitor, save_calibrator
 
-_N_PERIODS, _LABEL_EVERY, _N_FITTED = 100, 100, 5000
-_WATCH = "--label y --period day --json found.json --out report.html"
+_N_PERIODS = 100
+_LABEL_EVERY = 100
+_CALIBRATION_ROWS = 5000
+_MONITOR = "--label y --period day --json found.json --out report.html"
 
 
 def write_log(path: Path, n_rows: int) -> None:
-    """In chunks, since a child's peak memory is never under its parent's."""
-    write_scores(scores := path.with_suffix(".scores"), n_rows, 1, None)
+    """Write in chunks, since a child process's peak memory is never under its parent's."""
+    scores = path.with_suffix(".scores")
+    write_scores(scores, n_rows, 1, None)
     days = pd.date_range("2024-01-01", periods=_N_PERIODS).astype(str)
     for rows in pd.read_csv(scores, index_col=0, chunksize=10_000):
         rows["y"] = rows["y"].where(rows.index % _LABEL_EVERY == 0)
@@ -26,40 +28,40 @@ def write_log(path: Path, n_rows: int) -> None:
         rows.to_csv(path, mode="a", header=not path.exists())
 
 
-def seconds(work: Callable[[], object]) -> float:
-    start = time.process_time()
-    work()
-    return time.process_time() - start
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.speed.log", description=__doc__)
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = cli.make_parser("speed-log", __doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
-    n_rows = parser.parse_args().rows
+    n_rows = parser.parse_args(argv).rows
+    jobs_by_size = {
+        n_rows // 4: [_MONITOR],
+        n_rows: ["--write out.csv", _MONITOR, f"{_MONITOR} --choose 100 --write out.csv"],
+    }
     with TemporaryDirectory() as name:
         folder = Path(name)
-        write_scores(folder / "first.csv", _N_FITTED, 2, None)
-        first = pd.read_csv(folder / "first.csv", index_col=0)
-        y, model = first.pop("y"), LogitCalibrator()
-        save_calibrator(model.fit(first, y), folder / "model.skops")
-        for size, works in (
-            (n_rows // 4, [_WATCH]),
-            (n_rows, ["--write out.csv", _WATCH, f"{_WATCH} --choose 100 --write out.csv"]),
-        ):
-            write_log(path := folder / f"{size}.csv", size)
-            for flags in works:
-                cost = run(
-                    f"-m skbacon --load model.skops --apply {path.name} {flags}".split(), folder
-                )
+        write_scores(folder / "first.csv", _CALIBRATION_ROWS, 2, None)
+        X_cal = pd.read_csv(folder / "first.csv", index_col=0)
+        y_cal = X_cal.pop("y")
+        model = LogitCalibrator().fit(X_cal, y_cal)
+        save_calibrator(model, folder / "model.skops")
+        for size, jobs in jobs_by_size.items():
+            path = folder / f"{size}.csv"
+            write_log(path, size)
+            for flags in jobs:
+                command = f"-m skbacon --load model.skops --apply {path.name} {flags}"
+                cost = run_python(command.split(), folder)
                 print(f"{size:,} rows, {flags}: {cost.seconds:.1f} s, {cost.megabytes:.0f} MB")
         log = pd.read_csv(path)
 
-    single = LogitCalibrator().fit(first[["1"]], 1 * (y == 1))
-    for each, labels in (model, log["y"]), (single, (1 * (log["y"] == 1)).mask(log["y"].isna())):
-        X = log[each.feature_names_in_]
-        plain = seconds(partial(each.predict_proba, X))
-        ours = seconds(partial(monitor, each, X, log["day"], labels))
-        print(f"{X.shape[1]} score columns: monitor {ours:.2f} s, predict_proba {plain:.2f} s")
+    _time_function(model, log, log["y"])
+    binary = LogitCalibrator().fit(X_cal[["1"]], (y_cal == 1).astype(int))
+    _time_function(binary, log, (log["y"] == 1).astype(int).mask(log["y"].isna()))
+
+
+def _time_function(model: LogitCalibrator, log: pd.DataFrame, y: pd.Series) -> None:
+    X = log[model.feature_names_in_]
+    plain = cpu_seconds(model.predict_proba, X)
+    ours = cpu_seconds(monitor, model, X, log["day"], y)
+    print(f"{X.shape[1]} score columns: monitor {ours:.2f} s, predict_proba {plain:.2f} s")
 
 
 if __name__ == "__main__":

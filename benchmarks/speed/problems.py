@@ -5,11 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
+from benchmarks import Array
 from skbacon import OutputLayer
-
-Array = NDArray[Any]
 
 
 class Setup(NamedTuple):
@@ -20,7 +18,7 @@ class Setup(NamedTuple):
 
 
 def make_problem(n_rows: int, n_classes: int, n_features: int) -> tuple[OutputLayer, Array, Array]:
-    """Vectors scattered about their class's weights, some of them too faintly to be right."""
+    """Vectors scattered about their class's weights, some so widely that they are misclassified."""
     random = np.random.default_rng(0)
     weight = random.standard_normal((n_classes, n_features), np.float32) / n_features**0.5
     y = random.permutation(n_rows) % n_classes

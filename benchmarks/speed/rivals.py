@@ -9,44 +9,48 @@ from scipy import stats
 from scipy.special import softmax
 
 import skbacon
-from benchmarks.peers import Peer, load, scikit_learn
-from benchmarks.speed.problems import Array, Setup, make_logits, make_problem
-from benchmarks.speed.timing import Rows, faster, measure
+from benchmarks import Array
+from benchmarks.experiments.peers import Peer, fit_scikit_learn, try_import
+from benchmarks.speed.problems import Setup, make_logits, make_problem
+from benchmarks.speed.timing import Results, measure, speedup_row
 from skbacon import AngleTransformer, BaconClassifier
 
 _SIZES = [(10_000, 10), (10_000, 100), (25_000, 1000)]
 
 
-def bacon(setup: Setup) -> Rows:
+def bacon(setup: Setup) -> Results:
     for n_classes in 10, 100:
         layer, X, y = make_problem(10_000, n_classes, 256)
         angles = AngleTransformer(layer).fit_transform(X)
         ours, loop = measure(
             partial(BaconClassifier().fit, angles, y), partial(_fit_loop, angles, y)
         )
-        yield faster(f"BaconClassifier.fit, 10,000 × {n_classes}", ours, {"SciPy loop": loop})
-    model, fits = ours.result, loop.result
+        yield speedup_row(f"BaconClassifier.fit, 10,000 × {n_classes}", ours, {"SciPy loop": loop})
+    model = ours.result
+    fits = loop.result
     ours, loop = measure(partial(model.predict_proba, angles), partial(_cdf_loop, fits, angles, y))
     gap = np.abs(model.predict_confidence(angles) - loop.result).max()
-    yield faster("predict_proba, 10,000 × 100", ours, {"SciPy loop": loop}, f"c within {gap:.0e}")
+    yield speedup_row(
+        "predict_proba, 10,000 × 100", ours, {"SciPy loop": loop}, f"c within {gap:.0e}"
+    )
 
 
-def temperature(setup: Setup) -> Rows:
+def temperature(setup: Setup) -> Results:
     for n_rows, n_classes in _SIZES:
         logits, y = make_logits(n_rows, n_classes)
-        peers = {"scikit-learn": partial(_scikit_learns_beta, logits, y)}
-        if load("probmetrics.calibrators"):
+        peers = {"scikit-learn": partial(_scikit_learn_beta, logits, y)}
+        if try_import("probmetrics.calibrators"):
             peers["probmetrics"] = partial(_probmetrics_beta, logits, y)
         ours, *theirs = measure(
             partial(skbacon.TemperatureScaler().fit, logits, y), *peers.values()
         )
         gap = max(abs(peer.result * ours.result.temperature_ - 1) for peer in theirs)
         work = f"TemperatureScaler.fit, {n_rows:,} × {n_classes:,}"
-        yield faster(work, ours, dict(zip(peers, theirs, strict=True)), f"T within {gap:.0e}")
+        yield speedup_row(work, ours, dict(zip(peers, theirs, strict=True)), f"T within {gap:.0e}")
 
 
-def logit(setup: Setup) -> Rows:
-    if load("probmetrics.calibrators"):
+def logit(setup: Setup) -> Results:
+    if try_import("probmetrics.calibrators"):
         logits, y = make_logits(10_000, 100)
         if setup.vectors:
             data = skbacon.load_decision_vectors(setup.vectors)
@@ -55,38 +59,43 @@ def logit(setup: Setup) -> Rows:
         fits = skbacon.LogitCalibrator().fit, Peer("probmetrics", "logistic").fit
         ours, theirs = measure(*(partial(fit, logits, y) for fit in fits))
         work = f"LogitCalibrator.fit, {len(y):,} × {logits.shape[1]}"
-        yield faster(work, ours, {"probmetrics matrix": theirs})
+        yield speedup_row(work, ours, {"probmetrics matrix": theirs})
 
 
-def ece(setup: Setup) -> Rows:
+def ece(setup: Setup) -> Results:
+    torchmetrics = try_import("torchmetrics.functional.classification")
+    netcal = try_import("netcal.metrics")
     for n_rows, n_classes in _SIZES:
         logits, y = make_logits(n_rows, n_classes)
-        proba, peers = softmax(logits, axis=1), {}
-        if module := load("torchmetrics.functional.classification"):
+        proba = softmax(logits, axis=1)
+        peers = {}
+        if torchmetrics:
             tensors = torch.from_numpy(proba), torch.from_numpy(y)
             peers["torchmetrics"] = partial(
-                module.multiclass_calibration_error, *tensors, n_classes
+                torchmetrics.multiclass_calibration_error, *tensors, n_classes
             )
-        if module := load("netcal.metrics"):
-            peers["netcal"] = partial(module.ECE(15).measure, proba, y)
+        if netcal:
+            peers["netcal"] = partial(netcal.ECE(15).measure, proba, y)
         if peers:
             error = partial(skbacon.expected_calibration_error, y, proba)
             ours, *theirs = measure(error, *peers.values())
             gap = max(abs(float(peer.result) - ours.result) for peer in theirs)
             costs = dict(zip(peers, theirs, strict=True))
-            yield faster(f"ECE, {n_rows:,} × {n_classes:,}", ours, costs, f"within {gap:.0e}")
+            yield speedup_row(f"ECE, {n_rows:,} × {n_classes:,}", ours, costs, f"within {gap:.0e}")
 
 
 PARTS = bacon, temperature, logit, ece
 
 
-def _scikit_learns_beta(logits: Array, y: Array) -> float:
-    return scikit_learn("temperature", logits, y).calibrated_classifiers_[0].calibrators[0].beta_
+def _scikit_learn_beta(logits: Array, y: Array) -> float:
+    return (
+        fit_scikit_learn("temperature", logits, y).calibrated_classifiers_[0].calibrators[0].beta_
+    )
 
 
 def _probmetrics_beta(logits: Array, y: Array) -> float:
-    scores = load("probmetrics.distributions").CategoricalLogits(torch.from_numpy(logits))
-    calibrator = load("probmetrics.calibrators").get_calibrator("temp-scaling")
+    scores = try_import("probmetrics.distributions").CategoricalLogits(torch.from_numpy(logits))
+    calibrator = try_import("probmetrics.calibrators").get_calibrator("temp-scaling")
     return calibrator.fit_torch(scores, torch.from_numpy(y)).invtemp_
 
 
@@ -103,7 +112,8 @@ def _fit_loop(angles: Array, y: Array) -> list[list[Any]]:
 
 
 def _cdf_loop(fits: list[list[Any]], angles: Array, y: Array, delta: float = 0.45) -> Array:
-    shares, confidence = np.bincount(y) / len(y), np.empty(angles.shape)
+    shares = np.bincount(y) / len(y)
+    confidence = np.empty(angles.shape)
     for node, x in enumerate(angles.T.astype(np.float64)):
         column = (row[node] for row in fits)
         mass = np.array([f.cdf(x + delta, *fit) - f.cdf(x - delta, *fit) for f, fit in column])

@@ -12,22 +12,22 @@ import torchvision
 
 import skbacon
 from benchmarks.speed.problems import Setup
-from benchmarks.speed.timing import Rows, measure, times
+from benchmarks.speed.timing import Results, measure, ratio_row
 from skbacon import AngleTransformer, GeometricCalibrator
 
 _BATCH_SIZE = 16
 
 
-def extraction(setup: Setup) -> Rows:
+def extraction(setup: Setup) -> Results:
     network = torchvision.models.resnet18().eval().to(setup.device)
     images = torch.rand(32 if setup.device == "cpu" else 4096, 3, 224, 224)
     to_angles = AngleTransformer(network, batch_size=_BATCH_SIZE).fit(images)
     forward = partial(_run, network, images, setup.device)
     ours, bare = measure(partial(to_angles.transform, images), forward, rounds=9)
-    yield times(f"Angles from ResNet-18, {len(images)} images", ours, "The forward pass", bare)
+    yield ratio_row(f"Angles from ResNet-18, {len(images)} images", ours, "The forward pass", bare)
 
 
-def inner(setup: Setup) -> Rows:
+def inner(setup: Setup) -> Results:
     images = torch.rand(32 if setup.device == "cpu" else 4096, 3, 224, 224)
     for name in "resnet18", "resnet50":
         model = _calibrated(name, setup.device)
@@ -40,11 +40,12 @@ def inner(setup: Setup) -> Rows:
         )
         for way, cost in zip(["predict_proba", "to_torch"], ours, strict=True):
             work = f"{way}, {name} and its inner layers, {len(images)} images"
-            yield times(work, cost, "The forward pass", bare)
+            yield ratio_row(work, cost, "The forward pass", bare)
 
 
-def request(setup: Setup) -> Rows:
-    model, image = _calibrated("resnet18", "cpu"), torch.rand(1, 3, 224, 224)
+def request(setup: Setup) -> Results:
+    model = _calibrated("resnet18", "cpu")
+    image = torch.rand(1, 3, 224, 224)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     with tempfile.TemporaryDirectory() as folder:
@@ -54,7 +55,7 @@ def request(setup: Setup) -> Rows:
         sessions = [onnxruntime.InferenceSession(path, options) for path in paths]
     runs = (partial(s.run, None, {s.get_inputs()[0].name: image.numpy()}) for s in sessions)
     ours, bare = measure(*runs)
-    yield times("One request in onnxruntime, resnet18 and its inner layers", ours, "Bare", bare)
+    yield ratio_row("One request in onnxruntime, resnet18 and its inner layers", ours, "Bare", bare)
 
 
 PARTS = extraction, inner, request
@@ -64,7 +65,8 @@ def _calibrated(name: str, device: str) -> GeometricCalibrator:
     """With its defaults, 100 classes and 5,000 rows. Small images give vectors as wide."""
     torch.manual_seed(0)
     network = torchvision.models.get_model(name, num_classes=100).eval().to(device)
-    images, y = torch.rand(5000, 3, 32, 32), np.arange(5000) % 100
+    images = torch.rand(5000, 3, 32, 32)
+    y = np.arange(5000) % 100
     with warnings.catch_warnings(action="ignore"):  # It is untrained, which changes no time.
         return GeometricCalibrator(network).fit(images, y).set_params(batch_size=_BATCH_SIZE)
 

@@ -10,10 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-Rows = Iterator[dict[str, str]]
+# The rows of the printed table.
+Results = Iterator[dict[str, str]]
 
 _PROCESS = Path("/proc/self")
-_SECONDS, _MOST_ROUNDS = 6, 200
+# Work is repeated for this long, or this often.
+_SECONDS = 6
+_MAX_ROUNDS = 200
 # The command line may set the processor's time instead.
 clock = time.perf_counter
 
@@ -27,13 +30,13 @@ class Cost(NamedTuple):
 
 
 def measure(*works: Callable[[], Any], rounds: int = 1) -> list[Cost]:
-    """Run the works in turn, at least `rounds` times, so that drift hits all alike."""
+    """Run the works in turn, at least `rounds` times, so that a busy machine slows all alike."""
     firsts = [_run_cold(work) for work in works]
     times: list[list[float]] = [[] for _ in works]
     # Work that takes many seconds is not repeated: it has no warm-up to speak of.
     quick = [i for i, first in enumerate(firsts) if rounds > 1 or first.seconds < 2 * _SECONDS]
     start = time.perf_counter()
-    for done in range(_MOST_ROUNDS):
+    for done in range(_MAX_ROUNDS):
         if done >= max(rounds, 3) and time.perf_counter() - start > _SECONDS:
             break
         for index in quick:
@@ -46,13 +49,22 @@ def measure(*works: Callable[[], Any], rounds: int = 1) -> list[Cost]:
     ]
 
 
-def faster(work: str, ours: Cost, peers: dict[str, Cost], note: str = "") -> dict[str, str]:
+def cpu_seconds(function: Callable[..., Any], *arguments: Any) -> float:
+    """The processor's time for one call."""
+    start = time.process_time()
+    function(*arguments)
+    return time.process_time() - start
+
+
+def speedup_row(work: str, ours: Cost, peers: dict[str, Cost], note: str = "") -> dict[str, str]:
+    """A row that says how many times faster ours is than the fastest peer."""
     name = min(peers, key=lambda peer: peers[peer].seconds)
     ratio = f"{peers[name].seconds / ours.seconds:.1f}× faster"
-    return times(work, ours, name, peers[name], note) | {"Ratio": ratio}
+    return ratio_row(work, ours, name, peers[name], note) | {"Ratio": ratio}
 
 
-def times(work: str, ours: Cost, name: str, theirs: Cost, note: str = "") -> dict[str, str]:
+def ratio_row(work: str, ours: Cost, name: str, theirs: Cost, note: str = "") -> dict[str, str]:
+    """A row that gives our time as a multiple of other work's."""
     return {
         "Work": work,
         "Time": _duration(ours.seconds),
@@ -71,7 +83,8 @@ def _run_cold(work: Callable[[], Any]) -> Cost:
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)  # Or freed pages would be reused unseen.
     (_PROCESS / "clear_refs").write_text("5")  # Resets the peak.
-    before, began = _megabytes("VmRSS"), clock()
+    before = _megabytes("VmRSS")
+    began = clock()
     result = work()
     return Cost(clock() - began, _megabytes("VmHWM") - before, result)
 

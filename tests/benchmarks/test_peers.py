@@ -1,19 +1,24 @@
-import subprocess
 import sys
-from pathlib import Path
+
+import pytest
+
+from benchmarks.experiments import peers
 
 
-def test_a_peer_that_cannot_load_is_skipped_and_named(tmp_path):
-    for name in "netcal", "probmetrics":
-        (tmp_path / f"{name}.py").write_text("raise AttributeError('too new a torch')")
-    code = "import sys; sys.path[0:0] = sys.argv[1:]; import benchmarks.peers as p; print(*p.PEERS)"
-    done = subprocess.run(
-        [sys.executable, "-c", code, tmp_path],
-        cwd=Path(__file__).parents[2],
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    assert "Skipping netcal" in done.stderr
-    assert "scikit-learn sigmoid" in done.stdout
-    assert "netcal" not in done.stdout
+@pytest.fixture
+def _broken_netcal(tmp_path, monkeypatch):
+    (tmp_path / "netcal.py").write_text("raise AttributeError('too new a torch')")
+    monkeypatch.syspath_prepend(tmp_path)
+    for name in ("netcal", "netcal.scaling"):
+        monkeypatch.delitem(sys.modules, name, raising=False)
+    peers.try_import.cache_clear()
+    yield
+    peers.try_import.cache_clear()
+
+
+@pytest.mark.usefixtures("_broken_netcal")
+def test_a_peer_that_cannot_load_is_skipped_and_named(capsys):
+    calibrators = peers.peer_calibrators()
+    assert "scikit-learn sigmoid" in calibrators
+    assert "netcal temperature" not in calibrators
+    assert "Skipping netcal.scaling, which cannot be loaded: Attribute" in capsys.readouterr().err

@@ -1,4 +1,4 @@
-"""Ways to spoil images and texts, each at a strength from 0 to 1."""
+"""Corruptions of images and texts, each at a strength from 0 to 1."""
 
 import io
 from collections.abc import Callable, Iterator
@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
-Array = NDArray[Any]
+from benchmarks import Array
+
 STRENGTHS = {"mild": 0.4, "strong": 1.0}
 
 
@@ -19,8 +19,8 @@ def gaussian_noise(x: Array, strength: float, random: Generator) -> Array:
 
 
 def impulse_noise(x: Array, strength: float, random: Generator) -> Array:
-    is_hit = random.random(x.shape) < 0.05 * strength
-    return np.where(is_hit, 255 * random.integers(2, size=x.shape), x)
+    is_changed = random.random(x.shape) < 0.05 * strength
+    return np.where(is_changed, 255 * random.integers(2, size=x.shape), x)
 
 
 def blur(x: Array, strength: float, random: Generator) -> Array:
@@ -51,8 +51,8 @@ def jpeg(x: Array, strength: float, random: Generator) -> Array:
 
 def typos(text: str, strength: float, random: Generator) -> str:
     letters = np.array(list(text))
-    is_hit = (random.random(len(text)) < 0.12 * strength) & (letters != " ")
-    letters[is_hit] = random.choice(list("abcdefghijklmnopqrstuvwxyz"), is_hit.sum())
+    is_changed = (random.random(len(text)) < 0.12 * strength) & (letters != " ")
+    letters[is_changed] = random.choice(list("abcdefghijklmnopqrstuvwxyz"), is_changed.sum())
     return "".join(letters)
 
 
@@ -65,8 +65,8 @@ def lost_spaces(text: str, strength: float, random: Generator) -> str:
     return "".join(char for char in text if char != " " or random.random() > 0.6 * strength)
 
 
-_OF_IMAGES = gaussian_noise, impulse_noise, blur, low_contrast, brightness, rotation, jpeg
-_OF_TEXTS = typos, lost_words, lost_spaces
+_OF_IMAGES = (gaussian_noise, impulse_noise, blur, low_contrast, brightness, rotation, jpeg)
+_OF_TEXTS = (typos, lost_words, lost_spaces)
 
 
 def corrupted_batches(X: Array, y: Array, n_rows: int) -> Iterator[tuple[str, Array, Array]]:

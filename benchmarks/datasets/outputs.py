@@ -11,20 +11,21 @@ import numpy as np
 import pandas as pd
 import torch
 import transformers
-from numpy.typing import NDArray
 from PIL import Image
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
+from benchmarks import Array
+from benchmarks.datasets.sources import Sources
+from benchmarks.datasets.texts import sentence_features
 from benchmarks.datasets.training import frozen_head
-from benchmarks.sources import Sources
-from benchmarks.texts import sentence_features
 
-_NER, _LANGUAGE_MODEL = "dslim/bert-base-NER", "google/flan-t5-small"
+_NER = "dslim/bert-base-NER"
+_LANGUAGE_MODEL = "google/flan-t5-small"
 _N_SENTENCES = 1500
 # CamVid has 11 classes, and this label for pixels of none.
 VOID = 11
-_IMAGE_SIZE = 240, 176
+_IMAGE_SIZE = (240, 176)
 # Frames go to calibration or test in runs of this many, since neighbouring ones are alike.
 RUN_OF_FRAMES = 20
 
@@ -47,7 +48,8 @@ def named_entities(sources: Sources) -> tuple[nn.Module, Split, Split]:
         labels = torch.full_like(tokens["input_ids"], -100)
         for row, sentence in enumerate(sentences):
             for word, tag in enumerate(sentence["tag"]):
-                if span := tokens.word_to_tokens(row, word):
+                span = tokens.word_to_tokens(row, word)
+                if span:
                     labels[row, span.start] = network.config.label2id[tag]
         return {**tokens, "labels": labels}
 
@@ -98,14 +100,16 @@ class UNet(nn.Module):
 
     def __init__(self, n_classes: int, widths: tuple[int, ...] = (16, 32, 64, 96)) -> None:
         super().__init__()
-        self.down = nn.ModuleList(map(_convolve, (3, *widths), widths))
-        self.up = nn.ModuleList(_convolve(a + b, a) for a, b in pairwise(widths))
+        self.down = nn.ModuleList(map(_two_convolutions, (3, *widths), widths))
+        self.up = nn.ModuleList(_two_convolutions(a + b, a) for a, b in pairwise(widths))
         self.head = nn.Conv2d(widths[0], n_classes, 1)
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        x, skips = pixels / 128 - 1, []
+        x = pixels / 128 - 1
+        skips = []
         for depth, block in enumerate(self.down):
-            skips.append(x := block(nn.functional.max_pool2d(x, 2) if depth else x))
+            x = block(nn.functional.max_pool2d(x, 2) if depth else x)
+            skips.append(x)
         for block, skip in zip(self.up[::-1], skips[-2::-1], strict=True):
             x = block(torch.cat([nn.functional.interpolate(x, scale_factor=2.0), skip], 1))
         return self.head(x)
@@ -113,9 +117,10 @@ class UNet(nn.Module):
 
 def segmentation(sources: Sources) -> tuple[nn.Module, Split, Split]:
     """A U-Net trained on CamVid's training frames. The other frames are split in two."""
-    trained, val, test = (_camvid(sources, split) for split in ("train", "val", "test"))
-    network = joblib.Memory(sources.cache, verbose=0).cache(_train_unet)(*trained)
-    X, y = np.r_[val.X, test.X], np.r_[val.y, test.y]
+    train, val, test = (_camvid(sources, split) for split in ("train", "val", "test"))
+    network = joblib.Memory(sources.cache, verbose=0).cache(_train_unet)(train.X, train.y)
+    X = np.r_[val.X, test.X]
+    y = np.r_[val.y, test.y]
     is_test = np.arange(len(y)) // RUN_OF_FRAMES % 2 == 1
     return network, Split(X[~is_test], y[~is_test]), Split(X[is_test], y[is_test])
 
@@ -129,22 +134,23 @@ def emotions(sources: Sources) -> tuple[nn.Module, Split, Split]:
         y = table["labels"].str.get_dummies(",").reindex(columns=map(str, range(28)), fill_value=0)
         return Split(sentence_features(table["text"], sources.cache), y.to_numpy())
 
-    known = read("train.tsv")
+    train = read("train.tsv")
     torch.manual_seed(0)
-    network = frozen_head(known.X.shape[1], known.y.shape[1], 256)
-    rows = TensorDataset(torch.tensor(known.X), torch.tensor(known.y).float())
-    return _train(network, rows, nn.BCEWithLogitsLoss(), 8, 128), read("dev.tsv"), read("test.tsv")
+    network = frozen_head(train.X.shape[1], train.y.shape[1], 256)
+    rows = TensorDataset(torch.tensor(train.X), torch.tensor(train.y).float())
+    _train(network, rows, nn.BCEWithLogitsLoss(), epochs=8, batch_size=128)
+    return network, read("dev.tsv"), read("test.tsv")
 
 
-def _convolve(n_in: int, n_out: int) -> nn.Module:
-    steps = (
-        (nn.Conv2d(n, n_out, 3, padding=1), nn.BatchNorm2d(n_out), nn.ReLU()) for n in (n_in, n_out)
-    )
-    return nn.Sequential(*(layer for step in steps for layer in step))
+def _two_convolutions(n_in: int, n_out: int) -> nn.Module:
+    block = nn.Sequential()
+    for width in (n_in, n_out):
+        block.extend([nn.Conv2d(width, n_out, 3, padding=1), nn.BatchNorm2d(n_out), nn.ReLU()])
+    return block
 
 
 def _camvid(sources: Sources, split: str) -> Split:
-    def read(path: str, method: Image.Resampling) -> NDArray[Any]:
+    def read(path: str, method: Image.Resampling) -> Array:
         place = sources.file("camvid", path.split("CamVid/")[1])
         with urlopen(place) if isinstance(place, str) else place.open("rb") as file:
             return np.asarray(Image.open(file).resize(_IMAGE_SIZE, method))
@@ -155,10 +161,10 @@ def _camvid(sources: Sources, split: str) -> Split:
     return Split(np.ascontiguousarray(images.transpose(0, 3, 1, 2)), masks)
 
 
-def _train_unet(X: NDArray[Any], y: NDArray[Any]) -> nn.Module:
+def _train_unet(X: Array, y: Array) -> nn.Module:
     torch.manual_seed(0)
     rows = TensorDataset(torch.tensor(X), torch.tensor(y).long())
-    return _train(UNet(VOID), rows, nn.CrossEntropyLoss(ignore_index=VOID), 12, 4)
+    return _train(UNet(VOID), rows, nn.CrossEntropyLoss(ignore_index=VOID), epochs=12, batch_size=4)
 
 
 def _train(

@@ -27,7 +27,8 @@ class SentenceModel(nn.Module):
 
     def __init__(self, head: nn.Module) -> None:
         super().__init__()
-        self.encoder, self.head = transformers.AutoModel.from_pretrained(MINILM), head
+        self.encoder = transformers.AutoModel.from_pretrained(MINILM)
+        self.head = head
 
     def forward(self, attention_mask: torch.Tensor, **tokens: torch.Tensor) -> torch.Tensor:
         states = self.encoder(attention_mask=attention_mask, **tokens).last_hidden_state
@@ -41,11 +42,9 @@ def sentence_features(texts: Sequence[str], cache_dir: Path) -> NDArray[np.float
 
 
 def _embed(texts: list[str]) -> NDArray[np.float32]:
-    # Texts of like length share a batch, to spare padding.
+    # Texts of similar length share a batch, so that there is little padding.
     order = np.argsort([len(text) for text in texts], kind="stable")
-    model, batches = (
-        SentenceModel(nn.Identity()).eval(),
-        token_batches(MINILM, np.take(texts, order)),
-    )
+    model = SentenceModel(nn.Identity()).eval()
+    batches = token_batches(MINILM, np.take(texts, order))
     with torch.inference_mode():
         return torch.cat([model(**tokens) for tokens in batches]).numpy()[np.argsort(order)]

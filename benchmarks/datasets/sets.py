@@ -1,22 +1,23 @@
-"""Build decision-vector files from public data, for the quality and drift benchmarks."""
+"""Build decision-vector files from public data, for quality, drift and abstention."""
 
-import argparse
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
 
-from benchmarks.corruptions import corrupted_batches
+from benchmarks import Array
+from benchmarks.datasets.building import build_missing
+from benchmarks.datasets.corruptions import corrupted_batches
+from benchmarks.datasets.networks import TASKS, build_task
+from benchmarks.datasets.sources import Sources
 from benchmarks.datasets.training import split_80_20
-from benchmarks.sources import Sources, add_source_flags
-from benchmarks.tasks import TASKS, build_task
 from skbacon import OutputLayer, save_decision_vectors
 
 _BATCH_ROWS = 1000
-# DINOv2 would take too long on corrupted images.
-_WITHOUT_DRIFT = "cifar10-dinov2", "cifar10-longtail"
+# These get no corrupted batches. DINOv2 would take too long on them.
+_WITHOUT_DRIFT = ("cifar10-dinov2", "cifar10-longtail")
 _SHIRT = 6
 _PUBLISHED = (
     "adrenalmnist_resnet50",
@@ -37,9 +38,18 @@ _PUBLISHED = (
 _PUBLISHED_ROWS = 20_000
 
 
+def main(argv: Sequence[str] | None = None) -> None:
+    build_missing("build-sets", __doc__, argv, names=SETS, suffix=".npz", write=write_set)
+
+
+def write_set(name: str, sources: Sources, path: Path) -> None:
+    save_decision_vectors(path, **SETS[name](name, sources))
+
+
 def network_set(name: str, sources: Sources) -> dict[str, Any]:
     """A network with its held-out rows, and batches of corrupted and of shifted inputs."""
-    task, drifted = build_task(name, sources), {}
+    task = build_task(name, sources)
+    drifted = {}
     if name not in _WITHOUT_DRIFT:
         for title, X, y in corrupted_batches(task.X_test, task.y_test, _BATCH_ROWS):
             drifted[title] = task.encode(X), y
@@ -64,12 +74,14 @@ def network_set(name: str, sources: Sources) -> dict[str, Any]:
 
 def boosted_set(name: str, sources: Sources) -> dict[str, Any]:
     """Gradient-boosted trees on Fashion-MNIST. Their scores stand where the vectors would."""
-    known, test = (sources.images("FashionMNIST", split) for split in ("train", "test"))
-    X, X_test = (each.pixels.reshape(-1, 14, 2, 14, 2).mean((2, 4)) for each in (known, test))
-    X, X_test = X.reshape(len(X), -1), X_test.reshape(len(X_test), -1)
-    y, y_test, names = known.labels, test.labels, known.class_names
+    pixels, y, names = sources.images("FashionMNIST", "train")
+    test_pixels, y_test, _ = sources.images("FashionMNIST", "test")
+    X = _halve_and_flatten(pixels)
+    X_test = _halve_and_flatten(test_pixels)
     if name == "shirt-boosted":
-        y, y_test, names = 1 * (y == _SHIRT), 1 * (y_test == _SHIRT), ["other", "shirt"]
+        y = (y == _SHIRT).astype(int)
+        y_test = (y_test == _SHIRT).astype(int)
+        names = ["other", "shirt"]
     fit, val = split_80_20(len(y), seed=0)
     trees = HistGradientBoostingClassifier(random_state=0).fit(X[fit], y[fit])
     return {
@@ -85,10 +97,8 @@ def boosted_set(name: str, sources: Sources) -> dict[str, Any]:
 
 def published_set(name: str, sources: Sources) -> dict[str, Any]:
     """Another team's model, from the scores that Ferrer gathered, in two random halves."""
-    scores, y = (
-        np.load(sources.download("published", f"{name}/{file}.npy"))
-        for file in ("scores", "targets")
-    )
+    scores = np.load(sources.download("published", f"{name}/scores.npy"))
+    y = np.load(sources.download("published", f"{name}/targets.npy"))
     val, test = np.array_split(np.random.default_rng(0).permutation(len(y))[:_PUBLISHED_ROWS], 2)
     return {
         "network": OutputLayer(np.eye(scores.shape[1])),
@@ -100,23 +110,13 @@ def published_set(name: str, sources: Sources) -> dict[str, Any]:
     }
 
 
-SETS = {name: partial(network_set, name) for name in TASKS}
-SETS |= {name: partial(boosted_set, name) for name in ("fashion-boosted", "shirt-boosted")}
-SETS |= {name: partial(published_set, name) for name in _PUBLISHED}
+def _halve_and_flatten(pixels: Array) -> Array:
+    return pixels.reshape(-1, 14, 2, 14, 2).mean((2, 4)).reshape(len(pixels), -1)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, required=True, help="the folder to fill")
-    parser.add_argument("--only", nargs="+", choices=SETS, default=list(SETS))
-    add_source_flags(parser)
-    args = parser.parse_args()
-    args.out.mkdir(parents=True, exist_ok=True)
-    for name in args.only:
-        if not (path := args.out / f"{name}.npz").exists():
-            print(f"Building {path}", flush=True)
-            save_decision_vectors(path, **SETS[name](Sources(args.data, args.cache)))
-
-
-if __name__ == "__main__":
-    main()
+# Each gives the arguments of save_decision_vectors.
+SETS = {
+    **dict.fromkeys(TASKS, network_set),
+    **dict.fromkeys(["fashion-boosted", "shirt-boosted"], boosted_set),
+    **dict.fromkeys(_PUBLISHED, published_set),
+}

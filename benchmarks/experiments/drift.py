@@ -1,0 +1,188 @@
+"""Compare repairs of drift on the corrupted batches of decision-vector files."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import minimize
+from scipy.special import softmax
+from sklearn.base import clone
+from sklearn.cluster import KMeans
+from sklearn.neighbors import NearestNeighbors
+
+from benchmarks import Array, cli
+from benchmarks.experiments.peers import atc_accuracy
+from benchmarks.experiments.scoring import accuracy, log_loss, percent_change
+from benchmarks.experiments.vector_files import (
+    draw_label_shift,
+    fit_geometric,
+    fit_logit,
+    fit_temperature,
+    run_parts,
+    without_inner_layers,
+)
+from skbacon import DecisionVectors, DriftAdapter, TemperatureScaler, expected_calibration_error
+
+_N_DRAWS = 10
+_N_CLUSTERS = 5
+_BATCH_ROWS = 1000
+_N_NEIGHBOURS = 50
+_EM_STEPS = 200
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    warnings.filterwarnings("ignore", "These rows cannot tell")
+    for _, table in run_parts("drift", __doc__, argv, {"drift": drift}):
+        _print_methods(table)
+        _print_adapter(table)
+
+
+def drift(data: DecisionVectors) -> pd.DataFrame:
+    """A row for each batch and method."""
+    if data.drift_names is None:
+        return pd.DataFrame()
+    temperature = fit_temperature(data)
+    density_aware = DensityAware(data)
+    geometric = fit_geometric(data)
+    last_layer_only = fit_geometric(without_inner_layers(data))
+    logit = fit_logit(data)
+    proba_cal = temperature.predict_proba(data.val_features)
+    shares = pd.Series(data.val_labels).value_counts(normalize=True).sort_index().to_numpy()
+
+    rows = []
+    for change, name, X, y in batches(data):
+        vectors = X[:, : data.val_features.shape[1]]
+        scaled = temperature.predict_proba(vectors)
+        # Each method's probabilities, and what it says of the batch without labels.
+        results = {
+            "Temperature": (scaled, {"estimate": scaled.max(1).mean()}),
+            "ATC": (scaled, {"estimate": atc_accuracy(scaled, proba_cal, data.val_labels)}),
+            "Density-aware": (density_aware.predict_proba(X), {}),
+            "EM": (expectation_maximisation(scaled, shares), {}),
+            "Geometric": (geometric.predict_proba(X), {}),
+            "DriftAdapter": _adapt(geometric, X),
+            "DriftAdapter, no inner layers": _adapt(last_layer_only, vectors),
+            "DriftAdapter on Logit": _adapt(logit, vectors),
+        }
+        for method, (proba, claims) in results.items():
+            figures = {
+                "log_loss": log_loss(proba, y),
+                "ece": expected_calibration_error(y, proba, labels=temperature.classes_, n_bins=10),
+                "accuracy": accuracy(proba, y),
+            }
+            rows.append({"change": change, "batch": name, "method": method} | figures | claims)
+    return pd.DataFrame(rows)
+
+
+def batches(data: DecisionVectors) -> Iterator[tuple[str, str, Array, Array]]:
+    """What has changed in each batch, its name, its rows and their labels."""
+    random = np.random.default_rng(0)
+    n_classes = len(data.class_names)
+    for name, X, y in zip(data.drift_names, data.inputs("drift"), data.drift_labels, strict=True):
+        yield "natural" if name.startswith("natural") else "inputs", name, X, y
+        rows = draw_label_shift(y, n_classes, random)
+        yield "both", name, X[rows], y[rows]
+
+    X = data.inputs("test")
+    y = data.test_labels
+    for draw in range(_N_DRAWS):
+        rows = random.permutation(len(y))[:_BATCH_ROWS]
+        yield "none", str(draw), X[rows], y[rows]
+        is_kept = draw_label_shift(y, n_classes, random)
+        rows = random.permutation(np.flatnonzero(is_kept))[:_BATCH_ROWS]
+        yield "priors", str(draw), X[rows], y[rows]
+
+    # Covariate shift: the rows are picked by their inputs alone, so their probabilities stay right.
+    clusters = KMeans(_N_CLUSTERS, random_state=0).fit_predict(data.test_features)
+    for cluster in range(_N_CLUSTERS):
+        rows = random.permutation(np.flatnonzero(clusters == cluster))[:_BATCH_ROWS]
+        yield "cluster", str(cluster), X[rows], y[rows]
+
+
+class DensityAware:
+    """Tomani et al. (2023): a temperature that grows with each layer's distance to its neighbours.
+
+    The neighbours are calibration rows, since the files have no training rows.
+    """
+
+    def __init__(self, data: DecisionVectors) -> None:
+        self.layer = data.output_layer
+        self.ends = np.cumsum([self.layer.weight.shape[1], *(data.inner_layers or {}).values()])
+        X = data.inputs("val")
+        search = NearestNeighbors(n_neighbors=_N_NEIGHBOURS, metric="cosine")
+        self.searches = [clone(search).fit(vectors) for vectors in self._layers(X)]
+        # Given None, a search takes its own rows, and none is its own neighbour.
+        distances = self._distances([None] * len(self.ends))
+        logits = self._logits(X)
+        one_hot = np.eye(len(data.class_names))[data.val_labels]
+
+        def brier(weights: Array) -> float:
+            proba = softmax(logits / (distances @ weights)[:, None], axis=1)
+            return np.square(proba - one_hot).sum(1).mean()
+
+        start = np.r_[1, np.zeros(len(self.ends))]
+        self.weights = minimize(brier, start, bounds=[(1e-3, None)] * len(start)).x
+        scaled = logits / (distances @ self.weights)[:, None]
+        self.scaler = TemperatureScaler().fit(scaled, data.val_labels)
+
+    def predict_proba(self, X: Array) -> Array:
+        temperatures = self._distances(self._layers(X)) @ self.weights
+        return self.scaler.predict_proba(self._logits(X) / temperatures[:, None])
+
+    def _layers(self, X: Array) -> list[Array]:
+        return np.split(X, self.ends[:-1], axis=1)
+
+    def _logits(self, X: Array) -> Array:
+        return (X[:, : self.ends[0]] @ self.layer.weight.T + self.layer.bias).astype(float)
+
+    def _distances(self, layers: list[Any]) -> Array:
+        """A column of ones, and each layer's distance to its last neighbour on the unit sphere."""
+        pairs = zip(self.searches, layers, strict=True)
+        cosine = np.array([search.kneighbors(vectors)[0][:, -1] for search, vectors in pairs])
+        return np.c_[np.ones(cosine.shape[1]), np.sqrt(2 * cosine.T)]
+
+
+def expectation_maximisation(proba: Array, source_shares: Array) -> Array:
+    """Saerens et al. (2002): treat any change as label shift."""
+    shares = source_shares
+    for _ in range(_EM_STEPS):
+        adapted = proba * shares / source_shares
+        adapted /= adapted.sum(1, keepdims=True)
+        shares = adapted.mean(0)
+    return adapted
+
+
+def _adapt(model: Any, X: Array) -> tuple[Array, dict[str, Any]]:
+    adapter = DriftAdapter(model).fit(X)
+    low, high = adapter.expected_accuracy_interval_
+    claims = {"estimate": adapter.expected_accuracy_, "low": low, "high": high}
+    return adapter.predict_proba(X), claims | {"found": adapter.drift_}
+
+
+def _print_methods(table: pd.DataFrame) -> None:
+    table = table.assign(error=(table["estimate"] - table["accuracy"]).abs())
+    titles = {"ece": "ECE", "accuracy": "accuracy", "error": "error of the estimated accuracy"}
+    for change, rows in table.groupby("change", sort=False):
+        means = rows.groupby(["set", "method"], sort=False).mean(numeric_only=True)
+        loss = means["log_loss"].unstack(sort=False)
+        changes = loss.apply(percent_change, baseline=loss["Temperature"])
+        cli.print_with_mean(f"{change}: log loss against temperature scaling (%)", changes, 1)
+        for key, title in titles.items():
+            cli.print_with_mean(f"{change}: {title}", means[key].dropna().unstack(sort=False), 3)
+
+
+def _print_adapter(table: pd.DataFrame) -> None:
+    loss = table.pivot_table("log_loss", ["change", "set", "batch"], "method")
+    changes = percent_change(loss["DriftAdapter"], loss["Geometric"]).groupby("change")
+    cli.print_table("Each batch's log loss against no adapting (%)", changes.describe(), 1)
+
+    adapted = table.dropna(subset="found")
+    summary = pd.get_dummies(adapted["found"]).assign(
+        covered=adapted["accuracy"].between(adapted["low"], adapted["high"]),
+        half_width=(adapted["high"] - adapted["low"]) / 2,
+    )
+    groups = summary.groupby([adapted["method"], adapted["change"]])
+    means = groups.mean().assign(batches=groups.size())
+    cli.print_table("What was found, and the interval's coverage", means, 3)
