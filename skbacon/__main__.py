@@ -16,8 +16,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A console may lack a letter of a class's name.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        # Imported late, so that --help and a wrong flag answer at once.
-        with _never_collected() if argv is None else nullcontext():
+        # Imported late, so that --help and a wrong flag answer at once. A caller that passes
+        # `argv` owns the process, so its garbage collector is left alone.
+        with _without_garbage_collection() if argv is None else nullcontext():
             from skbacon._command.run import run
 
         run(args)
@@ -28,8 +29,8 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 @contextmanager
-def _never_collected() -> Iterator[None]:
-    """In a process of our own, looking for garbage among the modules is a fifth of the start."""
+def _without_garbage_collection() -> Iterator[None]:
+    """Hide what is imported here from the collector, whose scans take a fifth of the start-up."""
     gc.disable()
     try:
         yield

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from skbacon import __version__
 
-INPUTS = "file", "test", "apply", "load"
-OUTPUTS = "out", "write", "save", "json"
-_TABLE_SUFFIXES = ".csv", ".tsv", ".txt", ".parquet", ".pq"
+# The flags that name files.
+INPUTS = ("file", "test", "apply", "load")
+OUTPUTS = ("out", "write", "save", "json")
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".pq")
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -88,7 +89,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> argparse.Namespace:
-    """Read the flags, and refuse those that contradict each other."""
+    """Read the flags, add `is_table` and `is_log`, and refuse flags that contradict each other."""
     args = parser.parse_args(argv)
 
     def given(*names: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Read a table's columns as labels, scores, or the features that describe each row."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -14,12 +15,11 @@ from skbacon._core.arrays import Array
 from skbacon._core.labels import preview
 from skbacon._core.validation import wrong_sums
 from skbacon._core.warnings import warn_caller
-from skbacon._monitoring.dates import DateError
-from skbacon._monitoring.periods import group_text
+from skbacon._monitoring.periods import DateError, read_text_periods
 
 NUMBER = r"[+\-−]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+\-−]?\d+)?\s?%?|(?i:inf(?:inity)?))"
 # How programs and spreadsheets write that a value is missing.
-MISSING = "", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "None"
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "None")
 WHOLE_NUMBER = r"^(-?\d+)[.,]0+$"
 _NOT_A_NUMBER = "Write a plain number, or delete the row."
 # For each kind of score, the lowest and the highest value, and what to say of any other.
@@ -33,13 +33,19 @@ _RANGES = {
         "A log-probability is at most 0. For logits, pass --input logits.",
     ),
 }
-_BOOLEANS = {"true": True, "false": False}
+_BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 _DATE = (
     r"(?i)(?:\d{4}[./-]\d\d?[./-]\d\d?|\d\d?[./-]\d\d?[./-]\d{4}|\d\d?/\d\d?/\d\d"
     r"|\d\d?[ -]MONTH[ -]\d{2,4}|MONTH \d\d?,? \d{4})(?:[T ,]+\d\d?:.*)?"
 ).replace("MONTH", r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*")
-# A currency or a mark for thousands does not make a category, and is refused when it is read.
+# A number with a currency or a mark for thousands. It is refused, and not taken for a category.
 _AMOUNT = "-?[$€£¥]? ?-?(?:[0-9]+|[0-9]{1,3}(?:[,. '\xa0\u202f][0-9]{3})+)(?:[.,][0-9]+)? ?[$€£¥]?"
+_ARROW_TYPES = {
+    "boolean": [types.is_boolean],
+    "number": [types.is_integer, types.is_floating, types.is_decimal],
+    "date": [types.is_timestamp, types.is_date],
+    "duration": [types.is_duration],
+}
 _PATTERNS = {"boolean": r"(?i)true|false", "date": _DATE, "number": f"(?:{NUMBER}|{_AMOUNT})"}
 
 
@@ -65,8 +71,8 @@ def read_known_labels(table: Table, name: str, classes: Array) -> Array:
     cells = table.text(name)
     codes, distinct = cells.factorize()
     places: Array = np.array([_place(each, classes) for each in distinct], int)[codes]
-    cure = f"Write one of the model's classes ({preview(classes)}), or nothing."
-    table.refuse(~cells.isin(MISSING) & (places < 0), name, cure)
+    advice = f"Write one of the model's classes ({preview(classes)}), or nothing."
+    table.refuse(~cells.isin(MISSING) & (places < 0), name, advice)
     return places
 
 
@@ -88,9 +94,10 @@ def read_scores(table: Table, columns: Sequence[str], kind: str) -> pd.DataFrame
         scores[np.isnan(scores)] = -np.inf
     is_right = (scores >= low) & (scores <= high)
     if not is_right.all():
-        row, at = np.argwhere(~is_right)[0]
-        problem = _NOT_A_NUMBER if np.isnan(scores[row, at]) else rule
-        raise table.error_at(pd.Series(~is_right[:, at], table.cells.index), columns[at], problem)
+        row, column = np.argwhere(~is_right)[0]
+        problem = _NOT_A_NUMBER if np.isnan(scores[row, column]) else rule
+        is_wrong = pd.Series(~is_right[:, column], table.cells.index)
+        raise table.error_at(is_wrong, columns[column], problem)
     frame = pd.DataFrame(scores, table.cells.index, list(columns), copy=False)
     if kind == "logits" and scores.min() == -np.inf:
         table.refuse((frame == -np.inf).all(axis=1), columns[0], "A row needs a finite logit.")
@@ -134,13 +141,10 @@ def find_kind(table: Table, name: str) -> str:
     """What a column holds, in SubgroupCalibrator's words. Parquet says so itself."""
     if table.dialect is None:
         stored = table.column(name).dtype.pyarrow_dtype  # type: ignore[union-attr]
-        tests = {
-            "boolean": [types.is_boolean],
-            "number": [types.is_integer, types.is_floating, types.is_decimal],
-            "date": [types.is_timestamp, types.is_date],
-            "duration": [types.is_duration],
-        }
-        return next((k for k in tests if any(test(stored) for test in tests[k])), "category")
+        for kind, tests in _ARROW_TYPES.items():
+            if any(test(stored) for test in tests):
+                return kind
+        return "category"
     cells = _filled_cells(table, name).drop_duplicates()
     if cells.empty or cells.str.fullmatch(r"0\d+").any():  # Codes, such as 007.
         return "category"
@@ -149,8 +153,10 @@ def find_kind(table: Table, name: str) -> str:
         if fits.all():
             return kind
         if fits.mean() > 0.5:
-            cure = f"So it is read as categories. If it holds {kind}s, correct or empty that cell."
-            warn_caller(str(table.error_at(~fits, name, cure)))
+            advice = (
+                f"So it is read as categories. If it holds {kind}s, correct or empty that cell."
+            )
+            warn_caller(str(table.error_at(~fits, name, advice)))
     if len(cells) > len(table.cells) / 2:
         warn_caller(
             f"The column {name!r} has a text of its own in most rows, such as {cells.iloc[0]!r:.40}"
@@ -168,12 +174,12 @@ def read_features(table: Table, kinds: Mapping[str, str]) -> pd.DataFrame:
 def _place(text: str, classes: Any) -> int:
     """The place of the class that is spelt like `text`, or -1."""
     names = [str(each) for each in classes]
-    whole = list(pd.Index([text, *names]).str.replace(WHOLE_NUMBER, r"\1", regex=True))
-    for name, *among in [text, *names], whole:
-        found = spelt_like(name, among)
-        if len(found) == 1:
-            return among.index(found[0])
-    return -1
+    found = spelt_like(text, names)
+    if len(found) != 1:  # A spreadsheet's 1.0 is the class 1.
+        text = re.sub(WHOLE_NUMBER, r"\1", text)
+        names = [re.sub(WHOLE_NUMBER, r"\1", name) for name in names]
+        found = spelt_like(text, names)
+    return names.index(found[0]) if len(found) == 1 else -1
 
 
 def _filled_cells(table: Table, name: str) -> "pd.Series[str]":
@@ -182,14 +188,14 @@ def _filled_cells(table: Table, name: str) -> "pd.Series[str]":
 
 
 def _read_amounts(table: Table, name: str) -> "pd.Series[float]":
-    """Unlike a score, such a number may well be in the thousands."""
+    """Numbers that, unlike scores, may be in the thousands, where a comma is ambiguous."""
     numbers = read_numbers(table, name)
     if table.dialect is None:
         return numbers
     cells = table.text(name)
     has_comma = cells.str.contains(",")
-    may_be_whole = cells[has_comma].str.fullmatch(r"-?[1-9]\d{0,2},\d{3}").all()
-    if may_be_whole and (table.dialect.sep != ";" or cells.str.isdigit().any()):
+    may_mark_thousands = cells[has_comma].str.fullmatch(r"-?[1-9]\d{0,2},\d{3}").all()
+    if may_mark_thousands and (table.dialect.sep != ";" or cells.str.isdigit().any()):
         problem = "The comma may mark decimals or thousands. Write the numbers without it."
         table.refuse(has_comma, name, problem)
     return numbers
@@ -202,7 +208,7 @@ def _read_categories(table: Table, name: str) -> "pd.Series[Any]":
 
 
 def _read_booleans(table: Table, name: str) -> "pd.Series[Any]":
-    values = _filled_cells(table, name).str.lower().map(_BOOLEANS | {"1": True, "0": False})
+    values = _filled_cells(table, name).str.lower().map(_BOOLEANS)
     table.refuse(values.isna(), name, "Write true or false, or nothing.")
     return values.astype(object)
 
@@ -214,7 +220,7 @@ def _read_dates(table: Table, name: str) -> "pd.Series[Any]":
     dates = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce")
     if dates.hasnans:
         try:
-            codes, days = group_text(cells)
+            codes, days = read_text_periods(cells)
         except DateError as error:
             raise table.error_at(cells.str.startswith(error.value), name, str(error)) from None
         dates = pd.Series(pd.to_datetime(days, utc=True)[codes], cells.index)

@@ -1,4 +1,8 @@
-"""Read a CSV or TSV file as the cells that were typed, a chunk at a time."""
+"""Read a CSV or TSV file as the cells that were typed, a chunk at a time.
+
+chardet names the encoding, and pandas splits the cells. The delimiter and the header's line are not
+guessed: they are those that give the columns which the user named.
+"""
 
 import io
 import re
@@ -16,7 +20,7 @@ import pyarrow
 CHUNK_CHARACTERS = 2**22
 WESTERN = "windows-1252"
 # Given more to choose from, a detector takes a few accents for Cyrillic or Chinese.
-_ENCODINGS = "utf-8", "utf-8-sig", "utf-16", "utf-32", WESTERN
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-32", WESTERN)
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 20
 _NUMBER = re.compile(r"[\s+-]*\d[\d.,eE%+-]*\s*")
@@ -44,6 +48,7 @@ def detect_encoding(path: Path) -> str:
     with path.open(encoding="latin-1") as lines:
         line = next(filterfalse(str.isascii, lines), "")
     sample = line.removesuffix("\n").encode("latin-1")
+    sample += b" " * (-len(sample) % 4)  # UTF-32 is recognised only in whole units of four bytes.
     return (chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"] or WESTERN).lower()
 
 
@@ -57,9 +62,10 @@ def find_header(
     for skipped in range(min(len(lines), _MAX_TITLE_LINES)):
         for sep in _DELIMITERS:
             names = _first_row("".join(lines[skipped:]), sep)
-            # A title may be a column's name too, but it is a single cell.
-            rank = count_wanted(names), len(names) > 1, -skipped, len(names)
-            if rank[0]:
+            n_found = count_wanted(names)
+            if n_found:
+                # A title may be a column's name too, but it is a single cell.
+                rank = (n_found, len(names) > 1, -skipped, len(names))
                 ranks[Dialect(sep, skipped, encoding)] = rank
         if any(rank[:2] == (n_wanted, True) for rank in ranks.values()):
             break
@@ -147,7 +153,8 @@ def _check_no_rows_merged(path: Path, rows: pd.DataFrame, sep: str) -> None:
         lines = re.split("[\r\n]", sep.join(cells))
         first = lines[0].split(sep)
         last = lines[-1].split(sep)
-        if min(len(first), len(last)) >= len(cells) and _have_numbers_alike(first, last):
+        # Merged rows start and end with lines that look like rows of the table.
+        if min(len(first), len(last)) == len(cells) and _have_numbers_alike(first, last):
             raise _error(path, number, _OPEN_QUOTE)
 
 

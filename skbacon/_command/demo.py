@@ -6,8 +6,7 @@ from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 from torch import nn
 
-from skbacon._network.net import DecisionNetClassifier
-from skbacon._storage.vectors import DecisionVectors
+from skbacon import DecisionNetClassifier, DecisionVectors
 
 
 def digits_vectors() -> DecisionVectors:

@@ -9,28 +9,33 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.stats import fisher_exact
 from tqdm.auto import tqdm
 
+from skbacon import load_decision_vectors, save_calibrator
 from skbacon._command import applying, jobs
-from skbacon._command.groups import split_groups, warn_of_ids
 from skbacon._command.recipes import recipe
 from skbacon._core.arrays import Array
 from skbacon._core.chunks import take_rows
+from skbacon._core.description import describe
 from skbacon._core.rows import Rows
 from skbacon._core.sampling import N_FOLDS
-from skbacon._core.warnings import silenced
+from skbacon._core.warnings import silenced, warn_caller
 from skbacon._core.wrappers import fit_with, innermost
 from skbacon._metrics.forecast import read_forecast
 from skbacon._report import findings, page, words
-from skbacon._report.candidates import SUBGROUP, TEMPERATURE, can_adapt
+from skbacon._report.compare import SUBGROUP, TEMPERATURE
 from skbacon._report.findings import RAW, Comparison, Findings
-from skbacon._storage.calibrators import save_calibrator
-from skbacon._storage.npz import load_decision_vectors
 
-# More scored rows than the first would slow the report, and hardly narrow its intervals. Of two
-# classes, up to the second are scored, to have `_MIN_EVENTS` of the rarer.
-_SCORED_ROWS = 30_000, 300_000
+# Scoring more rows would slow the report, and hardly narrow its intervals.
+_SCORED_ROWS = 30_000
+# Of two classes, more are scored, up to a limit, until the rarer has this many.
 _MIN_EVENTS = 3000
+_MAX_SCORED_ROWS = 300_000
+# A value that more rows share is no id.
+_MAX_ROWS_OF_ID = 100
+# The significance level of the test that a column is an id.
+_ID_LEVEL = 1e-4
 
 
 def run_fit(
@@ -39,50 +44,31 @@ def run_fit(
     """Print the verdict, write the drafts, and return what --json holds."""
     job = _read_job(args)
     comparison = _compare(job)
-    adaptable = [name for name, model in comparison.models.items() if can_adapt(model)]
-    found = findings.find(comparison, adaptable if args.adapt else None)
+    candidates = None
+    if args.adapt:
+        candidates = [name for name, each in comparison.models.items() if describe(each).can_adapt]
+    found = findings.find(comparison, candidates)
     print(words.as_text(found), "", sep="\n", flush=True)
     if job.data is not None:
         found |= findings.find_in_file(comparison, job.data)
 
     name = found["recommended"]
-    model, proba = _final_model(
-        job, comparison, name, cross_fits=bool(args.write and not args.apply)
-    )
+    writes_own_rows = bool(args.write and not args.apply)
+    model, proba = _final_model(job, comparison, name, cross_fits=writes_own_rows)
     if args.apply:
         found |= applying.apply(args, model, drafts)
     elif proba is not None:
-        assert job.table is not None
-        columns = job.source.columns or []
-        classes = dict(zip(columns, job.source.labels[-len(columns) :], strict=True))
-        rows = applying.NewRows(job.X, job.table, classes)
-        with drafts["write"].open("wb") as file:
-            applying.write_rows(file, rows, proba, model.classes_)
+        _write_own_rows(drafts["write"], job, proba, model.classes_)
     if args.save:
         save_calibrator(model, drafts["save"])
 
-    if args.adapt:
-        job.notes.append("With --adapt, only the methods that can adapt to drift are recommended.")
-    if job.adjusted and name != SUBGROUP:
-        job.notes.append("The columns of --adjust-for gain nothing beyond noise, and are not used.")
-    if args.groups and "risk" in found:
-        job.notes.append(
-            "The thresholds' margins and the curves' bands take the rows as independent, and so "
-            "are too narrow. The other intervals and the tests allow for --groups."
-        )
     if job.adjusted and not args.groups:
-        warn_of_ids(job.X[list(job.adjusted)], job.y)
-    if jobs.SEARCHED in comparison.models:
-        searched = comparison.models[jobs.SEARCHED][-1].best_params_
-        job.notes.append(
-            "The search chose delta = {delta} and {density} densities.".format(**searched)
-        )
-    found["code"] = (
-        "# No calibrator is needed. Use the model's own probabilities."
-        if name == RAW
-        else recipe(job, model, str(args.file or "vectors.npz"), args.label, args.groups)
-    )
-    found["notes"] = with_warnings(job.notes)
+        _warn_of_ids(job.X[list(job.adjusted)], job.y)
+    if name == RAW:
+        found["code"] = "# No calibrator is needed. Use the model's own probabilities."
+    else:
+        found["code"] = recipe(job, model, str(args.file or "vectors.npz"), args.label, args.groups)
+    found["notes"] = with_warnings(job.notes + _notes(args, comparison, found))
     title = args.file.name if args.file else "a small CNN on digits"
     drafts["out"].write_text(page.as_html(title, found, comparison), encoding="utf-8")
     return found
@@ -101,39 +87,48 @@ def _read_job(args: Namespace) -> jobs.Job:
 
 def _compare(job: jobs.Job) -> Comparison:
     """Fit each calibrator, and forecast rows that it has not seen."""
+    input_format = job.input_format
+    X_fit = job.X
+    fit_rows = Rows.read(job.y, None, job.groups)
+    # These describe the rows that are scored.
     X, y = job.test or (job.X, job.y)
     features = job.features
-    source = job.source
     groups = job.scored_groups
-    fit_X = job.X
-    fit_labels = Rows.read(job.y, None, job.groups)
     sample = _sample(y, groups, has_test=job.test is not None)
     if sample is not None:
-        rows, others = sample
+        scored, fitted = sample
         if not job.test:
-            fit_X = take_rows(X, others)
-            fit_labels = Rows.read(y[others], None, None if groups is None else groups[others])
-        groups = None if groups is None else pd.factorize(groups[rows])[0]
-        X = take_rows(X, rows)
-        y = y[rows]
-        features = None if features is None else features.iloc[rows]
-    models = {}
-    forecasts = {RAW: source.raw_forecast(X, y)}
-    for name, calibrator in tqdm(
-        job.calibrators.items(), desc="Fitting", delay=2, leave=False, disable=None
-    ):
-        model = source.prepare(calibrator)
-        models[name] = model
-        inputs = source.input_of(model, fit_X)
-        if X is job.X:
+            X_fit = take_rows(X, fitted)
+            fit_rows = Rows.read(y[fitted], None, None if groups is None else groups[fitted])
+        X = take_rows(X, scored)
+        y = y[scored]
+        features = None if features is None else features.iloc[scored]
+        groups = None if groups is None else pd.factorize(groups[scored])[0]
+
+    models = {name: input_format.prepare(each) for name, each in job.calibrators.items()}
+    forecasts = {RAW: input_format.raw_forecast(X, y)}
+    for name, model in tqdm(models.items(), desc="Fitting", delay=2, leave=False, disable=None):
+        inputs = input_format.input_of(model, X_fit)
+        if sample is None and not job.test:
             proba = model.fit_predict_proba(inputs, y, groups=groups)
             forecasts[name] = read_forecast(y, proba, model.classes_)
         else:
             # What a sample warns of may not hold for all the rows.
             with nullcontext() if job.test else silenced():
-                forecasts[name] = source.forecast(fit_with(model, inputs, fit_labels), X, y)
-    about = job.positive, features, list(job.adjusted), groups
-    return Comparison(source, models, forecasts, X, len(job.y), job.test is None, *about)
+                fit_with(model, inputs, fit_rows)
+                forecasts[name] = input_format.forecast(model, X, y)
+    return Comparison(
+        input_format,
+        models,
+        forecasts,
+        X,
+        n_calibration=len(job.y),
+        is_cross_fitted=job.test is None,
+        positive=job.positive,
+        features=features,
+        adjusted=list(job.adjusted),
+        groups=groups,
+    )
 
 
 def _sample(y: Array, groups: Array | None, *, has_test: bool) -> tuple[Array, Array] | None:
@@ -141,17 +136,22 @@ def _sample(y: Array, groups: Array | None, *, has_test: bool) -> tuple[Array, A
     codes = pd.factorize(y)[0]
     counts = np.bincount(codes)
     n_needed = _MIN_EVENTS * len(y) // counts.min() if len(counts) == 2 else 0
-    n_scored = int(np.clip(n_needed, *_SCORED_ROWS))
+    n_scored = int(np.clip(n_needed, _SCORED_ROWS, _MAX_SCORED_ROWS))
     if len(y) <= n_scored * (1 if has_test else 2):
         return None
     if groups is None:
+        # Even steps through the rows in the order of their classes keep each class's share.
         order = np.lexsort([np.random.default_rng(0).random(len(y)), codes])
         is_scored = np.arange(len(y)) * n_scored % len(y) < n_scored
-        rows, others = order[is_scored], order[~is_scored]
     else:
-        rows, others = split_groups(groups, n_scored)
+        # The first groups of a random order are scored, and at least the last is left to fit on.
+        places = np.random.default_rng(0).permutation(groups.max() + 1)[groups]
+        order = places.argsort(kind="stable")
+        is_scored = places[order] <= min(places[order[n_scored - 1]], places.max() - 1)
+    others = order[~is_scored]
     n_fitted = min(len(others), (N_FOLDS - 1) * n_scored)
-    return np.sort(rows), np.sort(others[np.arange(n_fitted) * len(others) // n_fitted])
+    fitted = others[np.arange(n_fitted) * len(others) // n_fitted]
+    return np.sort(order[is_scored]), np.sort(fitted)
 
 
 def _final_model(
@@ -159,19 +159,64 @@ def _final_model(
 ) -> tuple[Any, Array | None]:
     """A calibrator fitted on all the rows, and if asked, their cross-fitted probabilities."""
     model = comparison.models[TEMPERATURE if name == RAW else name]
-    X = job.source.input_of(model, job.X)
+    X = job.input_format.input_of(model, job.X)
     scored_all = comparison.X is job.X
     if cross_fits and name != RAW:
-        proba = comparison.forecasts[name].proba
-        return model, proba if scored_all else model.fit_predict_proba(X, job.y, groups=job.groups)
+        if scored_all:
+            return model, comparison.forecasts[name].proba
+        return model, model.fit_predict_proba(X, job.y, groups=job.groups)
     if not (scored_all or job.test):  # So far it has seen only a sample.
         fit_with(model, X, Rows.read(job.y, None, job.groups))
-    raw = job.source.raw_forecast(job.X, job.y).proba if cross_fits else None
-    return _leave_as_is(model) if name == RAW else model, raw
+    if name != RAW:
+        return model, None
+    # The model to save for the raw probabilities is temperature scaling with a temperature of 1.
+    model = copy.deepcopy(model)
+    scaler, _ = innermost(model)
+    scaler.temperature_ = 1.0
+    return model, job.input_format.raw_forecast(job.X, job.y).proba if cross_fits else None
 
 
-def _leave_as_is(scaler: Any) -> Any:
-    """A model that gives the raw probabilities: temperature scaling with a temperature of 1."""
-    model = copy.deepcopy(scaler)
-    innermost(model)[0].temperature_ = 1.0
-    return model
+def _write_own_rows(path: Path, job: jobs.Job, proba: Array, classes: Array) -> None:
+    assert job.table is not None
+    columns = job.input_format.columns or []
+    # A single column is the score of the last class.
+    labels = job.input_format.labels[-len(columns) :]
+    rows = applying.NewRows(job.X, job.table, dict(zip(columns, labels, strict=True)))
+    with path.open("wb") as file:
+        applying.write_rows(file, rows, proba, classes)
+
+
+def _notes(args: Namespace, comparison: Comparison, found: Findings) -> list[str]:
+    notes = []
+    if args.adapt:
+        notes.append("With --adapt, only the methods that can adapt to drift are recommended.")
+    if comparison.adjusted and found["recommended"] != SUBGROUP:
+        notes.append("The columns of --adjust-for gain nothing beyond noise, and are not used.")
+    if args.groups and "risk" in found:
+        notes.append(
+            "The thresholds' margins and the curves' bands take the rows as independent, and so "
+            "are too narrow. The other intervals and the tests allow for --groups."
+        )
+    if jobs.SEARCHED in comparison.models:
+        best = comparison.models[jobs.SEARCHED][-1].best_params_
+        notes.append(f"The search chose delta = {best['delta']} and {best['density']} densities.")
+    return notes
+
+
+def _warn_of_ids(features: pd.DataFrame, y: Array) -> None:
+    """Warn of a column whose equal values share a label far more often than adjacent ones do."""
+    shuffled = np.random.default_rng(0).permutation(len(y))
+    for name, values in features.items():
+        codes = pd.factorize(values, sort=True)[0] + 1  # A missing value becomes 0.
+        sizes = np.bincount(codes)[codes]
+        is_repeated = (codes > 0) & (sizes > 1) & (sizes <= _MAX_ROWS_OF_ID)
+        rows = shuffled[is_repeated[shuffled]]
+        rows = rows[codes[rows].argsort(kind="stable")]
+        is_same = np.diff(codes[rows]) == 0
+        agrees = y[rows[1:]] == y[rows[:-1]]
+        counts = np.bincount(2 * is_same + agrees, minlength=4).reshape(2, 2)
+        if fisher_exact(counts, alternative="greater").pvalue < _ID_LEVEL:
+            warn_caller(
+                f"The column {name!r} looks like an id of repeated rows. If rows are related, a "
+                "gain may not hold for new ones: name their id in --groups, not in --adjust-for."
+            )

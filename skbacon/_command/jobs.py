@@ -2,7 +2,7 @@
 
 import json
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,31 +10,51 @@ import pandas as pd
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
-from skbacon._calibration.bacon.classifier import BaconClassifier
-from skbacon._calibration.geometric.logit import LogitCalibrator
-from skbacon._calibration.subgroups.calibrator import SubgroupCalibrator
-from skbacon._calibration.transformers import AngleTransformer, LogitTransformer
-from skbacon._command.columns import find_kind, find_label, read_features, read_labels, read_scores
+from skbacon import (
+    AngleTransformer,
+    BaconClassifier,
+    DecisionVectors,
+    LogitCalibrator,
+    LogitTransformer,
+    SubgroupCalibrator,
+    neg_ece_scorer,
+)
+from skbacon._command.columns import (
+    MISSING,
+    find_kind,
+    find_label,
+    read_features,
+    read_labels,
+    read_names,
+    read_scores,
+)
 from skbacon._command.delimited import WESTERN
-from skbacon._command.groups import read_groups
 from skbacon._command.pairing import Pairing, find_pairing
 from skbacon._command.tables import Table, read_table
 from skbacon._core.arrays import Array
-from skbacon._metrics.scorers import neg_ece_scorer
-from skbacon._report import candidates
-from skbacon._report.candidates import LOGIT, SUBGROUP, TEMPERATURE, Source
-from skbacon._storage.vectors import DecisionVectors
+from skbacon._core.warnings import warn_caller
+from skbacon._report.compare import (
+    KDE_DELTA,
+    LOGIT,
+    SUBGROUP,
+    TEMPERATURE,
+    InputFormat,
+    network_calibrators,
+    score_calibrators,
+)
 
 SEARCHED = "BACON (searched)"
 _GRID = {"delta": [0.45, 1, 2, 4], "density": ["parametric", "kde"]}
 # Cross-fitting takes five folds.
 _MIN_ROWS = 10
+# Fewer groups can be neither folded nor resampled.
+_MIN_GROUPS = 10
 
 
 class Job(NamedTuple):
     """Labelled rows, and the calibrators to compare on them."""
 
-    source: Source
+    input_format: InputFormat
     calibrators: dict[str, Any]
     X: Any
     y: Array
@@ -61,23 +81,26 @@ def table_job(args: Namespace) -> Job:
     first = tables[0]
     last = tables[-1]
     adjusted = {name: find_kind(first, name) for name in map(first.find, args.adjust_for or ())}
-    only_audited = [n for n in map(last.find, args.by or ()) if n not in map(last.find, adjusted)]
-    audited = {name: find_kind(last, name) for name in only_audited} | adjusted
-    if last.find(args.label) in map(last.find, audited):
-        raise ValueError("The labels cannot make subgroups. Name other columns than --label's.")
-    groups = read_groups(tables, args.groups) if args.groups else [None]
-    others = [*audited, *([first.find(args.groups)] if args.groups else [])]
-    pairing = find_pairing(tables, args.label, args.input, args.columns, args.positive, others)
-    both = adjusted.keys() & pairing.columns
-    if both:
-        raise ValueError(f"{min(both)!r} is a score. Name only other columns in --adjust-for.")
-    (X, y), *test = (
-        (
-            read_scores(each, pairing.columns, args.input).join(read_features(each, adjusted)),
-            _as_array(read_labels(each, args.label)),
+    audited = _audited_columns(last, args.by or (), adjusted, args.label)
+    groups = _read_groups(tables, args.groups) if args.groups else [None]
+    not_scores = list(audited)
+    if args.groups:
+        not_scores.append(first.find(args.groups))
+    pairing = find_pairing(tables, args.label, args.input, args.columns, args.positive, not_scores)
+    adjusted_scores = adjusted.keys() & pairing.columns
+    if adjusted_scores:
+        raise ValueError(
+            f"{min(adjusted_scores)!r} is a score. Name only other columns in --adjust-for."
         )
-        for each in tables
-    )
+
+    def read_rows(table: Table) -> tuple[pd.DataFrame, Array]:
+        X = read_scores(table, pairing.columns, args.input).join(read_features(table, adjusted))
+        # Converting only the distinct labels saves a Python string for each row.
+        codes, names = read_labels(table, args.label).factorize()
+        return X, np.array(names.tolist(), str).take(codes)
+
+    X, y = read_rows(first)
+    test = read_rows(last) if args.test else None
     if len(y) < _MIN_ROWS and not test:
         raise ValueError(
             f"{args.file} has {len(y)} rows, but calibrating and scoring take at least {_MIN_ROWS}."
@@ -85,19 +108,22 @@ def table_job(args: Namespace) -> Job:
     if args.positive and len(pairing.classes) > 2:
         raise ValueError(f"--positive is for two classes, but there are {len(pairing.classes)}.")
     positive = find_label(args.positive, pairing.classes) if args.positive else None
-    calibrators = candidates.score_calibrators(args.input)
+    if len(pairing.columns) == 1:
+        positive = pairing.classes[-1]
+
+    calibrators = score_calibrators(args.input)
     if adjusted:
         calibrators[SUBGROUP] = SubgroupCalibrator(
             scores=pairing.columns, input=args.input, features=list(adjusted)
         )
     return Job(
-        Source(np.array(pairing.classes), input=args.input, columns=pairing.columns),
+        InputFormat(np.array(pairing.classes), input=args.input, columns=pairing.columns),
         calibrators,
         X,
         y,
-        test[0] if test else None,
+        test,
         _notes(first, pairing, args.encoding),
-        positive=pairing.classes[-1] if len(pairing.columns) == 1 else positive,
+        positive=positive,
         table=first,
         features=read_features(last, audited) if audited else None,
         adjusted=adjusted,
@@ -106,33 +132,40 @@ def table_job(args: Namespace) -> Job:
     )
 
 
-def vectors_job(data: DecisionVectors, *, searches: bool = False) -> Job:
-    """Take the rows of a decision-vector file."""
-    names = data.class_names
-    if len(np.unique(names)) < len(names):  # As ImageNet's two cranes do.
-        names = np.array([f"{index}: {name}" for index, name in enumerate(names)])
-    usual = candidates.network_calibrators()
-    logit = make_pipeline(LogitTransformer(), LogitCalibrator())
-    calibrators = {TEMPERATURE: usual.pop(TEMPERATURE), LOGIT: logit} | usual
-    if searches:
-        calibrators[SEARCHED] = make_pipeline(
-            AngleTransformer(), GridSearchCV(BaconClassifier(), _GRID, scoring=neg_ece_scorer)
+def _audited_columns(
+    table: Table, by: Sequence[str], adjusted: dict[str, str], label: str
+) -> dict[str, str]:
+    """The kind of each column of --by and of --adjust-for, in the table that is scored."""
+    adjusted_here = [table.find(name) for name in adjusted]
+    only_audited = [name for name in map(table.find, by) if name not in adjusted_here]
+    kinds = {name: find_kind(table, name) for name in only_audited}
+    if table.find(label) in (*only_audited, *adjusted_here):
+        raise ValueError("The labels cannot make subgroups. Name other columns than --label's.")
+    return kinds | adjusted
+
+
+def _read_groups(tables: Sequence[Table], name: str) -> list[Array]:
+    """Number each table's groups from 0."""
+    ids = [read_names(table, name) for table in tables]
+    for table, own in zip(tables, ids, strict=True):
+        table.refuse(own == "", name, "Give every row a group.")
+        for unknown, count in own[own.isin(MISSING)].value_counts().items():
+            warn_caller(
+                f"The {count:,} rows of {table.path} whose {name!r} is {unknown!r} "
+                "count as one group. If their id is missing, give each its own."
+            )
+        if own.nunique() < _MIN_GROUPS:
+            raise ValueError(
+                f"--groups needs at least {_MIN_GROUPS} groups, but the column {name!r} of "
+                f"{table.path} has {own.nunique()}. To audit by a column, pass --by."
+            )
+    share = ids[1].isin(ids[0].unique()).mean() if len(ids) > 1 else 0
+    if share:
+        warn_caller(
+            f"{share:.1%} of the rows of --test share a group with FILE's, so the figures may look "
+            "better than they will for new groups."
         )
-    notes = [
-        "BACON has the paper's densities and delta = 0.45; BACON (kde) has delta = "
-        f"{candidates.KDE_DELTA}."
-    ]
-    notes += [f"{key}: {json.dumps(value)}" for key, value in data.settings.items()]
-    source = Source(names, data.output_layer, data.inner_layers)
-    test = data.inputs("test"), names[data.test_labels]
-    return Job(
-        source, calibrators, data.inputs("val"), names[data.val_labels], test, notes, data=data
-    )
-
-
-def _as_array(labels: "pd.Series[str]") -> Array:
-    codes, names = labels.factorize()
-    return np.array(names.tolist(), str).take(codes)
+    return [pd.factorize(own)[0] for own in ids]
 
 
 def _notes(table: Table, pairing: Pairing, encoding: str | None) -> list[str]:
@@ -146,3 +179,30 @@ def _notes(table: Table, pairing: Pairing, encoding: str | None) -> list[str]:
             "The file is not UTF-8, and was read as windows-1252. To change that, pass --encoding."
         )
     return notes
+
+
+def vectors_job(data: DecisionVectors, *, searches: bool = False) -> Job:
+    """Take the rows of a decision-vector file. With `searches`, also tune BACON on a grid."""
+    names = data.class_names
+    if len(np.unique(names)) < len(names):  # As ImageNet's two cranes do.
+        names = np.array([f"{index}: {name}" for index, name in enumerate(names)])
+    usual = network_calibrators()
+    logit = make_pipeline(LogitTransformer(), LogitCalibrator())
+    calibrators = {TEMPERATURE: usual.pop(TEMPERATURE), LOGIT: logit} | usual
+    if searches:
+        calibrators[SEARCHED] = make_pipeline(
+            AngleTransformer(), GridSearchCV(BaconClassifier(), _GRID, scoring=neg_ece_scorer)
+        )
+    notes = [
+        f"BACON has the paper's densities and delta = 0.45; BACON (kde) has delta = {KDE_DELTA}."
+    ]
+    notes += [f"{key}: {json.dumps(value)}" for key, value in data.settings.items()]
+    return Job(
+        InputFormat(names, data.output_layer, data.inner_layers),
+        calibrators,
+        data.inputs("val"),
+        names[data.val_labels],
+        (data.inputs("test"), names[data.test_labels]),
+        notes,
+        data=data,
+    )

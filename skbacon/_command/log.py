@@ -1,4 +1,7 @@
-"""The command on a log: judge a saved model period by period, and choose the rows to label."""
+"""The command on a log: judge a saved model period by period, and choose the rows to label.
+
+The scores and the probabilities are kept on disk, and only a few numbers of each row in memory.
+"""
 
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
@@ -7,27 +10,42 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import joblib
 import numpy as np
+import pandas as pd
 from tqdm.auto import tqdm
 
+from skbacon import DriftAdapter
 from skbacon._command import applying
-from skbacon._command.columns import find_label
-from skbacon._command.log_file import CHANCE, Results, read_log, write_log
+from skbacon._command.columns import MISSING, find_label, read_known_labels, read_numbers
+from skbacon._command.tables import Table, spelt_like
 from skbacon._core.arrays import Array
-from skbacon._core.chunks import row_chunks
+from skbacon._core.chunks import count_rows, row_chunks, take_rows
 from skbacon._core.description import describe
 from skbacon._core.warnings import silenced, warn_caller
 from skbacon._monitoring.choosing import draw_rows
-from skbacon._monitoring.drift import find_drift
+from skbacon._monitoring.monitor import (
+    Chunk,
+    Log,
+    Tracker,
+    by_period,
+    find_drift,
+    predict_chunks,
+    sample_rows,
+)
+from skbacon._monitoring.periods import DateError, read_text_periods
 from skbacon._monitoring.predictions import Predictions, find_positive
-from skbacon._monitoring.watch import Chunk, Log, Watch, by_period, predict_chunks, sample_rows
 from skbacon._report import findings
 from skbacon._report.log import as_text, judge
-from skbacon._shift.drift_adapter import DriftAdapter
 
-_LEVEL = 0.95
-# The adapter's window is a usual period, within these bounds.
-_WINDOW = 500, 10_000
+_CONFIDENCE_LEVEL = 0.95
+# The adapter's window is the median size of a period, within these bounds.
+_MIN_WINDOW = 500
+_MAX_WINDOW = 10_000
+# The columns that --choose writes.
+_CHANCE = "label_chance"
+_MARK = "to_label"
+_CALIBRATED = "_calibrated"
 
 
 def run_log(args: Namespace, model: Any, drafts: dict[str, Path]) -> findings.Findings:
@@ -39,18 +57,23 @@ def run_log(args: Namespace, model: Any, drafts: dict[str, Path]) -> findings.Fi
         applying.check_can_adapt(model)
     with TemporaryDirectory() as folder:
         log, numbers = read_log(args, model, Path(folder))
-        results = Results(Path(folder), len(numbers), len(model.classes_)) if args.write else None
+        results = None
+        if args.write:
+            results = StoredResults(Path(folder), len(numbers), len(model.classes_))
         judged = _without_unlabelled_draws(log)
-        watch = Watch(judged, model.classes_, positive, _LEVEL)
+        tracker = Tracker(judged, model.classes_, positive, _CONFIDENCE_LEVEL)
         notes = _notes(args, log, judged)
-        served = (_adapt if args.adapt else _judge)(model, log, watch, results)
+        if args.adapt:
+            adapter = _judge_and_adapt(model, log, tracker, results)
+        else:
+            _judge(model, log, tracker, results)
         if results is not None:
             if args.choose:
                 chosen = _choose(args.choose, log, results, positive)
-            write_log(drafts["write"], args, model, results, log, chosen)
+            _write_log(drafts["write"], args, model, results, log, chosen)
 
-    table = watch.table()
-    found = judge(table, args.adapt, pos_label, watch.symptoms)
+    table = tracker.table()
+    found = judge(table, args.adapt, pos_label, tracker.diagnostics)
     if len(chosen):
         task = f"Label the {len(chosen):,} rows that {args.write.name} marks, and run this on it"
         task += "." if args.label else " with --label COLUMN."
@@ -63,11 +86,11 @@ def run_log(args: Namespace, model: Any, drafts: dict[str, Path]) -> findings.Fi
         "notes": notes,
     }
     if args.adapt:
-        found["adaptation"] = findings.describe_adapter(served)
+        found["adaptation"] = findings.describe_adapter(adapter)
     if args.out:
-        from skbacon._report.log_page import as_html
+        from skbacon._report.page import log_as_html  # Importing matplotlib takes half a second.
 
-        drafts["out"].write_text(as_html(args.apply.name, table, found), encoding="utf-8")
+        drafts["out"].write_text(log_as_html(args.apply.name, table, found), encoding="utf-8")
     return found
 
 
@@ -79,6 +102,96 @@ def _pos_label(args: Namespace, model: Any) -> Any:
     return labels.tolist()[0] if labels is not None and len(labels) == 1 else None
 
 
+class StoredInputs:
+    """A model's input on disk, a file for each chunk, to be read period by period."""
+
+    def __init__(self, prefix: Path) -> None:
+        self._prefix = prefix
+        self._starts = [0]
+
+    def append(self, X: Any) -> None:
+        """Add rows at the end."""
+        joblib.dump(X, f"{self._prefix}{len(self._starts) - 1}")
+        self._starts.append(self._starts[-1] + count_rows(X))
+
+    def take(self, rows: Array) -> Any:
+        """The rows of these numbers."""
+        order = rows.argsort(stable=True)
+        by_file = np.split(rows[order], rows[order].searchsorted(self._starts[1:-1]))
+        parts = [
+            take_rows(joblib.load(f"{self._prefix}{file}", "r"), some - self._starts[file])
+            for file, some in enumerate(by_file)
+            if len(some)
+        ]
+        joined = pd.concat(parts) if isinstance(parts[0], pd.DataFrame) else np.concatenate(parts)
+        return take_rows(joined, order.argsort(stable=True))
+
+
+class StoredResults:
+    """Each row's predicted class, and its probabilities in a file, mapped only while in use."""
+
+    def __init__(self, folder: Path, n_rows: int, n_classes: int) -> None:
+        self._path = folder / "proba.npy"
+        self.predicted = np.empty(n_rows, np.int32)
+        self.n_classes = n_classes
+        np.lib.format.open_memmap(self._path, "w+", np.float32, (n_rows, n_classes))
+
+    def store(self, chunk: Chunk) -> None:
+        """Set the probabilities and the classes of some rows."""
+        rows, proba, predicted = chunk
+        np.load(self._path, "r+")[rows] = proba
+        self.predicted[rows] = proba.argmax(1) if predicted is None else predicted
+
+    def proba(self, rows: Array) -> Array:
+        """The probabilities of some rows."""
+        return np.asarray(np.load(self._path, "r")[rows])
+
+
+def read_log(args: Namespace, model: Any, folder: Path) -> tuple[Log, Array]:
+    """The log, with the model's input kept in `folder`, and each row's number in the file."""
+    inputs = StoredInputs(folder / "input")
+    parts = []
+    # Each chunk's distinct periods. Whether a day or a month comes first shows only in all of them.
+    spellings = []
+    n_spellings = 0
+    for X, table, _ in applying.read_new_rows(model, args.apply, args.encoding):
+        inputs.append(X)
+        codes = np.zeros(len(table.cells), np.int32)
+        truth = np.full(len(table.cells), -1, np.int32)
+        if args.period:
+            in_chunk, distinct = table.text(args.period).factorize()
+            is_missing = pd.Series(distinct.isin(MISSING)[in_chunk], table.cells.index)
+            table.refuse(is_missing, args.period, "Give the row a period.")
+            codes[:] = n_spellings + in_chunk
+            spellings.append(pd.Series(distinct))
+            n_spellings += len(distinct)
+        if args.label:
+            table.find(args.label, "If no row has a label yet, leave out --label.")
+            truth[:] = read_known_labels(table, args.label, model.classes_)
+        parts.append((codes, truth, _read_chances(table), table.cells.index.to_numpy()))
+    codes, truth, chances, numbers = map(np.concatenate, zip(*parts, strict=True))
+    names = ["all"]
+    if args.period:
+        text = pd.concat(spellings, ignore_index=True)
+        try:
+            periods, names = read_text_periods(text)
+        except DateError as error:
+            code = text.str.startswith(error.value).argmax()
+            row = numbers[(codes == code).argmax()]
+            raise ValueError(f"{args.apply}: row {row}, column {args.period!r}. {error}") from None
+        codes = periods.astype(np.int32)[codes]
+    return Log(inputs.take, codes, pd.Index(names, name="period"), truth, chances), numbers
+
+
+def _read_chances(table: Table) -> Array:
+    if not spelt_like(_CHANCE, table.cells.columns):
+        return np.full(len(table.cells), np.nan)
+    chances = read_numbers(table, _CHANCE)
+    advice = "A chance is above 0 and at most 1. Keep it as --choose wrote it."
+    table.refuse((chances <= 0) | (chances > 1), _CHANCE, advice)
+    return chances.to_numpy()
+
+
 def _without_unlabelled_draws(log: Log) -> Log:
     """Until some drawn row of a period has a label, the period counts as before the draw."""
     is_answered = np.zeros(len(log.names), bool)
@@ -86,49 +199,51 @@ def _without_unlabelled_draws(log: Log) -> Log:
     return log._replace(chances=np.where(is_answered[log.periods], log.chances, np.nan))
 
 
-def _judge(model: Any, log: Log, watch: Watch, results: Results | None) -> Any:
+def _judge(model: Any, log: Log, tracker: Tracker, results: StoredResults | None) -> None:
     """Judge the model as it is in each period."""
     description = describe(model)
     order, periods = log.split()
     chunks = by_period(log, _stored(predict_chunks(model, description, log, order), results))
-    for period in zip(
-        _with_progress(periods), chunks, find_drift(description, log, periods), strict=True
-    ):
-        watch.add_period(*period)
-    return model
+    drifts = find_drift(description, log, periods)
+    for rows, own_chunks, drift in zip(_with_progress(periods), chunks, drifts, strict=True):
+        tracker.add_period(rows, own_chunks, drift)
 
 
-def _adapt(model: Any, log: Log, watch: Watch, results: Results | None) -> DriftAdapter:
+def _judge_and_adapt(
+    model: Any, log: Log, tracker: Tracker, results: StoredResults | None
+) -> DriftAdapter:
     """Adapt to each period, judge the result, and only then learn from its labels."""
     description = describe(model)
-    periods = log.split()[1]
-    window = int(np.clip(np.median([len(rows) for rows in periods]), *_WINDOW))
+    _, periods = log.split()
+    window = int(np.clip(np.median([len(rows) for rows in periods]), _MIN_WINDOW, _MAX_WINDOW))
     adapter = DriftAdapter(model, window=window)
-    for rows, drift in zip(
-        _with_progress(periods), find_drift(description, log, periods), strict=True
-    ):
+    drifts = find_drift(description, log, periods)
+    for rows, drift in zip(_with_progress(periods), drifts, strict=True):
         X = log.take(sample_rows(rows, window))
         # Only the latest period's warnings still apply.
         with nullcontext() if rows is periods[-1] else silenced():
             adapter.partial_fit(X)
-        was_on = watch.alarm.is_on
-        labelled = sample_rows(rows[log.truth[rows] >= 0], window)
+        was_on = tracker.alarm.is_on
         chunks = predict_chunks(adapter, description, log, rows)
-        watch.add_period(rows, _stored(chunks, results), drift)
-        if len(labelled):
-            are_picked = watch.symptoms.has_picked_labels
-            if are_picked or (watch.alarm.is_on and not was_on):  # Earlier labels are in doubt too.
-                with silenced():
-                    adapter.fit(X)
-            if not are_picked:
-                adapter.add_labels(log.take(labelled), model.classes_[log.truth[labelled]])
-            if results is not None:
-                for chunk in predict_chunks(adapter, description, log, rows):
-                    results.store(chunk)
+        tracker.add_period(rows, _stored(chunks, results), drift)
+
+        labelled = sample_rows(rows[log.truth[rows] >= 0], window)
+        if not len(labelled):
+            continue
+        are_selected = tracker.diagnostics.has_selected_labels
+        if are_selected or (tracker.alarm.is_on and not was_on):
+            with silenced():
+                adapter.fit(X)  # This forgets the earlier labels, which are now in doubt.
+        if not are_selected:
+            adapter.add_labels(log.take(labelled), model.classes_[log.truth[labelled]])
+        if results is not None:
+            for chunk in predict_chunks(adapter, description, log, rows):
+                results.store(chunk)
     return adapter
 
 
-def _stored(chunks: Iterator[Chunk], results: Results | None) -> Iterator[Chunk]:
+def _stored(chunks: Iterator[Chunk], results: StoredResults | None) -> Iterator[Chunk]:
+    """Pass the chunks on, and store each on the way."""
     for chunk in chunks:
         if results is not None:
             results.store(chunk)
@@ -139,8 +254,8 @@ def _with_progress(periods: list[Array]) -> Iterable[Array]:
     return tqdm(periods, desc="Periods", delay=2, leave=False, disable=None)
 
 
-def _choose(n_rows: int, log: Log, results: Results, positive: int | None) -> Array:
-    """Draw among the latest period's free rows, and set their chances in the log."""
+def _choose(n_rows: int, log: Log, results: StoredResults, positive: int | None) -> Array:
+    """Draw among the latest period's rows without a label or a chance, and set their chances."""
     latest = np.flatnonzero(log.periods == len(log.names) - 1)
     has_chance = log.chances[latest] > 0
     is_labelled = log.truth[latest] >= 0
@@ -155,9 +270,8 @@ def _choose(n_rows: int, log: Log, results: Results, positive: int | None) -> Ar
         [Predictions.of(results.proba(rows), positive, results.predicted[rows]) for rows in parts]
     )
     # The same log gives the same rows, and a longer one a fresh draw.
-    drawn, chances = draw_rows(
-        predictions, n_rows, np.random.default_rng([len(log.truth), len(free)])
-    )
+    random = np.random.default_rng([len(log.truth), len(free)])
+    drawn, chances = draw_rows(predictions, n_rows, random)
     # Two draws each stand for the period in proportion to their sizes, and other labelled rows
     # for themselves alone.
     earlier = latest[log.chances[latest] < 1]
@@ -169,12 +283,39 @@ def _choose(n_rows: int, log: Log, results: Results, positive: int | None) -> Ar
     return np.sort(free[drawn])
 
 
+def _write_log(
+    path: Path, args: Namespace, model: Any, results: StoredResults, log: Log, chosen: Array
+) -> None:
+    """Add the calibrated columns. A later run may read the file, so its scores stay."""
+    places = {label: place for place, label in enumerate(model.classes_)}
+    start = 0
+    with path.open("wb") as file:
+        for _, table, labels in applying.read_new_rows(model, args.apply, args.encoding):
+            rows = start + np.arange(len(table.cells))
+            start += len(rows)
+            proba = results.proba(rows)
+            by_column = {
+                name + _CALIBRATED: proba[:, places[label]] for name, label in labels.items()
+            }
+            added: dict[str, Any] = dict(by_column)
+            added[applying.PREDICTION + _CALIBRATED] = model.classes_[results.predicted[rows]]
+            if args.choose:
+                added[_MARK] = np.where(np.isin(rows, chosen), "yes", "")
+                added[_CHANCE] = log.chances[rows]
+            cells = table.cells.copy(deep=False)
+            for name, values in added.items():
+                # An earlier run's column is replaced, in whatever letter case it has by now.
+                existing = spelt_like(name, table.cells.columns)
+                cells[existing[0] if existing else name] = values
+            applying.write_results(file, cells, by_column, None)
+
+
 def _notes(args: Namespace, log: Log, judged: Log) -> list[str]:
     is_labelled = log.truth >= 0
     notes = []
     if (is_labelled & ~(judged.chances > 0)).any() and not is_labelled.all():
         notes.append(
-            f"Labels without a {CHANCE} are taken for a random sample of their period. If people "
+            f"Labels without a {_CHANCE} are taken for a random sample of their period. If people "
             "chose those rows, the figures and the alarm do not hold: draw rows with --choose."
         )
     n_waiting = np.count_nonzero(~is_labelled & (log.chances > 0))

@@ -12,8 +12,13 @@ from skbacon._command.jobs import Job
 from skbacon._command.tables import Table
 from skbacon._core.description import describe
 
-# What pandas assumes anyway.
-_DEFAULTS = {"sep": ",", "skiprows": 0, "encoding": "utf-8", "decimal": ".", "parse_dates": []}
+_PANDAS_DEFAULTS = {
+    "sep": ",",
+    "skiprows": 0,
+    "encoding": "utf-8",
+    "decimal": ".",
+    "parse_dates": [],
+}
 
 
 def recipe(job: Job, model: Any, path: str, label: str, groups: str | None) -> str:
@@ -23,23 +28,24 @@ def recipe(job: Job, model: Any, path: str, label: str, groups: str | None) -> s
     if job.table is None:
         variables = {"network": "data.output_layer", "inner_layers": "data.inner_layers"}
         names.add("load_decision_vectors")
-        imports = ["from sklearn.pipeline import make_pipeline"] * (len(steps) > 1)
+        imports = ["from sklearn.pipeline import make_pipeline"] if len(steps) > 1 else []
         read = [f"data = load_decision_vectors({path!r})"]
         X = 'data.inputs("val")' if model.get_params().get("inner_layers") else "data.val_features"
         y = "data.val_labels"
     else:
-        columns = job.source.columns or []
+        columns = job.input_format.columns or []
         label = job.table.find(label)
         kinds = describe(model).source.features
-        variables = {"classes": repr(job.source.labels.tolist()), "scores": "columns"}
+        variables = {"classes": repr(job.input_format.labels.tolist()), "scores": "columns"}
         imports = ["import pandas as pd"]
-        read = [f"columns = {columns!r}", f"table = {_read(job.table, label, columns, kinds)}"]
-        if job.source.input == "log_proba":
+        read_call = _read_call(job.table, label, columns, kinds)
+        read = [f"columns = {columns!r}", f"table = {read_call}"]
+        if job.input_format.input == "log_proba":
             read.append("table[columns] = table[columns].fillna(float('-inf'))")
         X = "table" if kinds else "table[columns]"
         y = f"table[{label!r}].astype(str)"
         typed = {str(each).strip() for each in job.table.column(label).unique()}
-        if not typed <= set(job.source.labels):  # A spreadsheet's 1.0 is the class 1.
+        if not typed <= set(job.input_format.labels):  # A spreadsheet's 1.0 is the class 1.
             y += f".replace({WHOLE_NUMBER!r}, r'\\1', regex=True)"
         if groups and has_fit_parameter(model, "groups"):
             y += f", groups=table[{job.table.find(groups)!r}]"
@@ -71,22 +77,28 @@ def _call(estimator: Any, variables: dict[str, str]) -> str:
     return f"{type(estimator).__name__}({', '.join(arguments)})"
 
 
-def _read(table: Table, label: str, columns: list[str], kinds: Mapping[str, str]) -> str:
+def _read_call(table: Table, label: str, columns: list[str], kinds: Mapping[str, str]) -> str:
+    """The call with which pandas reads the table as the command did."""
     if table.dialect is None:
         return f"pd.read_parquet({str(table.path)!r})"
-    numbers, texts, dates = (
-        [name for name in kinds if kinds[name] == kind] for kind in ("number", "category", "date")
+    numbers = [name for name, kind in kinds.items() if kind == "number"]
+    texts = [name for name, kind in kinds.items() if kind == "category"]
+    dates = [name for name, kind in kinds.items() if kind == "date"]
+    has_commas = any(
+        table.column(name).head(1000).str.contains(",").any() for name in columns + numbers
     )
-    has_commas = any(table.column(n).head(1000).str.contains(",").any() for n in columns + numbers)
     options = table.dialect._asdict() | {
         "decimal": "," if has_commas else ".",
         "parse_dates": dates,
     }
-    unusual = (f"{key}={value!r}" for key, value in options.items() if value != _DEFAULTS[key])
+    unusual = (
+        f"{key}={value!r}" for key, value in options.items() if value != _PANDAS_DEFAULTS[key]
+    )
     converters = ", ".join(f"{name!r}: str.strip" for name in (label, *texts))
     arguments = [repr(str(table.path)), *unusual, f"converters={{{converters}}}"]
+    # pandas would take a label or a category such as "NA" for a missing value.
     if any(table.text(name).isin({*MISSING} - {""}).any() for name in (label, *texts)):
         others = f"columns + {[name for name in kinds if name not in texts]}"
         arguments += ["keep_default_na=False", f"na_values=dict.fromkeys({others}, {MISSING})"]
-    blanks = ".replace('', None)" * bool(texts)
+    blanks = ".replace('', None)" if texts else ""
     return f"pd.read_csv({', '.join(arguments)}){blanks}.dropna(subset=columns, how='all')"

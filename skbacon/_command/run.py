@@ -11,9 +11,9 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from skbacon import load_calibrator
 from skbacon._command import applying
 from skbacon._command.arguments import INPUTS, OUTPUTS, check_paths, given_paths
-from skbacon._storage.calibrators import load_calibrator
 from skbacon._storage.writing import replacing
 
 # Warnings name Python's parameters. These are the flags that stand for them.
@@ -26,16 +26,17 @@ _FLAGS = {
 
 
 def run(args: Namespace) -> None:
-    """Do the work. Each output is written aside, and none replaces a file unless all succeed."""
+    """Do the work. Each output goes to a draft, and none replaces its file unless all succeed."""
     check_paths(args)
     paths = given_paths(args, OUTPUTS)
     with ExitStack() as stack:
         drafts = {name: stack.enter_context(replacing(path)) for name, path in paths.items()}
         for name, path in given_paths(args, INPUTS).items():
             if path.is_fifo():  # An input is read more than once, which a pipe does not allow.
-                setattr(args, name, Path(stack.enter_context(TemporaryDirectory()), path.name))
-                with path.open("rb") as pipe, getattr(args, name).open("wb") as file:
+                copy = Path(stack.enter_context(TemporaryDirectory()), path.name)
+                with path.open("rb") as pipe, copy.open("wb") as file:
                     shutil.copyfileobj(pipe, file)
+                setattr(args, name, copy)
         caught = stack.enter_context(warnings.catch_warnings(record=True))
         warnings.simplefilter("always", UserWarning)
         # Each mode is imported only if it is used: the plots alone take half a second.
@@ -61,7 +62,8 @@ def run(args: Namespace) -> None:
 
 def _notes(notes: list[str], caught: list[warnings.WarningMessage]) -> list[str]:
     """The notes, and each warning once, in the command's own terms."""
-    said = [f"Warning: {each.message}" for each in caught if issubclass(each.category, UserWarning)]
+    for_users = [each for each in caught if issubclass(each.category, UserWarning)]
+    messages = [f"Warning: {each.message}" for each in for_users]
     for in_python, as_flag in _FLAGS.items():
-        said = [re.sub(in_python, as_flag, each) for each in said]
-    return list(dict.fromkeys([*notes, *said]))
+        messages = [re.sub(in_python, as_flag, each) for each in messages]
+    return list(dict.fromkeys([*notes, *messages]))

@@ -14,8 +14,8 @@ from pyarrow import parquet, types
 from skbacon._command import delimited
 from skbacon._core.limits import MAX_TABLE_BYTES, MAX_TABLE_CELLS
 
-_PARQUET_SUFFIXES = ".parquet", ".pq"
-_CHUNK_CELLS = 2**19
+_PARQUET_SUFFIXES = (".parquet", ".pq")
+_PARQUET_CHUNK_CELLS = 2**19
 
 
 class Table(NamedTuple):
@@ -26,15 +26,17 @@ class Table(NamedTuple):
     # None unless the file is text.
     dialect: delimited.Dialect | None
 
-    def find(self, name: str, cure: str = "") -> str:
+    def find(self, name: str, advice: str = "") -> str:
         """How the header spells the one column of this name."""
         found = spelt_like(name, self.cells.columns)
-        if len(found) != 1:
-            names = ", ".join(map(repr, self.cells.columns[:12]))
+        if len(found) > 1:
             raise ValueError(
                 f"{self.path} has {len(found)} columns named {name!r}. Give each a name of its own."
-                if found
-                else f"{self.path} has no column {name!r}. Its header has {names}. {cure}".rstrip()
+            )
+        if not found:
+            names = ", ".join(map(repr, self.cells.columns[:12]))
+            raise ValueError(
+                f"{self.path} has no column {name!r}. Its header has {names}. {advice}".rstrip()
             )
         return found[0]
 
@@ -61,12 +63,12 @@ class Table(NamedTuple):
 
 def read_table(path: Path, wanted: Collection[str], encoding: str | None = None) -> Table:
     """Read all the rows of a table into memory."""
-    cure = "Calibrate on a sample of its rows. --apply takes a file of any size."
+    advice = "Calibrate on a sample of its rows. --apply takes a file of any size."
     size = path.stat().st_size
     if size > MAX_TABLE_BYTES:
         raise ValueError(
             f"{path} has {size / 2**30:.1f} GiB, past the limit of "
-            f"{MAX_TABLE_BYTES / 2**30:g} GiB. {cure}"
+            f"{MAX_TABLE_BYTES / 2**30:g} GiB. {advice}"
         )
     chunks = read_chunks(path, wanted, encoding)
     first = next(chunks)
@@ -74,7 +76,7 @@ def read_table(path: Path, wanted: Collection[str], encoding: str | None = None)
     n_cells = n_rows * first.cells.shape[1]
     if n_cells > MAX_TABLE_CELLS:
         raise ValueError(
-            f"{path} has {n_cells:,} cells, past the limit of {MAX_TABLE_CELLS:,}. {cure}"
+            f"{path} has {n_cells:,} cells, past the limit of {MAX_TABLE_CELLS:,}. {advice}"
         )
     return first._replace(cells=pd.concat([first.cells, *(each.cells for each in chunks)]))
 
@@ -143,10 +145,12 @@ def _value_as_text(value: Any) -> str | None:
 
 
 def _folded(name: str) -> str:
+    """Without the differences of letter case, spacing and composed accents."""
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
 def _without_blank_rows(cells: pd.DataFrame) -> pd.DataFrame:
+    # Each column is checked only in the rows that are blank so far, which is usually none.
     blank = np.arange(len(cells))
     for _, column in cells.items():
         blank = blank[(as_text(column.iloc[blank]).str.strip() == "").to_numpy(bool)]
@@ -161,23 +165,27 @@ def _read_parquet(path: Path) -> Iterator[pd.DataFrame]:
         names = [name.strip() for name in file.schema_arrow.names]
         if "index" not in names:
             names = ["index" if name == "__index_level_0__" else name for name in names]
-        # pandas stores an index that is a range as its bounds alone.
-        ranges = {
-            str(each["name"]): range(each["start"], each["stop"], each["step"])
-            for each in (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
-            if isinstance(each, dict) and each["name"] not in (None, *names)
-        }
-        ranges = {
-            name: each for name, each in ranges.items() if len(each) == file.metadata.num_rows
-        }
+        ranges = _range_indices(file, names)
         start = 0
-        for batch in file.iter_batches(_CHUNK_CELLS // (len(names) + 1) + 1, use_threads=False):
+        n_rows = _PARQUET_CHUNK_CELLS // (len(names) + 1) + 1
+        for batch in file.iter_batches(n_rows, use_threads=False):
             indices = [pyarrow.array(each[start : start + len(batch)]) for each in ranges.values()]
             columns = [*map(_plain, batch.columns), *indices]
             yield _as_frame(columns, [*names, *ranges], start + 1)
             start += len(batch)
     except (pyarrow.ArrowException, OSError) as error:
         raise ValueError(f"{path} is damaged or not a Parquet file ({error}).") from error
+
+
+def _range_indices(file: parquet.ParquetFile, names: list[str]) -> dict[str, range]:
+    """The named indices that are no column: pandas stores a range as its bounds alone."""
+    ranges = {}
+    for index in (file.schema_arrow.pandas_metadata or {}).get("index_columns", []):
+        if isinstance(index, dict) and index["name"] not in (None, *names):
+            values = range(index["start"], index["stop"], index["step"])
+            if len(values) == file.metadata.num_rows:
+                ranges[str(index["name"])] = values
+    return ranges
 
 
 def _as_frame(columns: list[pyarrow.Array], names: list[str], first_row: int) -> pd.DataFrame:

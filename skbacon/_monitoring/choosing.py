@@ -11,10 +11,10 @@ from skbacon._core.naming import public
 from skbacon._core.validation import check_count
 from skbacon._monitoring.predictions import Predictions, read_predictions
 
-# This share of the labels is spread evenly, for the case that the model is sure and wrong.
-_EVEN_SHARE = 0.4
+# This share of the labels is drawn uniformly, in case the model is sure and wrong.
+_UNIFORM_SHARE = 0.4
 # A row may change places with those up to this many draws away.
-_SHUFFLE = 8
+_JITTER = 8
 
 
 @public
@@ -64,45 +64,51 @@ def choose_rows_to_label(
     (31, 0.02, 0.32)
     """
     check_count("n_rows", n_rows)
-    predictions = read_predictions(y_proba, np.empty(0), y_pred, pos_label, labels)[1]
-    if n_rows > (n_samples := len(predictions.top)):
+    _, predictions, _ = read_predictions(y_proba, np.empty(0), y_pred, pos_label, labels)
+    n_samples = len(predictions.top)
+    if n_rows > n_samples:
         raise ValueError(f"n_rows={n_rows} is more than the {n_samples} rows of y_proba.")
     return draw_rows(predictions, n_rows, check_random_state(random_state))
 
 
 def draw_rows(predictions: Predictions, n_rows: int, random: Any) -> tuple[Array, Array]:
-    """Sample systematically along the sorted rows, so that every level of confidence is met."""
-    key, need = _rank(predictions)
-    need = need / need.mean() if need.any() else need
-    chances = _scale(_EVEN_SHARE + (1 - _EVEN_SHARE) * need, n_rows)
+    """Sample systematically along the sorted rows, so that every level of confidence is covered."""
+    sort_key, deviations = _neyman_allocation(predictions)
+    if deviations.any():
+        deviations = deviations / deviations.mean()
+    chances = _as_chances(_UNIFORM_SHARE + (1 - _UNIFORM_SHARE) * deviations, n_rows)
+    certain = np.flatnonzero(chances == 1)
     shuffled = random.permutation(np.flatnonzero(chances < 1))
-    order, certain = shuffled[np.argsort(key[shuffled])], np.flatnonzero(chances == 1)
-    # In a strict order only a few samples are possible, and some rows make most of them unlucky.
-    order = order[np.argsort(chances[order].cumsum() + random.uniform(0, _SHUFFLE, len(order)))]
+    order = shuffled[np.argsort(sort_key[shuffled])]
+    # A strict order allows only a few samples, and for some labels most of them would mislead.
+    order = order[np.argsort(chances[order].cumsum() + random.uniform(0, _JITTER, len(order)))]
     points = random.uniform() + np.arange(n_rows - len(certain))
     drawn = order[np.searchsorted(chances[order].cumsum()[:-1], points, side="right")]
     rows = random.permutation(np.r_[certain, drawn])
     return rows, chances[rows]
 
 
-def _rank(predictions: Predictions) -> tuple[Array, Array]:
+def _neyman_allocation(predictions: Predictions) -> tuple[Array, Array]:
     """What to sort by, and the standard deviation that each row's label adds to the estimates."""
     if predictions.positive is None:
         confidence = predictions.confidence.clip(0, 1)
         return confidence, np.sqrt(confidence * (1 - confidence))
-    risk, is_flagged = predictions.risk.clip(0, 1), predictions.predicted == predictions.positive
+    risk = predictions.risk.clip(0, 1)
+    is_flagged = predictions.predicted == predictions.positive
     n_positive = max(risk.sum(), 1)
     recall = risk[is_flagged].sum() / n_positive
+    # How far a row's label moves precision and recall together.
     of_flagged = 1 / max(is_flagged.sum(), 1) + (1 - recall) / n_positive
     # With nothing flagged, only the prevalence is left to learn.
-    influence = np.where(is_flagged, of_flagged, (recall or 1) / n_positive)
+    of_unflagged = (recall or 1) / n_positive
+    influence = np.where(is_flagged, of_flagged, of_unflagged)
     return risk + 2 * is_flagged, influence * np.sqrt(risk * (1 - risk))
 
 
-def _scale(sizes: Array, n_rows: int) -> Array:
+def _as_chances(sizes: Array, n_rows: int) -> Array:
     """Chances in proportion to `sizes` that sum to `n_rows`, with none above 1."""
-    falling = np.sort(sizes)[::-1]
+    descending = np.sort(sizes)[::-1]
     # If the k largest are certain, the others share the rest. Too small a k gives too little.
-    factors = (n_rows - np.arange(n_rows)) / falling[::-1].cumsum()[::-1][:n_rows]
+    factors = (n_rows - np.arange(n_rows)) / descending[::-1].cumsum()[::-1][:n_rows]
     chances = sizes * factors.max()
     return np.where(chances > 1 - 1e-9, 1.0, chances)

@@ -1,4 +1,8 @@
-"""Estimate a model's performance on many rows from the labels of a few."""
+"""Estimate a model's performance on many rows from the labels of a few.
+
+The rows are cut into strata of like probability, and the labels estimate each stratum's outcomes.
+The model only orders the rows, so a wrong one widens the intervals and does not lower coverage.
+"""
 
 from typing import Any, NamedTuple
 
@@ -7,25 +11,21 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from skbacon._core.arrays import Array, to_numpy
+from skbacon._core.design_effect import effective_size
 from skbacon._core.labels import as_labels, find_columns
 from skbacon._core.naming import public
 from skbacon._core.validation import as_floats, check_fraction
-from skbacon._monitoring.intervals import Ratio, solve
+from skbacon._monitoring.intervals import Ratio, ratio_intervals
 from skbacon._monitoring.predictions import Predictions, read_predictions
-from skbacon._monitoring.strata import MOST_LOSS, Strata, estimate_strata, lean_total
 
 # Fewer chosen rows than this may well all be unsure ones, so they stand only for themselves.
-_FEWEST_CHOSEN = 5
-
-
-class Sample(NamedTuple):
-    """The labelled rows."""
-
-    rows: Array
-    truth: Array
-    # The probability that the model gave the true class.
-    own: Array
-    chances: Array | None
+_MIN_CHOSEN = 5
+# The loss of a row whose class had no probability, with scikit-learn's floor.
+_MAX_LOSS = float(-np.log(np.finfo(float).eps))
+# More strata than this gain nothing.
+_MAX_STRATA = 6
+# Each stratum after the first takes this many labels, so that its variance can be estimated.
+_LABELS_PER_STRATUM = 20
 
 
 @public
@@ -100,79 +100,17 @@ def estimate_performance(
         )
     truth = find_columns(y, labels, "y_true")
     chances = None if chances is None else read_chances(chances, len(rows))
-    ratios = make_ratios(predictions, Sample(rows, truth, proba[rows, truth], chances))
-    ends = solve(list(ratios.values()), confidence_level)
-    return pd.DataFrame(ends, pd.Index(ratios, name="metric"), ["estimate", "low", "high"])
-
-
-def read_chances(chances: ArrayLike, n_rows: int) -> Array:
-    """Check the chances of the labelled rows."""
-    values = as_floats(chances, "chances").astype(np.float64)
-    if values.shape != (n_rows,):
-        raise ValueError(f"chances has shape {values.shape}. Give one for each of {n_rows} rows.")
-    if len(wrong := values[~((values > 0) & (values <= 1))]):
-        raise ValueError(
-            f"chances must be above 0 and at most 1, got {wrong[0]:g}. Pass those that "
-            "choose_rows_to_label gave, and not weights."
-        )
-    return values
-
-
-def make_ratios(predictions: Predictions, sample: Sample) -> dict[str, Ratio]:
-    """Each metric, in terms of the unknown shares of some strata."""
-    rows, n_rows = sample.rows, len(predictions.top)
-    odds = np.ones(len(rows)) if sample.chances is None else 1 / sample.chances - 1
-    if np.count_nonzero(odds) < _FEWEST_CHOSEN and sample.chances is not None:
-        odds = np.zeros(len(rows))
-
-    def mean(strata: Strata, constant: float = 0.0) -> Ratio:
-        return Ratio(_total(strata, 1.0, constant), _total(strata, 0.0, n_rows), *strata[2:])
-
-    is_right = predictions.predicted[rows] == sample.truth
-    ratios = {"accuracy": mean(estimate_strata(predictions.confidence, rows, odds, is_right))}
-
-    # A row's loss is at least that of its likeliest class. An error adds to that.
-    least, rest = _loss(predictions.top), np.maximum(1 - predictions.top, 0)
-    size = np.maximum(_loss(rest / (predictions.n_classes - 1)) - least, 0)
-    excess = np.maximum(_loss(sample.own) - least[rows], 0)
-    ratios["log_loss"] = mean(estimate_strata(rest, rows, odds, excess, size), least.sum())
-    if predictions.positive is None:
-        return ratios
-
-    is_flagged, sides, totals = predictions.predicted == predictions.positive, [], []
-    for is_in in is_flagged, ~is_flagged:
-        members, mine = np.flatnonzero(is_in), is_in[rows]
-        is_positive = sample.truth[mine] == predictions.positive
-        risk, places = predictions.risk[members], members.searchsorted(rows[mine])
-        sides.append(estimate_strata(risk, places, odds[mine], is_positive))
-        totals.append(lean_total(sides[-1], np.delete(risk, places).sum()))
-    strata, n_flagged = Strata(*map(np.concatenate, zip(*sides, strict=True))), is_flagged.sum()
-    found = _total(strata, np.arange(len(strata.share)) < len(sides[0].share))
-    # By the labels alone, recall would be 1 whenever they happen to hold no missed row.
-    hits, n_positive = totals[0], max(sum(totals), 1e-300)
-    precision, f1 = hits / max(n_flagged, 1), 2 * hits / (n_positive + n_flagged)
-    return ratios | {
-        "precision": Ratio(found, _total(strata, 0.0, n_flagged), *strata[2:], precision),
-        "recall": Ratio(found, _total(strata, 1.0), *strata[2:], hits / n_positive),
-        "f1": Ratio(2 * found, _total(strata, 1.0, n_flagged), *strata[2:], f1),
-        "prevalence": mean(strata),
-    }
-
-
-def _loss(proba: Array) -> Array:
-    return np.asarray(-np.log(np.maximum(proba, np.exp(-MOST_LOSS), dtype=np.float64)))
-
-
-def _total(strata: Strata, factors: Any, constant: float = 0.0) -> Array:
-    """The coefficients of `constant` plus the strata's totals, each times its factor."""
-    return np.concatenate([[constant + (factors * strata.known).sum()], factors * strata.scale])
+    ratios = make_ratios(predictions, LabelledRows(rows, truth, proba[rows, truth], chances))
+    intervals = ratio_intervals(list(ratios.values()), confidence_level)
+    return pd.DataFrame(intervals, pd.Index(ratios, name="metric"), ["estimate", "low", "high"])
 
 
 def _read_rows(rows: ArrayLike, n_rows: int) -> Array:
     values = np.asarray(to_numpy(rows))
     if values.ndim != 1 or (len(values) and values.dtype.kind not in "iu"):
         raise ValueError("rows must be a vector of row numbers. For a mask, use np.flatnonzero.")
-    if len(wrong := values[(values < 0) | (values >= n_rows)]):
+    wrong = values[(values < 0) | (values >= n_rows)]
+    if len(wrong):
         raise ValueError(
             f"rows has {wrong[0]}, but y_proba has rows 0 to {n_rows - 1}. It must cover all the "
             "rows, labelled or not."
@@ -180,3 +118,200 @@ def _read_rows(rows: ArrayLike, n_rows: int) -> Array:
     if len(np.unique(values)) < len(values):
         raise ValueError("rows repeats a row. Draw them without replacement.")
     return values.astype(np.intp)
+
+
+def read_chances(chances: ArrayLike, n_rows: int) -> Array:
+    """Check the chances of the labelled rows."""
+    values = as_floats(chances, "chances").astype(np.float64)
+    if values.shape != (n_rows,):
+        raise ValueError(f"chances has shape {values.shape}. Give one for each of {n_rows} rows.")
+    wrong = values[~((values > 0) & (values <= 1))]
+    if len(wrong):
+        raise ValueError(
+            f"chances must be above 0 and at most 1, got {wrong[0]:g}. Pass those that "
+            "choose_rows_to_label gave, and not weights."
+        )
+    return values
+
+
+class LabelledRows(NamedTuple):
+    """The rows that have labels."""
+
+    numbers: Array
+    # The column of each label, and the probability that the model gave it.
+    truth: Array
+    label_proba: Array
+    # The chance that each had of being drawn, or None for a uniform sample.
+    chances: Array | None
+
+
+class _Strata(NamedTuple):
+    """An outcome's total in each stratum is ``known + scale * share``, for a share in [0, 1]."""
+
+    # The total of the labelled rows.
+    known: Array
+    # The unlabelled rows' total if their share is 1.
+    scale: Array
+    share: Array
+    # The share is as precise as that of a simple random sample of this size.
+    n_effective: Array
+
+    def total(self, factors: Any, constant: float = 0.0) -> Array:
+        """The coefficients of `constant` plus the strata's totals, each times its factor."""
+        return np.concatenate([[constant + (factors * self.known).sum()], factors * self.scale])
+
+    def ratio(self, numerator: Array, denominator: Array, estimate: float = np.nan) -> Ratio:
+        """The ratio of two such totals."""
+        return Ratio(numerator, denominator, self.share, self.n_effective, estimate)
+
+    def mean(self, n_rows: int, constant: float = 0.0) -> Ratio:
+        """The mean outcome of all the rows, after `constant` is added to their total."""
+        return self.ratio(self.total(1.0, constant), self.total(0.0, n_rows))
+
+
+def make_ratios(predictions: Predictions, labelled: LabelledRows) -> dict[str, Ratio]:
+    """Each metric, in terms of the unknown shares of some strata."""
+    rows = labelled.numbers
+    n_rows = len(predictions.top)
+    # How many unlabelled rows each label stands for, up to a common factor.
+    weights = np.ones(len(rows)) if labelled.chances is None else 1 / labelled.chances - 1
+    if np.count_nonzero(weights) < _MIN_CHOSEN and labelled.chances is not None:
+        weights = np.zeros(len(rows))
+
+    is_right = predictions.predicted[rows] == labelled.truth
+    accuracy = _estimate_strata(predictions.confidence, rows, weights, is_right)
+
+    # A row's loss is at least that of its likeliest class. Only what an error adds is estimated.
+    least_loss = _loss(predictions.top)
+    error_proba = np.maximum(1 - predictions.top, 0)
+    usual_excess = np.maximum(_loss(error_proba / (predictions.n_classes - 1)) - least_loss, 0)
+    excess = np.maximum(_loss(labelled.label_proba) - least_loss[rows], 0)
+    loss = _estimate_strata(error_proba, rows, weights, excess, usual_excess)
+
+    ratios = {"accuracy": accuracy.mean(n_rows), "log_loss": loss.mean(n_rows, least_loss.sum())}
+    if predictions.positive is not None:
+        ratios |= _positive_class_ratios(predictions, labelled, weights)
+    return ratios
+
+
+def _positive_class_ratios(
+    predictions: Predictions, labelled: LabelledRows, weights: Array
+) -> dict[str, Ratio]:
+    """Precision, recall, F1 and prevalence, from the positives among flagged and other rows."""
+
+    def count_positives(is_member: Array) -> tuple[_Strata, float]:
+        members = np.flatnonzero(is_member)
+        is_within = is_member[labelled.numbers]
+        is_positive = labelled.truth[is_within] == predictions.positive
+        risk = predictions.risk[members]
+        places = members.searchsorted(labelled.numbers[is_within])
+        strata = _estimate_strata(risk, places, weights[is_within], is_positive)
+        return strata, _shrunk_total(strata, np.delete(risk, places).sum())
+
+    is_flagged = predictions.predicted == predictions.positive
+    n_flagged = is_flagged.sum()
+    flagged, n_hits = count_positives(is_flagged)
+    unflagged, n_missed = count_positives(~is_flagged)
+    strata = _Strata(*map(np.concatenate, zip(flagged, unflagged, strict=True)))
+    hits = strata.total(np.arange(len(strata.share)) < len(flagged.share))
+
+    # By the labels alone, recall would be 1 whenever they happen to hold no missed row. So the
+    # estimates come from the shrunk totals.
+    n_positive = max(n_hits + n_missed, 1e-300)
+    precision = n_hits / max(n_flagged, 1)
+    recall = n_hits / n_positive
+    f1 = 2 * n_hits / (n_positive + n_flagged)
+    return {
+        "precision": strata.ratio(hits, strata.total(0.0, n_flagged), precision),
+        "recall": strata.ratio(hits, strata.total(1.0), recall),
+        "f1": strata.ratio(2 * hits, strata.total(1.0, n_flagged), f1),
+        "prevalence": strata.mean(len(is_flagged)),
+    }
+
+
+def _loss(proba: Array) -> Array:
+    return np.asarray(-np.log(np.maximum(proba, np.exp(-_MAX_LOSS), dtype=np.float64)))
+
+
+def _estimate_strata(
+    proba: Array, rows: Array, weights: Array, outcome: Array, size: Array | None = None
+) -> _Strata:
+    """Estimate an outcome from the labelled `rows`, which have these `weights`.
+
+    The model gives each row's outcome the probability `proba`. It is 0 or 1, or with `size`, a
+    loss that is about that size where there is one.
+    """
+    if not weights.any():
+        return _unsampled_stratum(proba, rows, outcome, size)
+    stratum = _stratify(proba, np.sort(proba[rows[weights > 0]]))
+    counts = np.bincount(stratum)
+    of_labelled = stratum[rows]
+
+    def total(values: Array | None) -> Array:
+        return np.bincount(of_labelled, values, len(counts))
+
+    n_labelled = total(None)
+    n_unlabelled = counts - n_labelled
+    weights = weights / total(weights)[of_labelled]
+    known = total(outcome)
+    mean = total(weights * outcome)
+    unit = np.ones(len(counts))
+    if size is not None:
+        # Treat a loss as either 0 or `unit`. That gives the variance of the losses that were seen,
+        # together with one more of the usual size.
+        usual = np.bincount(stratum, size**2) / np.bincount(stratum, size).clip(1e-300) + 1e-9
+        unit = (total(outcome**2) + usual**2) / (known + usual)
+        unit = np.maximum(unit, mean + usual / (1 + n_labelled))
+    variance = np.maximum(mean * (unit - mean), 1e-12)
+    # Kish's effective size is too large where the heavier rows have the unusual outcomes, so the
+    # observed variance of the weighted mean bounds it.
+    observed_variance = total((weights * (outcome - mean[of_labelled])) ** 2)
+    inverse_size = np.maximum(total(weights**2), observed_variance / variance)
+    n_effective = 1 / (inverse_size + 1 / np.maximum(n_unlabelled, 1))
+    if size is not None:
+        # A loss can exceed its unit, so leave as much room above the mean as below.
+        n_effective *= np.maximum(mean**2 / variance, 1)
+        unit = np.maximum(unit, 2 * mean)
+    return _Strata(known, n_unlabelled * unit, np.minimum(mean / unit, 1), n_effective)
+
+
+def _unsampled_stratum(proba: Array, rows: Array, outcome: Array, size: Array | None) -> _Strata:
+    """One stratum whose labels say nothing of its other rows. The share is the model's own."""
+    largest = 1 if size is None else _MAX_LOSS
+    expected = proba if size is None else proba * size
+    n_unlabelled = len(proba) - len(rows)
+    share = (expected.sum() - expected[rows].sum()) / max(n_unlabelled, 1) / largest
+    return _Strata(
+        known=np.array([outcome.sum()], float),
+        scale=np.array([n_unlabelled * largest], float),
+        share=np.array([np.clip(share, 0, 1)], float),
+        n_effective=np.zeros(1),
+    )
+
+
+def _stratify(proba: Array, drawn: Array) -> Array:
+    """Number each row's stratum, so that they hold about equally many of the sorted `drawn`."""
+    n_strata = min(1 + len(drawn) // _LABELS_PER_STRATUM, _MAX_STRATA)
+    stratum = np.zeros(len(proba), np.uint8)
+    for below in {drawn[place * len(drawn) // n_strata - 1] for place in range(1, n_strata)}:
+        if below < drawn[-1]:
+            above = drawn[drawn.searchsorted(below, "right")]
+            stratum += proba >= max((below + above) / 2, np.nextafter(below, above))
+    return stratum.astype(np.intp)
+
+
+def _shrunk_total(strata: _Strata, expected: float) -> float:
+    """The total of a 0 or 1 outcome, shrunk toward the `expected` total of the unlabelled rows.
+
+    The model counts only while the labels hold, or should hold, about one event or fewer.
+    """
+    known = strata.known.sum()
+    n_unlabelled = strata.scale.sum()
+    if not n_unlabelled:
+        return float(known)
+    observed = (strata.scale / n_unlabelled) @ strata.share
+    claimed = expected / n_unlabelled
+    n_labels = effective_size(strata.scale, np.maximum(strata.n_effective, 1e-12))
+    rate = max(observed * (1 - observed), claimed * (1 - claimed), abs(observed - claimed))
+    n_events = n_labels * rate
+    return float(known + n_unlabelled * (observed + (claimed - observed) / (1 + n_events**2)))

@@ -1,24 +1,37 @@
-"""Watch a model's log, period by period."""
+"""Judge a model's log period by period: drift, estimates of the metrics, and the alarm."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any
+from itertools import groupby, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from skbacon._core.arrays import Array, to_numpy
-from skbacon._core.chunks import count_rows, row_chunks, take_rows
-from skbacon._core.description import describe
+from skbacon._calibration.geometric.predict import base_logits
+from skbacon._calibration.geometric.reference import Summary
+from skbacon._core.arrays import Array, softmax, to_numpy
+from skbacon._core.chunks import LARGE_CHUNK, count_rows, row_chunks, take_rows
+from skbacon._core.description import Description, describe
 from skbacon._core.labels import as_labels, find_columns
 from skbacon._core.naming import public
+from skbacon._core.rows import Rows, concatenate
 from skbacon._core.validation import as_floats, check_fraction
-from skbacon._monitoring.drift import UNKNOWN, find_drift
-from skbacon._monitoring.estimates import read_chances
+from skbacon._core.warnings import silenced, warn_caller
+from skbacon._monitoring.alarm import Alarm, Diagnostics
+from skbacon._monitoring.estimates import LabelledRows, make_ratios, read_chances
+from skbacon._monitoring.intervals import Ratio, ratio_intervals
 from skbacon._monitoring.periods import read_periods
-from skbacon._monitoring.predictions import find_positive, read_proba
-from skbacon._monitoring.watch import Chunk, Log, Watch, by_period, predict_chunks
+from skbacon._monitoring.predictions import Predictions, find_positive, read_proba
+from skbacon._shift.detection import LEVEL, MIN_ROWS, measure_drift
+from skbacon._shift.priors import shares_p_value
+
+_UNKNOWN = "unknown"
+# Drift is tested on this many rows of each period.
+_MAX_DRIFT_ROWS = 1000
+# One call of the model serves the samples of this many periods.
+_PERIODS_PER_CALL = 10
 
 
 @public
@@ -93,38 +106,40 @@ def monitor(
     ([False, False, False, False, True, True], 'overconfident')
     """
     check_fraction("confidence_level", confidence_level)
-    if not (n_rows := count_rows(X)):
+    n_rows = count_rows(X)
+    if not n_rows:
         raise ValueError("X has no rows.")
-    codes, index = read_periods(periods, n_rows)
+    codes, names = read_periods(periods, n_rows)
     labelled, known = _read_labels(y, n_rows)
     if estimator is None:
         X, classes = read_proba(X, labels, pos_label, known)
     elif labels is None:
-        description, classes = describe(estimator), np.asarray(estimator.classes_)
+        description = describe(estimator)
+        classes = np.asarray(estimator.classes_)
     else:
         raise ValueError("labels= is for estimator=None. An estimator has its own classes_.")
     truth = np.full(n_rows, -1, np.int32)
     truth[labelled] = find_columns(known, classes)
-    log = Log(partial(_take, X), codes, index, truth, _read_chances(chances, labelled, n_rows))
+    log = Log(partial(_take, X), codes, names, truth, _read_chances(chances, labelled, n_rows))
 
-    watch = Watch(log, classes, find_positive(pos_label, classes), confidence_level)
-    order, split = log.split()
+    tracker = Tracker(log, classes, find_positive(pos_label, classes), confidence_level)
+    order, period_rows = log.split()
     if estimator is None:
         parts = (order[some] for some in row_chunks(n_rows, len(classes)))
         chunks: Iterator[Chunk] = (Chunk(part, log.take(part)) for part in parts)
-        drifts = iter([UNKNOWN] * len(split))
+        drifts = iter([_UNKNOWN] * len(period_rows))
     else:
         chunks = predict_chunks(estimator, description, log, order)
-        drifts = find_drift(description, log, split)
-    for period in zip(split, by_period(log, chunks), drifts, strict=True):
-        watch.add_period(*period)
-    return watch.table()
+        drifts = find_drift(description, log, period_rows)
+    for rows, own_chunks, drift in zip(period_rows, by_period(log, chunks), drifts, strict=True):
+        tracker.add_period(rows, own_chunks, drift)
+    return tracker.table()
 
 
 def _take(X: Any, rows: Array) -> Any:
-    """Most logs are in order, and a slice is no copy."""
-    is_run = (np.diff(rows) == 1).all()
-    return take_rows(X, slice(rows[0], rows[-1] + 1) if is_run else rows)
+    """Some rows of `X`. Most logs are in order, where a slice saves a copy."""
+    are_consecutive = (np.diff(rows) == 1).all()
+    return take_rows(X, slice(rows[0], rows[-1] + 1) if are_consecutive else rows)
 
 
 def _read_labels(y: Any, n_rows: int) -> tuple[Array, Array]:
@@ -144,6 +159,7 @@ def _read_labels(y: Any, n_rows: int) -> tuple[Array, Array]:
 
 
 def _read_chances(chances: ArrayLike | None, labelled: Array, n_rows: int) -> Array:
+    """Each row's chance. Only those of labelled rows are checked, and 0 counts as missing."""
     if chances is None:
         return np.broadcast_to(np.nan, n_rows)
     values = as_floats(chances, "chances")
@@ -155,3 +171,182 @@ def _read_chances(chances: ArrayLike | None, labelled: Array, n_rows: int) -> Ar
     given = values[labelled][np.nan_to_num(values[labelled]) != 0]
     read_chances(given, len(given))
     return values.astype(np.float64, copy=False)
+
+
+class Log(NamedTuple):
+    """The rows of a log, which need not be in memory."""
+
+    # Gives the model's input for some row numbers.
+    take: Callable[[Array], Any]
+    # Each row's period, as a place in `names`.
+    periods: Array
+    names: "pd.Index[Any]"
+    # The column of each row's label, or -1 if it has none.
+    truth: Array
+    # Each row's chance of being drawn for labelling, or NaN.
+    chances: Array
+
+    def split(self) -> tuple[Array, list[Array]]:
+        """The rows in the order of their periods, and those of each period."""
+        # NumPy sorts 16-bit integers in linear time, and there are never more periods than fit.
+        order = np.argsort(self.periods.astype(np.uint16), stable=True)
+        return order, np.split(order, np.bincount(self.periods).cumsum()[:-1])
+
+
+class Chunk(NamedTuple):
+    """A model's probabilities for some rows of a log."""
+
+    rows: Array
+    proba: Array
+    # The predicted columns, unless they are those of the likeliest classes.
+    predicted: Array | None = None
+
+
+class Tracker:
+    """Judges the periods of a log in order, and keeps only a few figures of each."""
+
+    def __init__(self, log: Log, classes: Array, positive: int | None, level: float) -> None:
+        self.alarm = Alarm(classes, positive, level)
+        self.diagnostics = Diagnostics()
+        self._log = _without_selected_labels(log)
+        self._positive = positive
+        self._level = level
+        self._figures: list[dict[str, Any]] = []
+        self._ratios: list[dict[str, Ratio]] = []
+
+    def add_period(self, rows: Array, chunks: Iterable[Chunk], drift: str) -> None:
+        """Judge the next period, from chunks that cover its rows in order."""
+        labelled = np.flatnonzero(self._log.truth[rows] >= 0)
+        truth = self._log.truth[rows[labelled]]
+        chances = self._log.chances[rows[labelled]]
+        # If some rows were drawn at random, those with a chance of 1 may be ones that people chose.
+        is_tested = (chances < 1) | ~(chances < 1).any()
+
+        parts = []
+        label_proba = np.empty(len(labelled))
+        class_totals = np.zeros(1)
+        start = 0
+        for _, proba, predicted in chunks:
+            parts.append(Predictions.of(proba, self._positive, predicted))
+            class_totals = class_totals + proba.sum(0, np.float64)
+            here = slice(*labelled.searchsorted([start, start + len(proba)]))
+            of_labelled = proba[labelled[here] - start]
+            label_proba[here] = of_labelled[np.arange(len(of_labelled)), truth[here]]
+            self.alarm.add(of_labelled[is_tested[here]], truth[here][is_tested[here]])
+            start += len(proba)
+        self.alarm.end_period()
+
+        predictions = Predictions.join(parts)
+        self.diagnostics.add_rows(predictions)
+        self.diagnostics.add_labels(
+            truth[is_tested],
+            label_proba[is_tested],
+            class_totals / len(rows),
+            has_unlabelled_rows=len(labelled) < len(rows),
+        )
+        sample = LabelledRows(
+            labelled, truth, label_proba, chances if (chances > 0).all() else None
+        )
+        self._ratios.append(make_ratios(predictions, sample))
+
+        figures = {"n_rows": len(rows), "n_labels": len(labelled), "drift": drift}
+        figures["expected_accuracy"] = predictions.confidence.mean()
+        if self._positive is not None:
+            figures["expected_prevalence"] = predictions.risk.mean()
+        figures["evidence"] = self.alarm.evidence
+        figures["cause"] = self.alarm.cause
+        figures["alarm"] = self.alarm.is_on
+        self._figures.append(figures)
+
+    def table(self) -> pd.DataFrame:
+        """What `monitor` returns."""
+        index = self._log.names
+        ratios = [ratio for period in self._ratios for ratio in period.values()]
+        intervals = ratio_intervals(ratios, self._level)
+        columns = [metric + end for metric in self._ratios[0] for end in ("", "_low", "_high")]
+        estimates = pd.DataFrame(intervals.reshape(len(index), -1), index, columns)
+        figures = pd.DataFrame(self._figures, index)
+        first = ["n_rows", "n_labels", "drift"]
+        return pd.concat([figures[first], estimates, figures.drop(columns=first)], axis=1)
+
+
+def _without_selected_labels(log: Log) -> Log:
+    """Drop the labels that have no chance where others of their period do: people chose them."""
+    labelled = np.flatnonzero(log.truth >= 0)
+    periods = log.periods[labelled]
+    has_chance = log.chances[labelled] > 0
+    selected = labelled[~has_chance & np.isin(periods, periods[has_chance])]
+    if not len(selected):
+        return log
+    warn_caller(
+        f"{len(selected):,} labels have no chance, though others of their period do. They are "
+        "left out of the estimates and the alarm, which rows that people chose would bias."
+    )
+    truth = log.truth.copy()
+    truth[selected] = -1
+    return log._replace(truth=truth)
+
+
+def predict_chunks(model: Any, description: Description, log: Log, rows: Array) -> Iterator[Chunk]:
+    """The model's probabilities of some rows, and its decisions if it has a rule of its own."""
+    for some in row_chunks(len(rows), len(model.classes_), values=LARGE_CHUNK // 8):
+        X = log.take(rows[some])
+        proba = np.asarray(model.predict_proba(X))
+        if proba.shape != (len(rows[some]), len(model.classes_)) or description.is_multilabel:
+            raise ValueError(
+                "monitor needs a classifier that gives each row one class. Flatten tokens or "
+                "pixels to rows, and watch each of several labels on its own, with estimator=None."
+            )
+        predicted = None
+        if not description.predicts_most_probable:
+            predicted = find_columns(np.asarray(model.predict(X)), model.classes_, "predict")
+        yield Chunk(rows[some], proba, predicted)
+
+
+def by_period(log: Log, chunks: Iterable[Chunk]) -> Iterator[Iterator[Chunk]]:
+    """Cut chunks where a period ends, and group them. One call of a model can then serve many."""
+
+    def pieces() -> Iterator[Chunk]:
+        for rows, proba, predicted in chunks:
+            starts = np.flatnonzero(np.diff(log.periods[rows])) + 1
+            for start, stop in pairwise([0, *starts, len(rows)]):
+                some = slice(start, stop)
+                yield Chunk(rows[some], proba[some], None if predicted is None else predicted[some])
+
+    return (group for _, group in groupby(pieces(), lambda chunk: log.periods[chunk.rows[0]]))
+
+
+def find_drift(description: Description, log: Log, period_rows: list[Array]) -> Iterator[str]:
+    """Name each period's drift by DriftAdapter's tests, without the cost of adapting."""
+    summary = description.summary
+    if summary is None:
+        yield from [_UNKNOWN] * len(period_rows)
+        return
+    for first in range(0, len(period_rows), _PERIODS_PER_CALL):
+        together = period_rows[first : first + _PERIODS_PER_CALL]
+        samples = [sample_rows(rows, _MAX_DRIFT_ROWS) for rows in together]
+        with silenced():  # Predicting the same rows gives the same warnings.
+            stream = description.read(log.take(np.concatenate(samples)))
+            sampled = concatenate(list(stream.apply(summary.before)))
+        for start, stop in pairwise(np.cumsum([0, *map(len, samples)])):
+            yield _name_drift(summary, sampled.take(slice(start, stop)))
+
+
+def _name_drift(summary: Summary, rows: Rows) -> str:
+    """Covariate shift is "inputs", and label shift alone is "priors"."""
+    if rows.n_rows < MIN_ROWS:
+        return _UNKNOWN
+    reference = summary.reference
+    if measure_drift(reference, summary.map, rows).is_found:
+        return "inputs"
+    proba = softmax(base_logits(summary.map, rows.scores)).astype(np.float64)
+    variance = 1 / len(proba) + 1 / reference["counts"].sum()
+    p_value = shares_p_value(proba, np.ones(len(proba)), reference["shares"], variance)
+    return "priors" if p_value < LEVEL else "none"
+
+
+def sample_rows(rows: Array, most: int) -> Array:
+    """At most so many of the rows, drawn uniformly and left in order."""
+    if len(rows) <= most:
+        return rows
+    return np.sort(np.random.default_rng(len(rows)).choice(rows, most, replace=False))

@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 
 from skbacon._core.arrays import Array, to_numpy
-from skbacon._monitoring.dates import NUMERIC_DATE, DateError, read_dates
 
-MAX_PERIODS = 50_000
+_MAX_PERIODS = 50_000
 # In English, whatever the locale.
 _MONTHS = "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"
 _MONTH = (
@@ -20,6 +19,18 @@ _MONTH = (
 _TIME = r"(?i)[T\s,]+\d\d?:\d\d[\d:.,]*(?:\s*[ap]m)?(?:\s*(?:[a-z]{1,4}|[+-][\d:]+))?( \d{4}|)$"
 _WHOLE_HOUR = r"(?i)[T\s,](\d\d?):00(?::00[.0]*)?\s*(?:([ap])m|[a-z+-]|$)"
 _YEAR_FIRST = r"\d{4}[./-]\d\d?[./-]\d\d?"
+# Such as 03/04/2024, which may follow a word such as its weekday.
+_NUMERIC_DATE = r"^(?:\D+\s)?(\d\d?)\s?[./-]\s?(\d\d?)\s?[./-]\s?(\d\d|\d{4})$"
+
+
+class DateError(ValueError):
+    """A date that is invalid or ambiguous."""
+
+    def __init__(self, value: str, problem: str) -> None:
+        super().__init__(
+            f"The date {value!r} {problem}. Write dates as year-month-day, such as 2024-03-01."
+        )
+        self.value = value
 
 
 def read_periods(periods: Any, n_rows: int) -> tuple[Array, "pd.Index[Any]"]:
@@ -36,13 +47,14 @@ def read_periods(periods: Any, n_rows: int) -> tuple[Array, "pd.Index[Any]"]:
     is_text = index.astype(object).inferred_type in ("string", "mixed-integer")
     if is_text and not getattr(index, "ordered", False):
         text = pd.Series(index.astype(str))
-        order = np.lexsort([text.to_numpy(str), group_text(text)[0]])
+        places, _ = read_text_periods(text)
+        order = np.lexsort([text.to_numpy(str), places])
     else:
         order = index.argsort()
     return np.argsort(order)[codes], index[order]
 
 
-def group_text(text: "pd.Series[str]") -> tuple[Array, list[str]]:
+def read_text_periods(text: "pd.Series[str]") -> tuple[Array, list[str]]:
     """Number the periods of some text in the order of time, and name them.
 
     Two spellings of a day are one period. So are a day's times, unless they are whole hours.
@@ -52,21 +64,32 @@ def group_text(text: "pd.Series[str]") -> tuple[Array, list[str]]:
     of_spelling, days = pd.factorize(spellings.str.replace(_TIME, r"\1", regex=True))
     _check_count(len(days))
     names = _standard_names(pd.Series(days, dtype=object))
-    if len(days) < len(spellings) <= MAX_PERIODS:
-        parts = spellings.str.extract(_WHOLE_HOUR).fillna("")
-        if (parts[0] != "").all() and parts[0].astype(int).nunique() > 1:
-            hours = parts[0].astype(int)
-            hours = hours.where(parts[1] == "", hours % 12 + 12 * parts[1].isin(["p", "P"]))
+    if len(days) < len(spellings) <= _MAX_PERIODS:
+        hours = _whole_hours(spellings)
+        if hours is not None:
             names = names[of_spelling] + hours.map(" {:02}:00".format).to_numpy(object)
             of_spelling = np.arange(len(spellings))
     ordered = _in_order(list(dict.fromkeys(names)))
-    return pd.Index(ordered).get_indexer(pd.Index(names))[of_spelling][codes], ordered
+    places = pd.Index(ordered).get_indexer(pd.Index(names))
+    return places[of_spelling][codes], ordered
+
+
+def _whole_hours(spellings: "pd.Series[str]") -> "pd.Series[int] | None":
+    """The hours from 0 to 23, if every time is a whole hour and they are not all the same."""
+    parts = spellings.str.extract(_WHOLE_HOUR).fillna("")
+    if (parts[0] == "").any():
+        return None
+    hours = parts[0].astype(int)
+    if hours.nunique() == 1:
+        return None
+    am_or_pm = parts[1]
+    return hours.where(am_or_pm == "", hours % 12 + 12 * am_or_pm.isin(["p", "P"]))
 
 
 def _check_count(n_periods: int) -> None:
-    if n_periods > MAX_PERIODS:
+    if n_periods > _MAX_PERIODS:
         raise ValueError(
-            f"{n_periods:,} periods are past the limit of {MAX_PERIODS:,}. Give the rows of a day "
+            f"{n_periods:,} periods are past the limit of {_MAX_PERIODS:,}. Give the rows of a day "
             "or a week one period."
         )
 
@@ -76,18 +99,63 @@ def _standard_names(text: "pd.Series[str]") -> Array:
     if text.str.fullmatch(r"-?\d+(?:[.,]0)?").all():
         return np.array([str(int(re.split("[.,]", each)[0])) for each in text], object)
     names_month = (text.str.lower().str.count(_MONTH) == 1) & (text.str.count(r"\d+") == 2)
-    is_date = names_month | text.str.fullmatch(f"{_YEAR_FIRST}|{NUMERIC_DATE}")
+    is_date = names_month | text.str.fullmatch(f"{_YEAR_FIRST}|{_NUMERIC_DATE}")
     if not is_date.any():
         return text.to_numpy()
     if not is_date.all():
         raise DateError(text[~is_date].iloc[0], "is not a valid date")
-    return read_dates(text).dt.strftime("%Y-%m-%d").to_numpy(object)
+    return _read_dates(text).dt.strftime("%Y-%m-%d").to_numpy(object)
+
+
+def _read_dates(text: "pd.Series[str]") -> "pd.Series[Any]":
+    """Dates in the one order of day, month and year that fits them all. Two are refused."""
+    numbers = text.str.extract(_NUMERIC_DATE).dropna()
+    readings = [
+        _parse_dates(text, numbers.set_axis(order, axis=1)) for order in _date_orders(text, numbers)
+    ]
+    best, *others = sorted(readings, key=lambda dates: dates.isna().sum())
+    if best.hasnans:
+        row = best.isna().idxmax()
+        expected = "a date in the order of the others" if row in numbers.index else "a valid date"
+        raise DateError(text[row], f"is not {expected}")
+    for other in others:
+        if not other.hasnans and (other != best).any():
+            row = (other != best).idxmax()
+            choices = f"{best[row]:%d %B %Y} or {other[row]:%d %B %Y}"
+            raise DateError(text[row], f"is ambiguous: it may be {choices}")
+    return best
+
+
+def _date_orders(text: "pd.Series[str]", numbers: pd.DataFrame) -> list[list[str]]:
+    """The orders in which people write such numeric dates."""
+    numeric = text[numbers.index]
+    orders = [["day", "month", "year"]]
+    if not numeric.str.contains(".", regex=False).all():  # Nobody puts the month first with dots.
+        orders.append(["month", "day", "year"])
+    # A short year may come first with ISO's hyphens, or where the last number varies more.
+    if len(numbers) and (numbers[2].str.len() == 2).all():
+        n_distinct = numbers.astype(int).nunique()
+        if numeric.str.contains("-").all() or n_distinct[0] < n_distinct[2]:
+            orders.append(["year", "month", "day"])
+    return orders
+
+
+def _parse_dates(text: "pd.Series[str]", parts: pd.DataFrame) -> "pd.Series[Any]":
+    """The whole column, with its numeric dates read from these parts. A wrong date is NaT."""
+    years = ("20" + parts["year"].str.zfill(2)).str[-4:]
+    iso = years + "-" + parts["month"] + "-" + parts["day"]
+    # pandas would swap a 13th month with the day, in that cell alone.
+    iso = iso.where(parts["month"].astype(int) <= 12, "")
+    return pd.to_datetime(
+        text.mask(text.index.isin(iso.index), iso), format="mixed", errors="coerce"
+    )
 
 
 def _in_order(names: list[str]) -> list[str]:
     """Sort names of one pattern by their year and then their numbers. Leave others as they came."""
     keys = {}
     patterns = set()
+    # The names of months and weeks that have no year, by "m" or "w" and their number.
     yearless = {}
     for name in names:
         # Spreadsheets write a month as Jan-24.
@@ -95,24 +163,28 @@ def _in_order(names: list[str]) -> list[str]:
         text = re.sub(_MONTH, lambda month: f" month {_MONTHS.index(month[1]) + 1} ", text)
         numbers = re.findall(r"^-\d+|\d+", text)
         years = [each for each in numbers if re.fullmatch(r"(19|20)\d\d", each)]
-        keys[name] = [int(each) for each in (years[:1] * (len(numbers) > 1)) + numbers]
+        if len(numbers) > 1:
+            numbers = years[:1] + numbers
+        keys[name] = [int(each) for each in numbers]
         patterns.add(re.sub(r"[\d\W]", "", text))
-        part = re.search(r"\b(m|w)(?:onth|eek|k)?\W*(\d+)", text)
-        if part and not years:
-            yearless[part[1], int(part[2])] = name
+        month_or_week = re.search(r"\b(m|w)(?:onth|eek|k)?\W*(\d+)", text)
+        if month_or_week and not years:
+            yearless[month_or_week[1], int(month_or_week[2])] = name
     if len(patterns) > 1:
         return names
     ordered = sorted(names, key=keys.__getitem__)
-    doubtful = [
-        (yearless[unit, 1], yearless[unit, last])
-        for unit, last in (("m", 12), ("w", 52))
-        if {(unit, 1), (unit, last)} <= yearless.keys() and len(yearless) < 0.9 * last
-    ]
+
+    # A year's last and first parts without the rest, such as December and January, may span two.
+    for unit, last in ("m", 12), ("w", 52):
+        if {(unit, 1), (unit, last)} <= yearless.keys() and len(yearless) < 0.9 * last:
+            raise _unknown_order(yearless[unit, 1], yearless[unit, last])
+    # Either of two short numbers may be the year, as in 12/23 and 01/24.
     if patterns <= {"", "q", "w", "month"} and all(len(key) == 2 for key in keys.values()):
-        doubtful += [
-            (one, other) for one, other in pairwise(ordered) if keys[one][1] > keys[other][1]
-        ]
-    if doubtful:  # Such as December and January, or 12/23 and 01/24.
-        first, second = doubtful[0]
-        raise DateError(first, f"is ambiguous: it may be before or after {second!r}")
+        for first, second in pairwise(ordered):
+            if keys[first][1] > keys[second][1]:
+                raise _unknown_order(first, second)
     return ordered
+
+
+def _unknown_order(first: str, second: str) -> DateError:
+    return DateError(first, f"is ambiguous: it may be before or after {second!r}")

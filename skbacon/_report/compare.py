@@ -1,30 +1,49 @@
-"""Score calibrators side by side, with bootstrap intervals."""
+"""Fit several calibrators on the same stored outputs of a model, and score them side by side."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
 from sklearn.utils import check_random_state
 
+from skbacon import (
+    AngleTransformer,
+    BaconClassifier,
+    GeometricCalibrator,
+    LogitCalibrator,
+    LogitTransformer,
+    OutputLayer,
+    TemperatureScaler,
+)
+from skbacon._calibration.missing import LEAST_LEFTOVER, UnshownMap, fill_unshown
+from skbacon._core.arrays import Array
+from skbacon._core.description import to_proba
 from skbacon._core.frames import column_names, frame_labels, in_order_of
-from skbacon._core.labels import as_groups, as_labels, name_columns
+from skbacon._core.labels import Classes, as_groups, as_labels, name_columns
 from skbacon._core.naming import public
 from skbacon._core.options import Options
-from skbacon._core.rows import DECISION, Rows
+from skbacon._core.rows import DECISION, Rows, apply_steps
+from skbacon._core.steps import column_steps
 from skbacon._core.validation import INPUTS, as_floats, check_count, check_option, check_scores
-from skbacon._core.wrappers import check_takes_network, fit_with
+from skbacon._core.wrappers import check_takes_network, empty_parameters, fill_empty, fit_with
+from skbacon._metrics.forecast import Forecast, read_forecast
 from skbacon._metrics.intervals import metric_table, resample_all
 from skbacon._network.extractor import headless_scores, own_labels
 from skbacon._network.splits import read_splits
-from skbacon._report.candidates import (
-    Source,
-    network_calibrators,
-    score_calibrators,
-    wants_inner_layers,
-)
 
+# The names of the methods, in tables and reports.
+TEMPERATURE = "Temperature"
+LOGIT = "Logit"
+GEOMETRIC = "Geometric"
+SUBGROUP = "Subgroup"
+# The width of BACON's kernel, in degrees, that does best on most networks.
+KDE_DELTA = 4
+
+# X and y.
 _Split = tuple[Any, Any]
 
 
@@ -131,10 +150,14 @@ def compare_calibrators(
     check_count("n_bootstrap", n_bootstrap)
     check_count("n_bins", n_bins)
     check_option("input", input, *INPUTS)
-    if kind := headless_scores(network):
+    kind = headless_scores(network)
+    if kind:
         predict = network.predict_proba if kind == "proba" else network.decision_function
         classes = own_labels(network) if classes is None else classes
-        network, X_cal, X_test, input = None, predict(X_cal), predict(X_test), kind
+        X_cal = predict(X_cal)
+        X_test = predict(X_test)
+        network = None
+        input = kind
     if calibrators is None:
         calibrators = score_calibrators(input) if network is None else network_calibrators()
     if not isinstance(calibrators, Mapping) or "Softmax" in calibrators:
@@ -146,59 +169,136 @@ def compare_calibrators(
     is_pair = isinstance(groups, tuple) and len(groups) == 2 and np.ndim(groups[1]) == 1
     cal_groups, test_groups = groups if is_pair else (None, groups)
 
+    cal = (X_cal, y_cal)
+    test = (X_test, y_test)
     if network is None:
-        source, cal, test = _read_scores((X_cal, y_cal), (X_test, y_test), classes, input)
+        input_format, cal, test = _read_scores(cal, test, classes, input)
     else:
         for calibrator in calibrators.values():
             check_takes_network(calibrator)
         if inner_layers is None:
-            inner_layers = "auto" if wants_inner_layers(calibrators) else ()
+            is_wanted = any(empty_parameters(each, "inner_layers") for each in calibrators.values())
+            inner_layers = "auto" if is_wanted else ()
         options = Options(layer, batch_size, outputs, position, inner_layers=inner_layers)
-        source, cal, test = _run_network(
-            network, (X_cal, y_cal), (X_test, y_test), classes, options
-        )
-    labels = Rows.read(cal[1], None, cal_groups)
-    units = None if test_groups is None else as_groups(test_groups, len(test[1]))
+        input_format, cal, test = _run_network(network, cal, test, classes, options)
+    cal_rows = Rows.read(cal[1], None, cal_groups)
+    if test_groups is not None:
+        test_groups = as_groups(test_groups, len(test[1]))
 
-    forecasts = {"Softmax": source.raw_forecast(*test)}
+    forecasts = {"Softmax": input_format.raw_forecast(*test)}
     for name, calibrator in calibrators.items():
-        model = source.prepare(calibrator)
-        forecasts[name] = source.forecast(
-            fit_with(model, source.input_of(model, cal[0]), labels), *test
-        )
+        model = input_format.prepare(calibrator)
+        model = fit_with(model, input_format.input_of(model, cal[0]), cal_rows)
+        forecasts[name] = input_format.forecast(model, *test)
     seed = check_random_state(random_state).randint(2**31)
-    return metric_table(resample_all(forecasts, units, n_bins, n_bootstrap, seed), baseline)
+    return metric_table(resample_all(forecasts, test_groups, n_bins, n_bootstrap, seed), baseline)
+
+
+def score_calibrators(kind: str) -> dict[str, Any]:
+    """The calibrators that need only scores, from the simplest on."""
+    return {TEMPERATURE: TemperatureScaler(input=kind), LOGIT: LogitCalibrator(input=kind)}
+
+
+def network_calibrators() -> dict[str, Any]:
+    """One calibrator of each kind that takes a network, from the simplest on."""
+    return {
+        TEMPERATURE: make_pipeline(LogitTransformer(), TemperatureScaler()),
+        "BACON": make_pipeline(AngleTransformer(), BaconClassifier()),
+        "BACON (kde)": make_pipeline(
+            AngleTransformer(), BaconClassifier(density="kde", delta=KDE_DELTA)
+        ),
+        GEOMETRIC: GeometricCalibrator(),
+    }
+
+
+class InputFormat(NamedTuple):
+    """What the stored outputs of a model hold, and how each calibrator is to read them."""
+
+    # The label of each column of the scores.
+    labels: Array
+    # If there is one, the rows are its decision vectors, followed by any inner layers' vectors.
+    layer: OutputLayer | None = None
+    inner_layers: dict[str, int] | None = None
+    # If not, the kind of the scores.
+    input: str = "logits"
+    # Their names, in a data frame that may hold other columns too.
+    columns: list[str] | None = None
+
+    def prepare(self, calibrator: Any) -> Any:
+        """A clone of an unfitted calibrator, with its empty parameters filled for these rows."""
+        filled = fill_empty(clone(calibrator), classes=self.labels)
+        if self.layer is None:
+            return filled
+        return fill_empty(filled, network=self.layer, inner_layers=self.inner_layers or ())
+
+    def input_of(self, model: Any, X: Any) -> Any:
+        """The rows as a prepared model takes them: with other columns only if it reads them."""
+        if self.columns and "features" not in model.get_params():
+            return X[self.columns]
+        if self.layer is None or not self.inner_layers:
+            return X
+        values = model.get_params().items()
+        reads_inner = any(key.endswith("inner_layers") and value for key, value in values)
+        return X if reads_inner else X[:, : self.layer.weight.shape[1]]
+
+    def raw_forecast(self, X: Any, y: Array) -> Forecast:
+        """The model's own probabilities."""
+        classes = Classes.of_columns(self.labels)
+        if self.layer is None:
+            scores = np.asarray(X[self.columns] if self.columns else X, np.float64)
+            scores = scores.reshape(len(y), -1)
+        else:
+            scores = LogitTransformer(self.layer).fit_transform(X[:, : self.layer.weight.shape[1]])
+        scores = apply_steps(column_steps(classes, self.input), Rows(scores)).scores
+        if self.input == "log_proba":  # A label that is not shown would cost an infinite loss.
+            unshown = UnshownMap(threshold=-np.inf, least_leftover=LEAST_LEFTOVER, offset=0)
+            scores = fill_unshown(unshown, scores)
+        is_proba = self.layer is None and self.input == "proba"
+        proba = scores / scores.sum(1, keepdims=True) if is_proba else to_proba(scores)
+        return read_forecast(y, proba, classes.labels)
+
+    def forecast(self, model: Any, X: Any, y: Array) -> Forecast:
+        """A fitted calibrator's probabilities."""
+        return read_forecast(y, model.predict_proba(self.input_of(model, X)), model.classes_)
 
 
 def _read_scores(
     cal: _Split, test: _Split, classes: Any, kind: str
-) -> tuple[Source, _Split, _Split]:
+) -> tuple[InputFormat, _Split, _Split]:
+    """Check both sets of scores, and find the label of each column."""
     names = column_names(cal[0])
-    test = in_order_of(test[0], names), test[1]
-    if names and (own := column_names(test[0])) and len(names) > 1 and set(own) != set(names):
-        raise ValueError(f"X_test has the columns {own}, but X_cal has {names}. Name them alike.")
-    splits = []
-    for name, (X, y) in {"cal": cal, "test": test}.items():
-        scores = as_floats(X, f"X_{name}")
-        if scores.ndim not in (1, 2) or not scores.size:
-            raise ValueError(f"With no network, X_{name} must be a row of scores for each sample.")
-        check_scores(scores := scores.reshape(len(scores), -1), kind, f"X_{name}")
-        splits.append((scores, as_labels(y, len(scores), f"y_{name}")))
-    y, n_columns = np.r_[splits[0][1], splits[1][1]], splits[0][0].shape[1]
+    X_test = in_order_of(test[0], names)
+    test_names = column_names(X_test)
+    if names and test_names and len(names) > 1 and set(test_names) != set(names):
+        raise ValueError(
+            f"X_test has the columns {test_names}, but X_cal has {names}. Name them alike."
+        )
+    cal_scores, y_cal = _check_split("cal", cal[0], cal[1], kind)
+    test_scores, y_test = _check_split("test", X_test, test[1], kind)
+    y = np.r_[y_cal, y_test]
     if classes is None:
         classes = frame_labels(cal[0], y)
-    labels = name_columns(y, max(n_columns, 2), classes, "classes")
-    return Source(labels, input=kind), splits[0], splits[1]
+    labels = name_columns(y, max(cal_scores.shape[1], 2), classes, "classes")
+    return InputFormat(labels, input=kind), (cal_scores, y_cal), (test_scores, y_test)
+
+
+def _check_split(name: str, X: Any, y: Any, kind: str) -> _Split:
+    scores = as_floats(X, f"X_{name}")
+    if scores.ndim not in (1, 2) or not scores.size:
+        raise ValueError(f"With no network, X_{name} must be a row of scores for each sample.")
+    scores = scores.reshape(len(scores), -1)
+    check_scores(scores, kind, f"X_{name}")
+    return scores, as_labels(y, len(scores), f"y_{name}")
 
 
 def _run_network(
     network: Any, cal: _Split, test: _Split, classes: Any, options: Options
-) -> tuple[Source, _Split, _Split]:
+) -> tuple[InputFormat, _Split, _Split]:
+    """Replace each set's inputs with its decision vectors and inner layers, side by side."""
     splits = read_splits(network, {"cal": cal, "test": test}, {}, options, classes)
-    widths = {
-        key: each.shape[1] for key, each in splits.outputs["cal"].vectors.items() if key != DECISION
-    }
+    vectors = splits.outputs["cal"].vectors
+    widths = {name: each.shape[1] for name, each in vectors.items() if name != DECISION}
     cal, test = (
-        (np.hstack(list(each.vectors.values())), each.labels) for each in splits.outputs.values()
+        (np.hstack(list(rows.vectors.values())), rows.labels) for rows in splits.outputs.values()
     )
-    return Source(splits.classes.column_labels, splits.layer, widths), cal, test
+    return InputFormat(splits.classes.column_labels, splits.layer, widths), cal, test

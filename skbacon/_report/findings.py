@@ -1,9 +1,10 @@
-"""Everything that the report says, as plain figures."""
+"""Everything that the report on calibrators says, as plain figures."""
 
 import pickle
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from decimal import ROUND_FLOOR, Context
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -11,13 +12,26 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
-from skbacon._calibration.geometric.calibrator import GeometricCalibrator
+from skbacon import (
+    CalibrationTestResult,
+    DecisionVectors,
+    DriftAdapter,
+    GeometricCalibrator,
+    audit_subgroups,
+)
 from skbacon._core.arrays import Array
 from skbacon._core.chunks import take_rows
 from skbacon._core.warnings import silenced
-from skbacon._decisions.thresholds import guaranteed_threshold
+from skbacon._decisions.thresholds import (
+    guaranteed_threshold,
+    recall_threshold,
+    rows_needed_without_errors,
+)
+from skbacon._metrics.audit.findings import count_untested
 from skbacon._metrics.bins import make_bins, make_curves
+from skbacon._metrics.curves import threshold_table
 from skbacon._metrics.errors import weighted_gap
+from skbacon._metrics.events import Events, events_of, positive_column
 from skbacon._metrics.forecast import Forecast, read_forecast
 from skbacon._metrics.intervals import (
     METRICS,
@@ -28,29 +42,34 @@ from skbacon._metrics.intervals import (
     resample_all,
 )
 from skbacon._metrics.risk import risk_curve_of
-from skbacon._metrics.significance import CalibrationTestResult, run_test
-from skbacon._report.candidates import GEOMETRIC, TEMPERATURE, Source
-from skbacon._report.risk_findings import (
-    LEVEL,
-    find_positive,
-    find_risk,
-    find_scope,
-    find_subgroups,
-)
-from skbacon._report.risk_findings import Findings as Findings
-from skbacon._shift.drift_adapter import DriftAdapter
-from skbacon._storage.vectors import DecisionVectors
+from skbacon._metrics.significance import run_test
+from skbacon._metrics.summary import summarise
+from skbacon._report.compare import GEOMETRIC, TEMPERATURE, InputFormat
 
 RAW = "Raw model"
-N_BINS, MAX_ERRORS = 15, (0.01, 0.02, 0.05)
-_N_BOOTSTRAP, _N_WORST_CLASSES, _ROWS_TO_TIME = 200, 5, 2000
+# The significance level of every test.
+LEVEL = 0.05
+_N_BINS = 15
+_N_BOOTSTRAP = 200
+_N_WORST_CLASSES = 5
+_ROWS_TO_TIME = 2000
+# The error rates at which rows are accepted, and the recalls that thresholds are to reach.
+_MAX_ERRORS = (0.01, 0.02, 0.05)
+_RECALLS = (0.25, 0.5, 0.8, 0.9, 0.95)
+# The smallest subgroup that is audited. The test holds for small counts too.
+_MIN_SUBGROUP_ROWS = 10
+# A threshold is rounded down to what the report shows, so that it can be copied from there.
+_SHOWN_DIGITS = Context(prec=3, rounding=ROUND_FLOOR)
 _LOG_LOSS = list(METRICS).index("log_loss")
+
+# Plain values only, since --json writes them.
+Findings = dict[str, Any]
 
 
 class Comparison(NamedTuple):
     """Fitted calibrators from the simplest on, and their forecasts after the raw model's."""
 
-    source: Source
+    input_format: InputFormat
     models: dict[str, Any]
     forecasts: dict[str, Forecast]
     # The rows that were scored.
@@ -61,7 +80,7 @@ class Comparison(NamedTuple):
     positive: Any = None
     # A data frame of the scored rows' columns in which to look for subgroups.
     features: Any = None
-    # Those of them that may change a probability, and so may sway the choice of a calibrator.
+    # Those of them that may change a probability, and so may affect the recommendation.
     adjusted: Sequence[str] = ()
     # Numbers from 0 that the related ones among the scored rows share.
     groups: Array | None = None
@@ -69,18 +88,22 @@ class Comparison(NamedTuple):
 
 def find(comparison: Comparison, among: list[str] | None = None) -> Findings:
     """Recommend a calibrator, from `among` if that is given, and describe what it gives."""
-    forecasts, groups = comparison.forecasts, comparison.groups
-    scores = resample_all(forecasts, groups, N_BINS, _N_BOOTSTRAP, seed=0)
-    table = metric_table(scores)
+    forecasts = comparison.forecasts
+    groups = comparison.groups
     raw = forecasts[RAW]
-    positive = find_positive(raw, comparison.positive)
+    positive = _find_positive(raw, comparison.positive)
+    scores = resample_all(forecasts, groups, _N_BINS, _N_BOOTSTRAP, seed=0)
+    table = metric_table(scores)
     if positive is not None:
-        table["ece_positive"] = [_class_errors(each)[1] for each in forecasts.values()]
+        table["ece_positive"] = [_binary_ece(each) for each in forecasts.values()]
     costs = {name: _cost(model, comparison) for name, model in comparison.models.items()}
-    lowest = min(among or scores, key=lambda name: scores[name].estimate[_LOG_LOSS])
-    close = [k for k in among or scores if not _gain(scores[lowest], scores[k])["beyond_noise"]]
-    name, test = _simplest_sound(close, comparison, positive)
-    subgroups = find_subgroups(forecasts[name], comparison.features, positive, groups)
+
+    candidates = among or list(scores)
+    lowest = min(candidates, key=lambda name: scores[name].estimate[_LOG_LOSS])
+    close = [name for name in candidates if not _gain(scores[lowest], scores[name])["beyond_noise"]]
+    name, test = _simplest_passing(close, comparison, positive)
+    recommended = forecasts[name]
+    subgroups = _find_subgroups(recommended, comparison.features, positive, groups)
     found = {
         "recommended": name,
         "lowest_log_loss": lowest,
@@ -101,76 +124,37 @@ def find(comparison: Comparison, among: list[str] | None = None) -> Findings:
         "calibrators": {
             key: row | costs.get(str(key), {}) for key, row in table.to_dict("index").items()
         },
-        "acceptance": [_acceptance(forecasts[name], raw, max_error) for max_error in MAX_ERRORS],
-        "worst_classes": _worst_classes(forecasts[name]),
-        "changed_predictions": _changes(forecasts[name], raw),
+        "acceptance": [_acceptance(recommended, raw, max_error) for max_error in _MAX_ERRORS],
+        "worst_classes": _worst_classes(recommended),
+        "changed_predictions": _changes(recommended, raw),
     }
     if positive is not None:
-        found["risk"] = find_risk({RAW: raw, name: forecasts[name]}, name, positive, groups)
+        found["risk"] = _find_risk({RAW: raw, name: recommended}, name, positive, groups)
     if subgroups is not None:
-        found |= {"subgroups": subgroups, "audit": find_scope(comparison.features)}
+        found["subgroups"] = subgroups
+        found["audit"] = _audit_scope(comparison.features)
     return found
 
 
-def find_in_file(comparison: Comparison, data: DecisionVectors) -> Findings:
-    """What a decision-vector file's foreign inputs and drifted batches show."""
-    model, found = comparison.models[GEOMETRIC], dict[str, Any]()
-    has = {
-        split for split in ("foreign", "drift") if getattr(data, f"{split}_features") is not None
-    }
-    if data.inner is not None and not has <= data.inner.keys():  # Those rows lack the inner layers.
-        model = comparison.source._replace(inner_layers=None).prepare(GeometricCalibrator())
-        data = replace(data, inner=None, inner_layers=None)
-        model.fit(data.val_features, comparison.source.labels[data.val_labels])
-    if "foreign" in has:
-        X = np.r_[data.inputs("test"), data.inputs("foreign")]
-        is_familiar = np.arange(len(X)) < len(data.test_labels)
-        signs = {
-            "auroc_familiarity": model.score_samples(X),
-            "auroc_confidence": model.predict_proba(X).max(1),
-        }
-        found["foreign"] = {
-            key: float(roc_auc_score(is_familiar, each)) for key, each in signs.items()
-        }
-        found["foreign"]["n_rows"] = len(X) - len(data.test_labels)
-    if data.drift_names is not None and data.drift_labels is not None:
-        labels = comparison.source.labels[data.drift_labels]
-        batches = zip(data.drift_names.tolist(), data.inputs("drift"), labels, strict=True)
-        found["drift"] = [{"name": name} | _drift(model, X, y) for name, X, y in batches]
-    return found
-
-
-def describe_adapter(adapter: DriftAdapter) -> Findings:
-    """What an adapter found in its rows."""
-    low, high = adapter.expected_accuracy_interval_
-    return {
-        "changed": adapter.drift_,
-        "pvalue": adapter.p_value_,
-        "priors_pvalue": adapter.priors_p_value_,
-        "expected_accuracy": {"value": adapter.expected_accuracy_, "low": low, "high": high},
-    }
-
-
-def _simplest_sound(
+def _simplest_passing(
     names: list[str], comparison: Comparison, positive: Any
 ) -> tuple[str, CalibrationTestResult]:
     """The first that passes the test and the audit, or else the first that comes closest."""
-    tests, faults, adjusted = {}, {}, None
+    adjusted = None
     if comparison.adjusted:
         adjusted = nw.from_native(comparison.features, eager_only=True)[list(comparison.adjusted)]
+    tests = {}
+    failures = {}
     for name in names:
         forecast = comparison.forecasts[name]
         tests[name] = run_test(forecast, comparison.groups, np.random.default_rng(0))
-        is_off = _any_fails(find_subgroups(forecast, adjusted, positive, comparison.groups))
-        faults[name] = tests[name].pvalue <= LEVEL, is_off
-        if not any(faults[name]):
+        fails_test = tests[name].pvalue <= LEVEL
+        fails_audit = _any_fails(_find_subgroups(forecast, adjusted, positive, comparison.groups))
+        failures[name] = (fails_test, fails_audit)
+        if not (fails_test or fails_audit):
             break
-    name = min(faults, key=faults.__getitem__)
+    name = min(failures, key=failures.__getitem__)
     return name, tests[name]
-
-
-def _any_fails(subgroups: list[Findings] | None) -> bool:
-    return any(each["fails"] for each in subgroups or ())
 
 
 def _gain(ours: Resampled, theirs: Resampled) -> Findings:
@@ -185,7 +169,8 @@ def _gain(ours: Resampled, theirs: Resampled) -> Findings:
 
 
 def _cost(model: Any, comparison: Comparison) -> Findings:
-    X = comparison.source.input_of(model, take_rows(comparison.X, slice(_ROWS_TO_TIME)))
+    """A calibrator's time to predict, and its size."""
+    X = comparison.input_format.input_of(model, take_rows(comparison.X, slice(_ROWS_TO_TIME)))
     with silenced():
         start = time.perf_counter()
         n_rows = len(model.predict_proba(X))
@@ -196,6 +181,8 @@ def _cost(model: Any, comparison: Comparison) -> Findings:
 
 
 def _acceptance(forecast: Forecast, raw: Forecast, max_error: float) -> Findings:
+    """The share of rows that can be accepted, surest first, within an error rate."""
+
     def observed(each: Forecast) -> float:
         curve = risk_curve_of(each)
         is_under = curve.n_wrong <= max_error * curve.n_accepted
@@ -214,22 +201,17 @@ def _acceptance(forecast: Forecast, raw: Forecast, max_error: float) -> Findings
     }
 
 
-def _class_errors(forecast: Forecast) -> list[float]:
-    curves = make_curves(forecast, "uniform", "classwise")
-    return [weighted_gap(make_bins([curve], forecast.weights, N_BINS)) for curve in curves]
-
-
 def _worst_classes(forecast: Forecast) -> list[Findings]:
     rows = pd.DataFrame({"truth": forecast.truth, "predicted": forecast.predicted})
     accuracy = (rows["truth"] == rows["predicted"]).groupby(rows["truth"]).mean()
     found = []
     for column in accuracy.nsmallest(_N_WORST_CLASSES).index:
-        said = rows["predicted"][rows["truth"] == column]
-        wrong = said[said != column].mode()
+        predicted = rows["predicted"][rows["truth"] == column]
+        wrong = predicted[predicted != column].mode()
         found.append(
             {
                 "label": forecast.labels[column].item(),
-                "n_rows": len(said),
+                "n_rows": len(predicted),
                 "expected_rows": float(forecast.proba[:, column].sum()),
                 "accuracy": float(accuracy[column]),
                 "taken_for": forecast.labels[wrong[0]].item() if len(wrong) else None,
@@ -247,13 +229,146 @@ def _changes(forecast: Forecast, raw: Forecast) -> Findings:
     }
 
 
-def _drift(model: Any, X: Array, y: Array) -> Findings:
+def _find_positive(forecast: Forecast, given: Any) -> Any:
+    """The class that a report on two is about, by default the rarer. None if there are more."""
+    if len(forecast.labels) != 2:
+        return None
+    rarer = int(forecast.truth.mean() <= 0.5)
+    column = rarer if given is None else positive_column(forecast.labels, given)
+    return forecast.labels[column].item()
+
+
+def _find_risk(
+    forecasts: dict[str, Forecast], recommended: str, positive: Any, groups: Array | None
+) -> Findings:
+    """The figures of each forecast, and the thresholds on the recommended one."""
+    column = positive_column(forecasts[recommended].labels, positive)
+    events = {name: events_of(each, column) for name, each in forecasts.items()}
+    happened = events[recommended].happened
+    has_both = 0 < happened.sum() < len(happened)
+    with silenced():  # The report shows a figure that is not finite as a dash.
+        tables = {
+            name: summarise(each, 1 - LEVEL, groups) for name, each in events.items() if has_both
+        }
+    return {
+        "label": positive,
+        "observed": int(happened.sum()),
+        "expected": {name: float(each.risk.sum()) for name, each in events.items()},
+        "summary": {name: _finite(each.to_dict("index")) for name, each in tables.items()},
+        "thresholds": [_recall_row(events[recommended], each) for each in _RECALLS if has_both],
+    }
+
+
+def _recall_row(events: Events, recall: float) -> Findings:
+    """The risk from which to flag rows, so as to catch this share of new events."""
+    n_needed = rows_needed_without_errors(1 - recall, LEVEL)
+    exact = recall_threshold(events.risk[events.happened], recall, LEVEL)
+    threshold = float(_SHOWN_DIGITS.create_decimal_from_float(exact))
+    row = threshold_table(events, np.array([threshold])).iloc[0]
+    return {
+        "min_recall": recall,
+        "events_needed": n_needed,
+        "threshold": threshold if events.happened.sum() >= n_needed else None,
+        "flagged": int(row["flagged"]),
+        "caught": int(row["caught"]),
+    }
+
+
+def _binary_ece(forecast: Forecast) -> float:
+    """The ECE of one class's probability. Of two classes, the other's bins mirror it."""
+    curve = list(make_curves(forecast, "uniform", "classwise"))[1]
+    return weighted_gap(make_bins([curve], forecast.weights, _N_BINS))
+
+
+def _find_subgroups(
+    forecast: Forecast, features: Any, positive: Any, groups: Array | None
+) -> list[Findings] | None:
+    """The subgroups that are farthest off, or None if no columns were given."""
+    if features is None:
+        return None
+    y = forecast.labels[forecast.truth]
+    with silenced():  # The report says itself when there are too few rows.
+        table = audit_subgroups(
+            y,
+            forecast.proba,
+            features,
+            labels=forecast.labels,
+            pos_label=positive,
+            min_rows=_MIN_SUBGROUP_ROWS,
+            groups=groups,
+        )
+    return [_finite(row) | {"fails": row["p_value"] <= LEVEL} for row in table.to_dict("records")]
+
+
+def _any_fails(subgroups: list[Findings] | None) -> bool:
+    return any(each["fails"] for each in subgroups or ())
+
+
+def _audit_scope(features: Any) -> Findings:
+    """The audited columns, and how many rows of each have a value that is too rare to test."""
+    untested = count_untested(features, _MIN_SUBGROUP_ROWS)
+    counts = {str(name): count for name, count in untested.items()}
+    return {"columns": list(counts), "min_rows": _MIN_SUBGROUP_ROWS, "untested_rows": counts}
+
+
+def _finite(figures: Any) -> Any:
+    """With None for infinity, which JSON lacks."""
+    if isinstance(figures, dict):
+        return {key: _finite(value) for key, value in figures.items()}
+    return None if isinstance(figures, float) and not np.isfinite(figures) else figures
+
+
+def find_in_file(comparison: Comparison, data: DecisionVectors) -> Findings:
+    """What a decision-vector file's foreign inputs and drifted batches show."""
+    model = comparison.models[GEOMETRIC]
+    labels = comparison.input_format.labels
+    splits = {
+        split for split in ("foreign", "drift") if getattr(data, f"{split}_features") is not None
+    }
+    if data.inner is not None and not splits <= data.inner.keys():
+        # Those rows lack the inner layers, so they need a model that reads none.
+        data = replace(data, inner=None, inner_layers=None)
+        model = GeometricCalibrator(data.output_layer, classes=labels, inner_layers=())
+        model.fit(data.val_features, labels[data.val_labels])
+    found: Findings = {}
+    if "foreign" in splits:
+        found["foreign"] = _foreign(model, data)
+    if data.drift_names is not None and data.drift_labels is not None:
+        names = data.drift_names.tolist()
+        batches = zip(names, data.inputs("drift"), labels[data.drift_labels], strict=True)
+        found["drift"] = [{"name": name} | _drift(model, X, y) for name, X, y in batches]
+    return found
+
+
+def _foreign(model: GeometricCalibrator, data: DecisionVectors) -> Findings:
+    """How well familiarity, and how well confidence, tell the test rows from foreign inputs."""
+    X = np.r_[data.inputs("test"), data.inputs("foreign")]
+    is_familiar = np.arange(len(X)) < len(data.test_labels)
+    return {
+        "auroc_familiarity": float(roc_auc_score(is_familiar, model.score_samples(X))),
+        "auroc_confidence": float(roc_auc_score(is_familiar, model.predict_proba(X).max(1))),
+        "n_rows": len(X) - len(data.test_labels),
+    }
+
+
+def _drift(model: GeometricCalibrator, X: Array, y: Array) -> Findings:
+    """What adapting to a batch, without its labels, finds and gains."""
     adapter = DriftAdapter(model).fit(X)
-    before, after = (
-        read_forecast(y, each.predict_proba(X), model.classes_) for each in (model, adapter)
-    )
+    before = read_forecast(y, model.predict_proba(X), model.classes_)
+    after = read_forecast(y, adapter.predict_proba(X), model.classes_)
     return describe_adapter(adapter) | {
         "accuracy": float(np.mean(after.predicted == after.truth)),
         "log_loss_before": float(log_losses(before).mean()),
         "log_loss_after": float(log_losses(after).mean()),
+    }
+
+
+def describe_adapter(adapter: DriftAdapter) -> Findings:
+    """What an adapter found in its rows."""
+    low, high = adapter.expected_accuracy_interval_
+    return {
+        "changed": adapter.drift_,
+        "pvalue": adapter.p_value_,
+        "priors_pvalue": adapter.priors_p_value_,
+        "expected_accuracy": {"value": adapter.expected_accuracy_, "low": low, "high": high},
     }

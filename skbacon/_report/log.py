@@ -1,58 +1,72 @@
-"""Say of a log whether to act and why."""
+"""The verdict on a log: whether to act, and why."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from skbacon._monitoring.alarm import MOST_CARRIED
-from skbacon._monitoring.symptoms import Symptoms
+from skbacon._monitoring.alarm import MAX_CARRIED_EVIDENCE, Diagnostics
 
 Verdict = dict[str, Any]
 _CHANGES = {"inputs": "The inputs differ from", "priors": "The class shares differ from those of"}
-# Fewer labels than this, in this many of the latest periods, would miss even a large fault.
-_FEWEST_LABELS, _RECENT = 30, 4
+# Fewer labels than this, in the recent periods together, would miss even a large fault.
+_MIN_LABELS = 30
+_N_RECENT_PERIODS = 4
 # In a large log, even a fall too slight to matter is beyond chance.
-_LEAST_FALL = 0.02
+_MIN_FALL = 0.02
+_N_PRINTED_PERIODS = 12
 
 
-def judge(table: pd.DataFrame, is_adapted: bool, positive: Any, symptoms: Symptoms) -> Verdict:
+def judge(
+    table: pd.DataFrame, is_adapted: bool, positive: Any, diagnostics: Diagnostics
+) -> Verdict:
     """From `monitor`'s table: the action, a headline, the reasons, and the next step."""
-    now, labelled = table.iloc[-1], table[table["n_labels"] > 0]
-    drifting, falls = _last_run(table["drift"].isin(_CHANGES)), _falls(labelled)
-    if symptoms.is_stuck:
-        falls.insert(0, "The scores have lost their spread: nearly all rows get the same one.")
-    elif symptoms.is_unranked and not (symptoms.has_picked_labels or now["alarm"]):
-        falls.insert(0, "The scores seem not to rank the rows: a constant fits the labels better.")
-    what = "the adapted probabilities" if is_adapted else "the model's probabilities"
-    reasons, next_step = [], "Pass --choose 100 with --write, and label the rows that it marks."
-    if symptoms.has_picked_labels:
+    now = table.iloc[-1]
+    labelled = table[table["n_labels"] > 0]
+    n_drifting = _last_run(table["drift"].isin(_CHANGES))
+    n_recent_labels = table["n_labels"].iloc[-_N_RECENT_PERIODS:].sum()
+    faults = _falls(labelled)
+    if diagnostics.is_stuck:
+        faults.insert(0, "The scores have lost their spread: nearly all rows get the same one.")
+    elif diagnostics.is_unranked and not (diagnostics.has_selected_labels or now["alarm"]):
+        faults.insert(0, "The scores seem not to rank the rows: a constant fits the labels better.")
+    subject = "the adapted probabilities" if is_adapted else "the model's probabilities"
+
+    reasons = []
+    next_step = "Pass --choose 100 with --write, and label the rows that it marks."
+    if diagnostics.has_selected_labels:
         action = "act" if now["alarm"] else "review"
         headline = "Check the labels: the latest are all of one class, which is very improbable"
         reasons.append("If only that class is recorded, the figures and the alarm do not hold.")
         next_step = "Fill in the labels of the other classes too, for all rows or for random ones."
     elif now["alarm"]:
-        action, headline = "act", f"Act now: the labels contradict {what}"
+        action = "act"
+        headline = f"Act now: the labels contradict {subject}"
         since = _since(table, _last_run(table["alarm"]))
         reasons.append(f"They are {now['cause']}. The alarm has been on{since or ' in this log'}.")
-        if now["evidence"] < table["evidence"].clip(upper=MOST_CARRIED).shift().iloc[-1]:
+        carried = table["evidence"].clip(upper=MAX_CARRIED_EVIDENCE).shift().iloc[-1]
+        if now["evidence"] < carried:
             reasons.append("The latest labels fit them better. If that lasts, the alarm will end.")
         next_step = "Check the labels and the model's inputs. Then calibrate anew on recent labels"
         next_step += ", or retrain the model." if is_adapted else ", or pass --adapt."
-    elif falls:
-        action, headline = "review", "Review the model: it does worse than it should"
+    elif faults:
+        action = "review"
+        headline = "Review the model: it does worse than it should"
         next_step = "Check the model's inputs. Calibrating cannot undo this, but retraining may."
-    elif table["n_labels"].iloc[-_RECENT:].sum() < min(_FEWEST_LABELS, table["n_rows"].sum()):
-        action, headline = "label", "Label some rows: with so few labels, a fault can go unseen"
-    elif drifting and not table["n_labels"].iloc[-drifting:].any():
-        action, headline = "label", "Label some rows: the data has changed since the last labels"
+    elif n_recent_labels < min(_MIN_LABELS, table["n_rows"].sum()):
+        action = "label"
+        headline = "Label some rows: with so few labels, a fault can go unseen"
+    elif n_drifting and not table["n_labels"].iloc[-n_drifting:].any():
+        action = "label"
+        headline = "Label some rows: the data has changed since the last labels"
     else:
-        action, headline = "none", f"No action needed: the labels show no fault in {what}"
+        action = "none"
+        headline = f"No action needed: the labels show no fault in {subject}"
         next_step = "Go on labelling a few rows in each period."
 
-    reasons += [*falls, *_performance(table, labelled, positive)]
-    if drifting:
-        reasons.append(f"{_CHANGES[now['drift']]} the calibration rows{_since(table, drifting)}.")
+    reasons += [*faults, *_performance(table, labelled, positive)]
+    if n_drifting:
+        reasons.append(f"{_CHANGES[now['drift']]} the calibration rows{_since(table, n_drifting)}.")
     elif now["drift"] == "none":
         reasons.append("The latest rows look like the calibration rows.")
     if not now["alarm"] and table["alarm"].any():
@@ -66,12 +80,10 @@ def judge(table: pd.DataFrame, is_adapted: bool, positive: Any, symptoms: Sympto
     }
 
 
-def as_text(table: pd.DataFrame, verdict: Verdict, n_periods: int = 12) -> str:
+def as_text(table: pd.DataFrame, verdict: Verdict) -> str:
     """The latest periods, and then the verdict."""
-    latest = table.iloc[-n_periods:]
-    shown = latest[["n_rows", "n_labels", "drift"]].rename(
-        columns=lambda name: name.removeprefix("n_")
-    )
+    latest = table.iloc[-_N_PRINTED_PERIODS:]
+    shown = latest[["n_rows", "n_labels", "drift"]].set_axis(["rows", "labels", "drift"], axis=1)
     shown["claimed"] = latest["expected_accuracy"].map("{:.1%}".format)
     shown["accuracy (95% interval)"] = [
         _interval(row, "accuracy") if row["n_labels"] else "" for _, row in latest.iterrows()
@@ -85,18 +97,21 @@ def _falls(labelled: pd.DataFrame) -> list[str]:
     """The metrics that are clearly lower in the latest labelled period than in the first."""
     if labelled.empty:
         return []
-    ends, falls = labelled.iloc[[0, -1]], []
+    ends = labelled.iloc[[0, -1]]
+    # The number of rows that each metric is a share of.
     counts = {"accuracy": ends["n_rows"]}
     if "recall" in ends:
         counts["recall"] = ends["n_rows"] * ends["prevalence"]
         counts["precision"] = counts["recall"] * ends["recall"] / ends["precision"].clip(1e-9)
+    falls = []
     for metric, n_rows in counts.items():
         first, last = ends[metric]
-        # The intervals leave out the luck of which rows came, and close if all have labels.
+        # The intervals are for each period's own rows, and have no width if all have labels. The
+        # standard error allows for the variation from one period's rows to another's.
         share = (first + last) / 2
-        luck = np.sqrt(share * abs(1 - share) * (1 / n_rows.clip(lower=1)).sum())
+        standard_error = np.sqrt(share * abs(1 - share) * (1 / n_rows.clip(lower=1)).sum())
         are_apart = ends[f"{metric}_high"].iloc[1] < ends[f"{metric}_low"].iloc[0]
-        if are_apart and first - last > max(3 * luck, _LEAST_FALL):
+        if are_apart and first - last > max(3 * standard_error, _MIN_FALL):
             where = f"{first:.1%} in {_name(ends.index[0])}"
             falls.append(f"{metric.capitalize()} has fallen from {where} to {last:.1%}.")
     return falls
@@ -119,7 +134,8 @@ def _performance(table: pd.DataFrame, labelled: pd.DataFrame, positive: Any) -> 
         for metric, subject in subjects.items()
     ]
     if positive is not None and last["precision_high"] - last["precision_low"] < 1:
-        precision, recall = _interval(last, "precision"), _interval(last, "recall")
+        precision = _interval(last, "precision")
+        recall = _interval(last, "recall")
         lines.insert(1, f"Its precision is {precision}, and its recall is {recall}.")
     return lines
 
@@ -129,9 +145,9 @@ def _interval(row: "pd.Series[Any]", metric: str) -> str:
     return estimate if low == high else f"{estimate} ({low} to {high})"
 
 
-def _last_run(is_so: "pd.Series[bool]") -> int:
+def _last_run(holds: "pd.Series[bool]") -> int:
     """For how many of the latest periods something has held."""
-    return int(is_so.to_numpy()[::-1].cumprod().sum())
+    return int(holds.to_numpy()[::-1].cumprod().sum())
 
 
 def _since(table: pd.DataFrame, n_periods: int) -> str:

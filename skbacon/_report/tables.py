@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from skbacon._report.risk_findings import Findings
+from skbacon._report.findings import Findings
 
+# The title and the decimals of each figure of `risk_summary`.
 _FIGURES = {
     "observed_expected": ("Observed / expected", 2),
     "intercept": ("Calibration intercept", 2),
@@ -22,7 +23,9 @@ _METRICS = {
     "ace": "ACE",
     "mce": "MCE",
 }
-_NONE, _LONGEST_NAME = "-", 24
+_NO_FIGURE = "-"
+# In a terminal, a longer name of a row gets a line of its own.
+_MAX_NAME_WIDTH = 24
 
 
 class Cell(NamedTuple):
@@ -32,54 +35,61 @@ class Cell(NamedTuple):
     interval: str = ""
 
 
-class Table(NamedTuple):
-    """The first cell of a row names it."""
+class TextTable(NamedTuple):
+    """A table of formatted figures. The first cell of a row names it."""
 
     header: list[str]
     rows: list[list[Cell]]
 
     def as_text(self) -> str:
         """With each interval under its figure, to fit a terminal."""
-        lines = [self.header.copy()]
+        lines = [self.header]
         for row in self.rows:
-            lines += [list(each) for each in zip(*row, strict=True) if any(each)]
-        first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
-        first = min(first, _LONGEST_NAME)
-        for line in lines:  # A longer name gets a line of its own.
-            line[0] += ("\n" + " " * first) * (len(line[0]) > first)
-        return "\n".join(
-            "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip()
-            for name, *cells in lines
-        )
+            texts = [cell.text for cell in row]
+            intervals = [cell.interval for cell in row]
+            lines += [line for line in (texts, intervals) if any(line)]
+        name_width, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
+        name_width = min(name_width, _MAX_NAME_WIDTH)
+        text = []
+        for name, *cells in lines:
+            if len(name) > name_width:
+                text.append(name)
+                name = ""
+            line = "  ".join([name.ljust(name_width), *map(str.rjust, cells, widths)])
+            text.append(line.rstrip())
+        return "\n".join(text)
 
 
-def methods(found: Findings) -> Table:
-    """Each calibrator's metrics. With two classes, none that is about the likelier class."""
+def methods(found: Findings) -> TextTable:
+    """Each calibrator's metrics. With two classes, only the log loss."""
     keys = ["log_loss"] if "risk" in found else list(_METRICS)
-    table = Table(["", *(_METRICS[key] for key in keys)], [])
+    table = TextTable(["", *(_METRICS[key] for key in keys)], [])
     for name, row in found["calibrators"].items():
-        ends = ("{:.3f}-{:.3f}".format(row[f"{key}_low"], row[f"{key}_high"]) for key in keys)
-        cells = (Cell(f"{row[key]:.4f}", each) for key, each in zip(keys, ends, strict=True))
+        cells = [
+            Cell(f"{row[key]:.4f}", f"{row[key + '_low']:.3f}-{row[key + '_high']:.3f}")
+            for key in keys
+        ]
         table.rows.append([Cell(name), *cells])
     return table
 
 
-def figures(risk: Findings) -> Table:
+def figures(risk: Findings) -> TextTable:
     """`risk_summary` of the raw and the recommended risks."""
     summaries = risk["summary"].values()
     rows = [
         [Cell(name), *(_with_interval(decimals, *each[key].values()) for each in summaries)]
         for key, (name, decimals) in _FIGURES.items()
     ]
-    return Table(["", *risk["summary"]], rows)
+    return TextTable(["", *risk["summary"]], rows)
 
 
-def thresholds(risk: Findings, n_rows: int) -> Table:
+def thresholds(risk: Findings, n_rows: int) -> TextTable:
     """What each threshold catches and costs."""
     header = ["To catch", "Flag from", "Rows flagged", "Events caught", "False alarms a catch"]
-    table = Table(header, [])
+    table = TextTable(header, [])
     for row in risk["thresholds"]:
-        flagged, caught = row["flagged"], row["caught"]
+        flagged = row["flagged"]
+        caught = row["caught"]
         cells = [
             Cell(f"{row['threshold'] or 0:.3g}"),
             Cell(f"{flagged:,}", f"{flagged / n_rows:.1%}"),
@@ -87,12 +97,15 @@ def thresholds(risk: Findings, n_rows: int) -> Table:
             Cell(f"{(flagged - caught) / caught:,.1f}"),
         ]
         if row["threshold"] is None:
-            cells = [Cell(_NONE, f"needs {row['events_needed']} events"), *[Cell(_NONE)] * 3]
+            cells = [
+                Cell(_NO_FIGURE, f"needs {row['events_needed']} events"),
+                *[Cell(_NO_FIGURE)] * 3,
+            ]
         table.rows.append([Cell(f"{row['min_recall']:.0%}"), *cells])
     return table
 
 
-def subgroups(found: list[Findings]) -> Table:
+def subgroups(found: list[Findings]) -> TextTable:
     """The events in each subgroup against those that were expected."""
     rows = [
         [
@@ -104,11 +117,11 @@ def subgroups(found: list[Findings]) -> Table:
         ]
         for row in found
     ]
-    return Table(["Subgroup", "Observed", "Expected", "Ratio", "p"], rows)
+    return TextTable(["Subgroup", "Observed", "Expected", "Ratio", "p"], rows)
 
 
 def p_value(value: float) -> str:
-    """Two digits, down to where they would mean nothing."""
+    """Two significant digits, or a bound for a very small one."""
     return f"{value:.2g}" if value >= 1e-4 else "<0.0001"
 
 
@@ -119,5 +132,5 @@ def printable(text: object) -> str:
 
 def _with_interval(places: int, value: float | None, low: float | None, high: float | None) -> Cell:
     if value is None or low is None or high is None:
-        return Cell(_NONE)
+        return Cell(_NO_FIGURE)
     return Cell(f"{value:z.{places}f}", f"{low:z.{places}f} to {high:z.{places}f}")

@@ -2,9 +2,8 @@
 
 from skbacon._metrics.audit.findings import PREDICTED
 from skbacon._report import tables
-from skbacon._report.candidates import GEOMETRIC, LOGIT, TEMPERATURE
-from skbacon._report.findings import RAW
-from skbacon._report.risk_findings import LEVEL, Findings
+from skbacon._report.compare import GEOMETRIC, LOGIT, SUBGROUP, TEMPERATURE
+from skbacon._report.findings import LEVEL, RAW, Findings
 from skbacon._report.tables import printable
 
 _NAMES = {
@@ -12,7 +11,7 @@ _NAMES = {
     TEMPERATURE: "temperature scaling",
     LOGIT: "LogitCalibrator",
     GEOMETRIC: "GeometricCalibrator",
-    "Subgroup": "SubgroupCalibrator",
+    SUBGROUP: "SubgroupCalibrator",
 }
 _FAULTS = {
     "overconfident": "they are too sure",
@@ -25,19 +24,22 @@ _FAULTS_OF_RISKS = {
     "observed_expected": ("too high on average", "too low on average"),
     "slope": ("too extreme", "too close together"),
 }
-# What to do about a failing subgroup, before --adjust-for has been tried and after.
-_CURES = (
+# What to do about a failing subgroup.
+_ADVICE_BEFORE_ADJUSTING = (
     "Where it is lawful to use those columns, --adjust-for tries a correction, which is kept only "
-    "if these rows show that it helps.",
+    "if these rows show that it helps."
+)
+_ADVICE_AFTER_ADJUSTING = (
     "The columns of --adjust-for did not mend this. Treat that subgroup with care, and calibrate "
-    "on more rows or retrain the model.",
+    "on more rows or retrain the model."
 )
 CHANGES = {"none": "nothing", "priors": "the class shares", "inputs": "the inputs"}
 
 
 def describe_events(found: Findings) -> str:
     """Of two classes, how often the positive one occurred and how often that was expected."""
-    risk, n_rows = found["risk"], found["n_scored_rows"]
+    risk = found["risk"]
+    n_rows = found["n_scored_rows"]
     return (
         f"“{printable(risk['label'])}” occurred in {risk['observed']:,} of {n_rows:,} rows "
         f"({risk['observed'] / n_rows:.2%}). The raw model expected {risk['expected'][RAW]:,.0f}."
@@ -46,34 +48,38 @@ def describe_events(found: Findings) -> str:
 
 def headline(found: Findings) -> str:
     """What to deploy."""
-    name, n_failing = found["recommended"], len(_failing(found))
+    name = found["recommended"]
+    n_failing = len(_failing(found))
     advice = "Deploy the model as it is" if name == RAW else f"Deploy {_NAMES.get(name, name)}"
     if n_failing:
-        return f"{advice}, but it is off in {n_failing} subgroup{'s' * (n_failing > 1)}."
+        return f"{advice}, but it is off in {_count(n_failing, 'subgroup')}."
     return advice + ("." if found["test"]["passes"] else ", but it fails the calibration test.")
 
 
 def reasons(found: Findings) -> list[str]:
     """Why, and whether the result passes the test. A subgroup that fails comes first."""
-    name, lowest = found["recommended"], found["lowest_log_loss"]
-    lines = [
-        f"Against {_NAMES[other]}, its log loss is {_gain(found[key])}."
-        for other, key in ((RAW, "gain_over_raw"), (TEMPERATURE, "gain_over_temperature"))
-        if other != name
-    ]
-    if simpler := [_NAMES.get(each, each) for each in found["passed_over"]]:
+    name = found["recommended"]
+    lowest = found["lowest_log_loss"]
+    failing = _failing(found)
+    lines = [_describe_subgroup(found, failing[0])] if failing else []
+    for other, key in (RAW, "gain_over_raw"), (TEMPERATURE, "gain_over_temperature"):
+        if other != name:
+            lines.append(f"Against {_NAMES[other]}, its log loss is {_gain(found[key])}.")
+    simpler = [_NAMES.get(each, each) for each in found["passed_over"]]
+    if simpler:
         lines.append(
             f"The tests find errors in {' and '.join(simpler)}, so the choice is "
             f"{_NAMES.get(name, name)}."
         )
     lines.append(_describe_test(found))
     if lowest != name:  # Last, so that "it" is always the recommended method.
+        gain = _gain(found["gain_of_lowest"])
+        line = f"With {_NAMES.get(lowest, lowest)} the log loss is {gain}."
         order = list(found["calibrators"])
-        lines.append(
-            f"With {_NAMES.get(lowest, lowest)} the log loss is {_gain(found['gain_of_lowest'])}."
-            + " So the simpler method is recommended." * (order.index(name) < order.index(lowest))
-        )
-    return [*(_describe_subgroup(found, worst) for worst in _failing(found)[:1]), *lines]
+        if order.index(name) < order.index(lowest):
+            line += " So the simpler method is recommended."
+        lines.append(line)
+    return lines
 
 
 def describe_audit(found: Findings) -> str:
@@ -96,7 +102,8 @@ def describe_audit(found: Findings) -> str:
 def describe_rows(found: Findings) -> str:
     """The sizes of the problem, in a sentence."""
     classes = f"{len(found['classes']):,} classes"
-    n_known, n_scored = found["n_calibration_rows"], found["n_scored_rows"]
+    n_known = found["n_calibration_rows"]
+    n_scored = found["n_scored_rows"]
     if not found["cross_fitted"]:
         return f"{classes}; calibrated on {n_known:,} rows and scored on {n_scored:,} others."
     scored = "Each was" if n_scored == n_known else f"A random {n_scored:,} were each"
@@ -105,7 +112,8 @@ def describe_rows(found: Findings) -> str:
 
 def describe_adaptation(found: Findings) -> str:
     """What changed in the applied rows, and their expected accuracy."""
-    accuracy, changed = found["expected_accuracy"], found["changed"]
+    accuracy = found["expected_accuracy"]
+    changed = found["changed"]
     pvalue = found["priors_pvalue" if changed == "priors" else "pvalue"]
     test = "that shows without labels" if changed == "none" else f"(p = {pvalue:.2g})"
     return (
@@ -116,10 +124,11 @@ def describe_adaptation(found: Findings) -> str:
 
 def as_text(found: Findings) -> str:
     """The tables, and then the verdict, where a terminal leaves it in view."""
-    parts, risk = [describe_rows(found)], found.get("risk")
+    risk = found.get("risk")
+    opening = describe_rows(found)
     if risk:
-        parts = [f"{describe_events(found)}\n{parts[0]}"]
-    parts.append("Under each estimate is its 95% interval.")
+        opening = f"{describe_events(found)}\n{opening}"
+    parts = [opening, "Under each estimate is its 95% interval."]
     if risk and risk["summary"]:
         parts.append(tables.figures(risk).as_text())
     if risk or "subgroups" in found:
@@ -130,7 +139,8 @@ def as_text(found: Findings) -> str:
         parts.append(f"What a threshold on the risk catches and costs ({found['recommended']}):")
         parts.append(tables.thresholds(risk, found["n_scored_rows"]).as_text())
     parts.append(tables.methods(found).as_text())
-    return "\n\n".join([*parts, "\n".join([headline(found), *reasons(found)])])
+    parts.append("\n".join([headline(found), *reasons(found)]))
+    return "\n\n".join(parts)
 
 
 def _failing(found: Findings) -> list[Findings]:
@@ -145,23 +155,25 @@ def _has_tested(found: Findings) -> bool:
 
 def _describe_untested(found: Findings) -> str:
     untested = found.get("audit", {}).get("untested_rows", {})
-    parts = [f"{n:,} row{'s' * (n > 1)} of “{printable(k)}”" for k, n in untested.items() if n]
+    parts = [f"{_count(n, 'row')} of “{printable(name)}”" for name, n in untested.items() if n]
     return f" Not tested, as their values are too rare: {', '.join(parts)}." if parts else ""
 
 
 def _describe_subgroup(found: Findings, row: Findings) -> str:
     label = found["risk"]["label"] if "risk" in found else row["label"]
     event = "the prediction was right" if label == PREDICTED else f"“{printable(label)}” occurred"
-    cure = _CURES["Subgroup" in found["calibrators"]]
+    has_adjusted = SUBGROUP in found["calibrators"]
+    advice = _ADVICE_AFTER_ADJUSTING if has_adjusted else _ADVICE_BEFORE_ADJUSTING
     return (
         f"The worst is “{printable(row['subgroup'])}”: {event} in {row['observed']:,} of its "
-        f"{row['n_rows']:,} rows, where {row['expected']:,.1f} were expected. {cure}"
+        f"{row['n_rows']:,} rows, where {row['expected']:,.1f} were expected. {advice}"
     )
 
 
 def _describe_test(found: Findings) -> str:
-    test, name, risk = found["test"], found["recommended"], found.get("risk")
-    p, own = f"(p = {test['pvalue']:.2g})", found["calibrators"][name]
+    test = found["test"]
+    p = f"(p = {test['pvalue']:.2g})"
+    metrics = found["calibrators"][found["recommended"]]
     if test["passes"]:
         scope = "and no tested subgroup fails" if _has_tested(found) else "over all rows together"
         return (
@@ -170,30 +182,36 @@ def _describe_test(found: Findings) -> str:
         )
     if test["pvalue"] > LEVEL:
         return f"A test of all rows together does not show these errors {p}."
-    if risk:
+    if "risk" in found:
         return (
             f"Its risks fail the calibration test {p}{_describe_faults(found)}. They are off by "
-            f"{100 * own['ece_positive']:.2g} percentage points on average."
+            f"{100 * metrics['ece_positive']:.2g} percentage points on average."
         )
     return (
         f"Its probabilities fail the calibration test {p}: "
         f"{_FAULTS[test['kind']].format(label=printable(test['label']))}. Its confidence is off by "
-        f"{own['ece']:.1%} on average, where chance alone would give {own['ece_null']:.1%}."
+        f"{metrics['ece']:.1%} on average, where chance alone would give {metrics['ece_null']:.1%}."
     )
 
 
 def _describe_faults(found: Findings) -> str:
     """How the risks are off, as far as the table of their figures shows it."""
     figures = found["risk"]["summary"].get(found["recommended"], {})
-    faults = [
-        _FAULTS_OF_RISKS[key][row["low"] > 1]
-        for key, row in figures.items()
-        if key in _FAULTS_OF_RISKS and None not in row.values()
-        if not row["low"] <= 1 <= row["high"]
-    ]
+    faults = []
+    for key, row in figures.items():
+        if key in _FAULTS_OF_RISKS and None not in row.values():
+            if_under, if_above = _FAULTS_OF_RISKS[key]
+            if row["low"] > 1:
+                faults.append(if_above)
+            elif row["high"] < 1:
+                faults.append(if_under)
     if faults:
         return f": they are {' and '.join(faults)}"
     return f": {_FAULTS['bent']}" if found["test"]["kind"] == "bent" else ""
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def _gain(gain: Findings) -> str:

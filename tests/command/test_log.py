@@ -16,9 +16,9 @@ from skbacon import (
     save_calibrator,
 )
 from skbacon.__main__ import main
-from skbacon._command import tables
-from skbacon._command.log_file import StoredInputs
-from skbacon._monitoring.symptoms import Symptoms
+from skbacon._command import delimited
+from skbacon._command.log import StoredInputs
+from skbacon._monitoring.alarm import Diagnostics
 from skbacon._report.log import judge
 
 NAMES = np.array(["<b>cat", "dog", "fox"])
@@ -50,7 +50,7 @@ def run(model_path, log, *flags):
 
 
 def test_the_figures_are_monitors_in_any_order_spelling_and_chunks(saved, monkeypatch):
-    monkeypatch.setattr(tables, "_CHUNK_CELLS", 1500)
+    monkeypatch.setattr(delimited, "CHUNK_CHARACTERS", 10_000)
     log = make_log()[0].sample(frac=1, random_state=0)
     spelled = log.assign(week=log["week"].dt.strftime("%d/%m/%Y"))
     found = run(saved[1], spelled, "--label", "y", "--period", "week", "--positive", "dog")
@@ -106,7 +106,7 @@ def test_the_verdict_says_when_the_labels_fit_again():
     periods, place = np.divmod(np.arange(210), 100)
     table = monitor(None, np.full(210, 0.9), periods, place < np.where(periods < 2, 50, 9))
     for n_periods, is_said in (1, False), (2, False), (3, True):
-        verdict = judge(table[:n_periods], False, None, Symptoms())
+        verdict = judge(table[:n_periods], False, None, Diagnostics())
         assert (verdict["action"], "fit them better" in verdict["reasons"][1]) == ("act", is_said)
 
 
@@ -215,14 +215,14 @@ def test_a_quiet_alarm_is_not_taken_for_good_news(n_labels, last_drift, last_con
     proba = np.where(periods < 5, 0.9, last_confidence)
     y = np.where(place < np.take(n_labels, periods), place % 10 < 10 * proba, np.nan)
     table = monitor(None, proba, periods, y).assign(drift=["none"] * 5 + [last_drift])
-    assert judge(table, False, None, Symptoms())["action"] == action
+    assert judge(table, False, None, Diagnostics())["action"] == action
 
 
-def test_the_luck_of_fully_labelled_periods_asks_for_no_review():
+def test_chance_variation_of_fully_labelled_periods_asks_for_no_review():
     random = np.random.default_rng(0)
     proba = random.beta(1, 3, 4000)
     table = monitor(None, proba, np.arange(4000) // 200, random.random(4000) < proba, pos_label=1)
-    assert {judge(table[n:], False, 1, Symptoms())["action"] for n in range(19)} == {"none"}
+    assert {judge(table[n:], False, 1, Diagnostics())["action"] for n in range(19)} == {"none"}
 
 
 @pytest.mark.parametrize("kind", [np.asarray, pd.DataFrame])

@@ -13,8 +13,8 @@ import pytest
 from pyarrow import parquet
 
 from skbacon._command import delimited, tables
+from skbacon._command.applying import write_results
 from skbacon._command.columns import read_known_labels, read_labels, read_scores
-from skbacon._command.output import write_results
 from skbacon._command.pairing import find_pairing
 from skbacon._command.tables import read_table
 
@@ -161,8 +161,15 @@ def test_a_cell_of_several_lines_with_commas_and_numbers_is_no_stray_quote():
     assert table_of(f'id,y,p,to\n7,a,0.5,"{address}"\n').column("to").tolist() == [address]
 
 
+def test_a_table_within_a_cell_is_no_stray_quote():
+    matrix = "1,2,3,4\n5,6,7,8"
+    assert table_of(f'y,matrix,p\n1,"{matrix}",0.5\n').column("matrix").tolist() == [matrix]
+
+
+@pytest.mark.parametrize("chunk", [1, 10_000])
 @pytest.mark.parametrize("n_above", [0, 1, 200])
-def test_a_long_row_is_named_wherever_it_is(n_above):
+def test_a_long_row_is_named_wherever_it_is(n_above, chunk, monkeypatch):
+    monkeypatch.setattr(delimited, "CHUNK_CHARACTERS", chunk)
     with pytest.raises(ValueError, match=f"row {n_above + 3} has more cells"):
         table_of("Title\ny,p\n" + "a,1\n" * n_above + "b,0,5\n")
 
@@ -171,6 +178,11 @@ def test_a_long_row_is_named_wherever_it_is(n_above):
 @pytest.mark.parametrize("cell", ["é", "£5", "São Paulo", "1\xa0098", "20°C", "\x1b[1mØ"])
 def test_one_accent_is_enough_to_tell_the_encoding(cell, encoding):
     assert table_of(f"y,x\r\na,{cell}".encode(encoding)).column("x").tolist() == [cell]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_a_byte_order_mark_tells_either_order(encoding):
+    assert table_of("\ufeffy,x\na,é\n".encode(encoding)).column("x").tolist() == ["é"]
 
 
 def test_long_cells_make_short_chunks(monkeypatch):
@@ -205,7 +217,7 @@ def test_names_match_in_any_case_where_only_one_column_fits():
     [(pd.Index(["u", "v", "w"]), "index"), (pd.RangeIndex(10, 16, 2, name="id"), "id")],
 )
 def test_a_parquet_index_is_kept(index, name, monkeypatch):
-    monkeypatch.setattr(tables, "_CHUNK_CELLS", 1)
+    monkeypatch.setattr(tables, "_PARQUET_CHUNK_CELLS", 1)
     pd.DataFrame({"y": list("abc")}, index).to_parquet(path := Path("table.parquet"))
     rows = [[y, str(each)] for y, each in zip("abc", index, strict=True)]
     assert written(read_table(path, ["y"])) == [["y", name], *rows]

@@ -314,7 +314,7 @@ assert not asked
 @pytest.mark.usefixtures("_no_page")
 @pytest.mark.parametrize(("temperature", "flags"), [(3, ""), (3, "--write own.csv"), (1, "")])
 def test_a_sample_is_scored_but_the_saved_model_has_seen_every_row(temperature, flags, monkeypatch):
-    monkeypatch.setattr(fitting, "_SCORED_ROWS", (200, 200))
+    monkeypatch.setattr(fitting, "_SCORED_ROWS", 200)
     X, y = make_table(n_rows=1500, temperature=temperature)
     assert figures(f"--save model.skops {flags}")["n_scored_rows"] == 200
     model = TemperatureScaler().fit(X, y)

@@ -9,8 +9,8 @@ from scipy.stats import binom, binomtest
 from sklearn import metrics
 
 from skbacon import choose_rows_to_label, estimate_performance
-from skbacon._monitoring.estimates import Sample, make_ratios
-from skbacon._monitoring.intervals import Ratio, solve
+from skbacon._monitoring.estimates import LabelledRows, make_ratios
+from skbacon._monitoring.intervals import Ratio, ratio_intervals
 from skbacon._monitoring.predictions import Predictions
 
 N = 2000
@@ -47,9 +47,9 @@ def repeat(proba, y, y_pred, draw, n_draws=120):
     predictions, ratios = Predictions.of(proba, 1, y_pred), []
     for seed in range(n_draws):
         rows, chances = draw(seed)
-        sample = Sample(rows, y[rows], proba[rows, y[rows]], chances)
+        sample = LabelledRows(rows, y[rows], proba[rows, y[rows]], chances)
         ratios += make_ratios(predictions, sample).values()
-    return solve(ratios, 0.95).reshape(n_draws, 6, 3).transpose(2, 0, 1)
+    return ratio_intervals(ratios, 0.95).reshape(n_draws, 6, 3).transpose(2, 0, 1)
 
 
 @pytest.mark.parametrize("pos_label", [None, 1])
@@ -100,7 +100,7 @@ def test_one_share_gets_the_wider_of_wilsons_and_the_likelihood_ratios_ends(k):
     low = min(wilson.low, brentq(excess, 1e-9, k / 30)) if k else 0
     high = max(wilson.high, brentq(excess, k / 30, 1 - 1e-9)) if k < 30 else 1
     ratio = Ratio(np.array([0, 1e9]), np.array([1e9, 0]), np.array([k / 30]), np.array([30]))
-    assert solve([ratio], 0.95)[0] == pytest.approx([k / 30, low, high], abs=1e-4)
+    assert ratio_intervals([ratio], 0.95)[0] == pytest.approx([k / 30, low, high], abs=1e-4)
 
 
 @pytest.mark.parametrize("by_chances", [False, True])

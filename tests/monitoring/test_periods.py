@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from skbacon._monitoring.periods import group_text, read_periods
+from skbacon._monitoring.periods import read_periods, read_text_periods
 
 DAYS = pd.to_datetime(["2023-12-25", "2024-01-08", "2024-02-05"])
 
 
 def group(*text):
-    codes, names = group_text(pd.Series(text, dtype="string"))
+    codes, names = read_text_periods(pd.Series(text, dtype="string"))
     return codes.tolist(), names
 
 

@@ -9,7 +9,7 @@ from scipy.special import expit, softmax
 
 from skbacon._metrics.intervals import log_losses
 from skbacon._report import findings, page, words
-from skbacon._report.candidates import Source, score_calibrators
+from skbacon._report.compare import InputFormat, score_calibrators
 from skbacon._report.findings import RAW, Comparison
 
 WARD = "<script>$\\broken{$\x1b"
@@ -17,14 +17,17 @@ WARD = "<script>$\\broken{$\x1b"
 
 def compare(X, y, labels, n_fitted=None, **fields):
     """Calibrators that are fitted on the first rows, and scored on the others."""
-    source, half = Source(np.array(labels), input="proba"), n_fitted or len(y) // 2
+    input_format = InputFormat(np.array(labels), input="proba")
+    half = n_fitted or len(y) // 2
     models = {
-        name: source.prepare(each).fit(X[:half], y[:half])
+        name: input_format.prepare(each).fit(X[:half], y[:half])
         for name, each in score_calibrators("proba").items()
     }
-    forecasts = {RAW: source.raw_forecast(X[half:], y[half:])}
-    forecasts |= {name: source.forecast(each, X[half:], y[half:]) for name, each in models.items()}
-    return Comparison(source, models, forecasts, X[half:], half, False, **fields)
+    forecasts = {RAW: input_format.raw_forecast(X[half:], y[half:])}
+    forecasts |= {
+        name: input_format.forecast(each, X[half:], y[half:]) for name, each in models.items()
+    }
+    return Comparison(input_format, models, forecasts, X[half:], half, False, **fields)
 
 
 def report(comparison):
@@ -101,7 +104,7 @@ def test_only_the_adjusted_columns_sway_the_choice():
     ward, place = np.arange(3000) % 2, np.arange(3000) // 2 % 100
     y, features = place < 7 + 6 * ward, pd.DataFrame({"ward": ward[1200:]})
     comparison = compare(np.full((3000, 1), 0.1), y, [False, True], 1200, features=features)
-    adjusted = comparison.source.raw_forecast(np.where(ward, 0.15, 0.06)[1200:], y[1200:])
+    adjusted = comparison.input_format.raw_forecast(np.where(ward, 0.15, 0.06)[1200:], y[1200:])
     comparison.forecasts["Subgroup"] = adjusted
     audited = findings.find(comparison)
     assert (audited["recommended"], audited["test"]["passes"]) == (RAW, False)
