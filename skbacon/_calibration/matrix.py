@@ -48,10 +48,15 @@ class MatrixCalibrator(Calibrator):
         self._check_values(matrix, is_fit=True)
 
         declared = None if self.classes is None else as_labels(self.classes, name="classes")
-        named = frame_labels(X, y if declared is None else declared)
-        self._has_named_columns = named is not None and not _are_positions(named)
-        is_named = self._has_named_columns and (declared is None or matrix.shape[1] > 1)
-        names = ColumnNames(named if is_named else declared)
+        if declared is None:
+            named = frame_labels(X, y, examples=(y, matrix))
+        else:
+            named = frame_labels(X, declared) if matrix.shape[1] > 1 else None
+        # Numbers in order may only count the columns. From 1 on, they also name absent classes.
+        if named is not None and _count_columns(named) and (declared is not None or named[0] == 0):
+            named = None
+        self._has_named_columns = named is not None
+        names = ColumnNames(declared if named is None else named)
         return Stream(given.attach([_as_rows(matrix)]), len(matrix), max(matrix.shape[1], 2), names)
 
     def _read(self, X: Any, *, in_order: bool = True) -> Stream:
@@ -66,6 +71,7 @@ class MatrixCalibrator(Calibrator):
         return Stream(map(checked, chunks), len(matrix), len(self.classes_))
 
     def _in_fitted_order(self, X: Any) -> Any:
+        """A data frame's columns in the order of `fit`: by their names, or else by their labels."""
         fitted_names: Any = getattr(self, "feature_names_in_", None)
         X = in_order_of(X, fitted_names)
         frame = as_frame(X)
@@ -74,7 +80,7 @@ class MatrixCalibrator(Calibrator):
         named = frame_labels(frame, self.classes_)
         if named is None or not len(named) == len(self.classes_) == frame.shape[1]:
             return X
-        if _are_positions(named) and not self._has_named_columns:
+        if _count_columns(named) and not self._has_named_columns:
             return X
         frame = frame.iloc[:, find_columns(self._classes.column_labels, named)]
         return frame.set_axis(range(len(named)) if fitted_names is None else fitted_names, axis=1)
@@ -83,8 +89,9 @@ class MatrixCalibrator(Calibrator):
         X = to_numpy(X)
         frame = as_frame(X)
         if frame is not None:
-            may_hold_na = (frame.dtypes == "object").any()
-            X = pd.DataFrame(as_floats(frame, "X"), columns=frame.columns) if may_hold_na else frame
+            X = frame
+            if (frame.dtypes == "object").any():  # scikit-learn cannot convert pandas' NA there.
+                X = pd.DataFrame(as_floats(frame, "X"), columns=frame.columns)
         is_list = isinstance(X, list | tuple) and len(X) > 0
         if is_list and np.ndim(X[0]) == 2:
             raise ValueError(
@@ -100,7 +107,7 @@ class MatrixCalibrator(Calibrator):
                 )
             X = as_floats(X, "X")[:, None]
         matrix = validate_data(self, X, reset=reset, dtype=FLOATS, ensure_all_finite=False)
-        check_class_count(max(matrix.shape[1], 2 * is_binary))
+        check_class_count(max(matrix.shape[1], 2) if is_binary else matrix.shape[1])
         return np.asarray(matrix)
 
 
@@ -127,8 +134,9 @@ class ScoreCalibrator(MatrixCalibrator):
         return Source(input=self._input, column_labels=labels, column_names=names)
 
 
-def _are_positions(names: Array) -> bool:
-    return names.dtype.kind in "iuf" and np.array_equal(names, np.arange(len(names)))
+def _count_columns(names: Array) -> bool:
+    """Whether they are the numbers from 0 or from 1 on, in order."""
+    return names.dtype.kind in "iuf" and names[0] in (0, 1) and bool((np.diff(names) == 1).all())
 
 
 def _as_rows(matrix: Array) -> Rows:

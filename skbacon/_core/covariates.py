@@ -25,7 +25,7 @@ _KINDS = {
 # In seconds: a day, an hour, a minute and a second.
 _TIME_STEPS = 86_400, 3_600, 60, 1
 # Rounding may move a cut by this share of the rows on its smaller side.
-_ROUNDING = 0.02
+_MAX_CUT_SHIFT = 0.02
 
 
 class Column(TypedDict):
@@ -49,15 +49,18 @@ def read_frame(table: Any, name: str) -> nw.DataFrame[Any]:
         return (found if found.name else found.alias("x0")).to_frame()
     if isinstance(table, dict):
         return nw.from_native(pd.DataFrame(table))
-    if np.ndim(table := to_numpy(table)) not in (1, 2):
+    table = to_numpy(table)
+    if np.ndim(table) not in (1, 2):
         raise TypeError(f"{name} must be a data frame, not a {type(table).__name__}.")
     return nw.from_native(pd.DataFrame(table).add_prefix("x"))
 
 
 def find_names(frame: nw.DataFrame[Any], wanted: Any, owner: str) -> list[Any]:
     """One name or several, as a list of the frame's own."""
-    names, own = np.atleast_1d(np.asarray(wanted, object)).tolist(), frame.columns
-    if absent := [name for name in names if name not in own]:
+    names = np.atleast_1d(np.asarray(wanted, object)).tolist()
+    own = frame.columns
+    absent = [name for name in names if name not in own]
+    if absent:
         raise ValueError(
             f"{owner} needs the column {absent[0]!r}, which X lacks. X has {own[:20]}."
         )
@@ -107,13 +110,12 @@ def hash_rows(*matrices: Array) -> Array:
 
 
 def _encode(values: "pd.Series[Any]", column: Column) -> Any:
-    name, kind = column["name"], column["kind"]
+    name = column["name"]
+    kind = column["kind"]
     if kind == "category":
         codes, texts = _factorize(values, name)
-        known, found_texts = (
-            pd.Index(each, dtype="object") for each in (column["categories"], texts)
-        )
-        return np.asarray(known.get_indexer(found_texts)[codes])
+        known = pd.Index(column["categories"], dtype="object")
+        return np.asarray(known.get_indexer(pd.Index(texts, dtype="object"))[codes])
     found = _kind(values)
     is_flag = {found, kind} == {"number", "boolean"} and values.isin([0, 1]).all()
     if found != kind and not is_flag:
@@ -132,7 +134,7 @@ def _values(frame: nw.DataFrame[Any], name: Any) -> "pd.Series[Any]":
         raise ValueError(f"There is no column {name!r}. The columns are {frame.columns[:20]}.")
     series = frame.get_column(name)
     if series.dtype.is_nested():
-        raise _nested(name)
+        raise _nested_error(name)
     values = series.to_numpy()
     return pd.Series(values, dtype=object if values.dtype.kind in "OUS" else None)
 
@@ -146,7 +148,7 @@ def _factorize(values: "pd.Series[Any]", name: Any, min_rows: float = 1) -> tupl
     try:
         codes, distinct = pd.factorize(values)
     except TypeError:
-        raise _nested(name) from None
+        raise _nested_error(name) from None
     is_kept = np.bincount(codes + 1, minlength=1)[1:] >= min_rows
     places = np.r_[np.where(is_kept, is_kept.cumsum() - 1, -1), -1]
     # A missing value turns a column of integers into floats, which must name the same categories.
@@ -156,7 +158,7 @@ def _factorize(values: "pd.Series[Any]", name: Any, min_rows: float = 1) -> tupl
     ]
 
 
-def _nested(name: Any) -> TypeError:
+def _nested_error(name: Any) -> TypeError:
     return TypeError(
         f"The column {name!r} holds lists or records. Leave it out, or make a column of each part."
     )
@@ -178,15 +180,15 @@ def round_cuts(column: Column, distinct: Array, counts: Array, shares: Array) ->
     below = np.r_[0, counts.cumsum() / counts.sum()]
     cuts = []
     for place in np.unique(np.interp(shares, below[1:-1], np.arange(len(below) - 2)).round()):
-        value, share = distinct[int(place)], below[int(place) + 1]
+        value = distinct[int(place)]
+        share = below[int(place) + 1]
         if column["kind"] in ("date", "duration"):
             rounded = [round(value / step) * step for step in _TIME_STEPS]
         else:
             rounded = [float(f"{value:.{digits}g}") for digits in range(2, 16)]
-        moves = np.abs(below[distinct.searchsorted(rounded, "right")] - share)
-        cuts.append(
-            [*rounded, value][np.r_[moves <= _ROUNDING * min(share, 1 - share), 1].argmax()]
-        )
+        shifts = np.abs(below[distinct.searchsorted(rounded, "right")] - share)
+        close = np.flatnonzero(shifts <= _MAX_CUT_SHIFT * min(share, 1 - share))
+        cuts.append(rounded[close[0]] if len(close) else value)
     return np.unique(np.array(cuts, float))
 
 
@@ -198,11 +200,10 @@ def show(column: Column, value: float) -> str:
         case "boolean":
             return str(bool(value))
         case "date":
-            return str(pd.Timestamp(np.datetime64(round(value * 1e6), "us"))).removesuffix(
-                " 00:00:00"
-            )
+            instant = pd.Timestamp(np.datetime64(round(value * 1e6), "us"))
+            return str(instant).removesuffix(" 00:00:00")
         case "duration":
             return str(pd.Timedelta(round(value * 1e6), "us")).removesuffix(" 00:00:00")
     # A value that came as a float32 has no more digits than that.
-    is_single = 1e-30 < abs(value) < 2**24 and float(np.float32(value)) == value
-    return str(np.float32(value) if is_single else value).removesuffix(".0")
+    is_float32 = 1e-30 < abs(value) < 2**24 and float(np.float32(value)) == value
+    return str(np.float32(value) if is_float32 else value).removesuffix(".0")

@@ -1,6 +1,14 @@
-"""Data frames of any library, and what their names say of the classes."""
+"""Data frames of any library, and which label each of their columns is the score of.
+
+Every calibrator, metric, display and the command pair names with labels here, so that one table
+has one reading.
+"""
 
 import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from itertools import combinations, product
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -8,11 +16,22 @@ import numpy as np
 import pandas as pd
 
 from skbacon._core.arrays import Array
+from skbacon._core.labels import find_columns, find_label
+from skbacon._core.mislabelling import SWAP_LEVEL, find_swap
 from skbacon._core.warnings import warn_caller
 
-# What the transformers, and people, put around a label to name its column.
-_WORDS = "logits?|angle|p|prob|proba|probability|score"
-_AFFIX = re.compile(rf"^({_WORDS})[_ ]|[_ ]({_WORDS})$", re.IGNORECASE)
+# Some rows' labels, and their scores.
+Examples = tuple[Array, Array]
+
+# Words in a column's name that do not say which class it is of.
+_SCORE_WORD = (
+    r"p|pr|(?:log)?prob(?:as?|s|ability|abilities)?|logits?|log|angle|scores?|risk"
+    r"|pred(?:s|icted|ictions?)?|is|of|class"
+)
+_SCORE_AFFIX = re.compile(rf"^(?:{_SCORE_WORD})[_ ]|[_ ](?:{_SCORE_WORD})$", re.IGNORECASE)
+# Signs count as words, since they tell apart labels such as -1 and 1, or <50K and >50K.
+_WORD = re.compile(r"[^\W\d_]+|\d+|[<>+#]|(?<![^\W_])-(?=\w)")
+_WHOLE_NUMBER = re.compile(r"^(-?)0*(\d+)(?:[.,]0+)?$")
 
 
 def as_frame(value: Any) -> pd.DataFrame | None:
@@ -39,64 +58,202 @@ def column_names(value: Any) -> list[Any] | None:
 def in_order_of(value: Any, names: Any) -> Any:
     """A data frame that has just these columns, in their order. Anything else stays as it is.
 
-    A name may have a word such as ``p_`` around it, on either side of the pairing.
+    Either side's names may have more around them, as ``p_cat`` has around ``cat``.
     """
     own = None if names is None else column_names(value)
-    if own is None or own == list(names) or len(own) != len(names):
+    if own is None or own == list(names) or not len(own) == len(names) > 1:
         return value
-    found, wanted = pd.Index(map(str, own)), pd.Index(map(str, names))
-    for pair in (found, wanted), [_without_affix(each).str.lower() for each in (found, wanted)]:
-        if pair[0].is_unique and set(pair[0]) == set(pair[1]):
-            frame = as_frame(value)
-            assert frame is not None
-            return frame.iloc[:, pair[0].get_indexer(pair[1])]
-    return value
+    order = _find_order([str(name) for name in own], [str(name) for name in names])
+    frame = as_frame(value)
+    return value if order is None or frame is None else frame.iloc[:, order]
 
 
-def frame_labels(X: Any, labels: Array) -> Array | None:
-    """The label of each column of the scores, if their names include all of `labels`.
+def frame_labels(X: Any, labels: Array, examples: Examples | None = None) -> Array | None:
+    """The label of each column of the scores, if their names account for all of `labels`.
 
     A single column that is named after one of two labels is the second of two columns.
     """
-    if (given := column_names(X)) is None:
+    names = column_names(X)
+    if not names:
         return None
-    names, wanted = pd.Index(map(str, given)), pd.unique(labels)
-    for candidate in names, _without_affix(names):
-        found = candidate.to_numpy(str)
-        if len(found) == 1:
-            # Numbers are left out, since pandas numbers a column that has no name.
-            is_named = np.char.lower(wanted.astype(str)) == found[0].lower()
-            if len(wanted) == 2 and is_named.sum() == 1 and wanted.dtype.kind in "UO":
-                return np.asarray(wanted[np.argsort(is_named)], str)
-            continue
-        if wanted.dtype.kind in "iuf":
-            found = pd.to_numeric(pd.Series(candidate), errors="coerce").to_numpy()
-        elif wanted.dtype.kind == "b" and candidate.isin(["False", "True"]).all():
-            found = found == "True"
-        if not pd.isna(found).any() and set(wanted.tolist()) <= set(found.tolist()):
-            return np.asarray(found)
-    return _pair_loosely(names, wanted) if len(names) > 1 and wanted.dtype.kind in "UO" else None
+    labels = np.sort(pd.unique(labels))
+    if labels.dtype.kind == "O":
+        labels = np.array(labels.tolist())
+    if len(names) == 1:
+        column = named_column(names[0], labels, examples) if len(labels) == 2 else None
+        return None if column is None else labels[[1 - column, column]]
+    found = match_columns([str(name) for name in names], labels.astype(str).tolist())
+    return None if found is None else _as_type_of(found, labels)
 
 
-def _pair_loosely(names: Any, labels: Array) -> Array | None:
-    """Pair the names with text labels in any case. If one of each is left, those are a pair."""
-    found, labels = _without_affix(names).to_numpy(object, copy=True), labels.astype(str)
-    is_match = np.char.lower(found.astype(str))[:, None] == np.char.lower(labels)
-    if not is_match.any() or max(is_match.sum(0).max(), is_match.sum(1).max()) > 1:
+def scored_column(X: Any, labels: Array, pos_label: Any, examples: Examples | None = None) -> int:
+    """Which of two `labels` a single column is the score of: the one it names, or `pos_label`."""
+    positive = find_label(pos_label, labels, "pos_label")
+    names = column_names(X)
+    column = named_column(names[0], labels, examples, positive) if names else None
+    return positive if column is None else column
+
+
+def named_column(
+    name: Any, labels: Array, examples: Examples | None, stated: int | None = None
+) -> int | None:
+    """Which of two labels a single column is named after. `stated` is that of a `pos_label`."""
+    if not isinstance(name, str):  # pandas numbers a column that has no name.
         return None
-    columns, paired = np.nonzero(is_match)
-    found[columns] = labels[paired]
-    if len(names) == len(labels) == len(columns) + 1:
-        found[~is_match.any(1)] = labels[~is_match.any(0)]
-    elif len(columns) < len(labels):
-        if (np.argsort(np.argsort(labels))[paired] != columns).any():
-            warn_caller(
-                "Only some columns are named after a label, so all are read in the order of the "
-                "sorted labels, which those names contradict. Name each column after its label."
-            )
+    texts: list[str] = labels.astype(str).tolist()
+    has_codes = all(map(_is_code, texts))
+    certain = find_namesakes([name], texts) or _mentions([name], texts, only_label=True)
+    if certain and not has_codes:
+        return texts.index(certain[0])
+
+    # A label among other words is only a hint: no_show_prob may be the score of "yes", and
+    # model_0 that of 1. So the examples decide between it and the default.
+    hint = certain or _mentions([name], texts, only_label=False)
+    default = 1 if stated is None else stated
+    if not hint or hint[0] == texts[default] or examples is None:
         return None
-    return np.asarray(found, str)
+    y, scores = examples
+    is_default = find_columns(y, labels) == default
+    # Against a mere default, it is enough that they favour a word more than not.
+    level = SWAP_LEVEL if has_codes or stated is not None else 0.5
+    return 1 - default if find_swap(scores[:, -1:], is_default.astype(int), level=level) else None
 
 
-def _without_affix(names: Any) -> Any:
-    return names.str.replace(_AFFIX, "", regex=True)
+def match_columns(names: Sequence[str], labels: Sequence[str]) -> list[str] | None:
+    """The label of each of several columns, or None if the names do not say.
+
+    `labels` are in sorted order. A column of a class that they lack gets what its name says.
+    """
+    found = _match_all(names, labels)
+    if found is not None or all(map(_is_code, labels)):
+        return found
+    pairs = _add_pairs(find_namesakes(names, labels), _mentions(names, labels, only_label=True))
+    if pairs and len(names) == len(labels) == len(pairs) + 1:
+        (left_over,) = set(labels) - set(pairs.values())
+        return [pairs.get(column, left_over) for column in range(len(names))]
+    if any(labels.index(label) != column for column, label in pairs.items()):
+        warn_caller(
+            "Only some columns are named after a label, so all are read in the order of the "
+            "sorted labels, which those names contradict. Name each column after its label."
+        )
+    return None
+
+
+def find_namesakes(names: Sequence[str], labels: Sequence[str]) -> dict[int, str]:
+    """The columns whose whole name is a label, if need be in another case or spacing."""
+    pairs: dict[int, str] = {}
+    spellings: list[Callable[[str], str]] = [str, fold]
+    for spell in spellings:
+        free = _by_unique_key(set(labels) - set(pairs.values()), spell)
+        keys = enumerate(map(spell, names))
+        pairs = _add_pairs(pairs, {column: free[key] for column, key in keys if key in free})
+        if len(pairs) == len(labels):
+            break
+    return pairs
+
+
+def fold(text: str) -> str:
+    """Text without what differs between spellings of one name: case, spacing, and 1.0 for 1."""
+    plain = " ".join(unicodedata.normalize("NFC", text).casefold().split())
+    number = _WHOLE_NUMBER.match(plain)
+    return plain if number is None else number[1] + number[2]
+
+
+def _match_all(names: Sequence[str], labels: Sequence[str]) -> list[str] | None:
+    """The label of each column, if every label is in the name of a column of its own."""
+    for stems in _without_shared_affixes(names):
+        pairs = find_namesakes(stems, labels)
+        if len(pairs) == len(labels):
+            return [pairs.get(column, stem) for column, stem in enumerate(stems)]
+    pairs = _add_pairs(find_namesakes(names, labels), _mentions(names, labels, only_label=True))
+    if len(labels) > 1:  # One label may be among a name's words by chance.
+        pairs = _add_pairs(pairs, _mentions(names, labels, only_label=False))
+    if len(pairs) < len(labels):
+        return None
+    return [pairs.get(column, _SCORE_AFFIX.sub("", name)) for column, name in enumerate(names)]
+
+
+def _find_order(own: list[str], wanted: list[str]) -> list[int] | None:
+    """For each of `wanted`, the place of the same column in `own`."""
+    for labels in wanted, [_SCORE_AFFIX.sub("", name) for name in wanted]:
+        found = _match_all(own, labels)
+        if found is not None:
+            return [found.index(label) for label in labels]
+    found = _match_all(wanted, own)
+    return None if found is None else [own.index(label) for label in found]
+
+
+def _without_shared_affixes(names: Sequence[str]) -> Iterator[Sequence[str]]:
+    """The names, and then what is left without each prefix and suffix that they all share."""
+    yield names
+    starts = _shared_cuts(names)
+    ends = _shared_cuts([name[::-1] for name in names])
+    for start, end in product(starts, ends):
+        if 0 < start + end < min(map(len, names)):
+            yield [name[start : len(name) - end] for name in names]
+
+
+def _shared_cuts(names: Sequence[str]) -> list[int]:
+    """The lengths of the prefixes that all names share and that split no number, longest first."""
+    # What the first and the last in sorted order share, all share.
+    first = min(names)
+    last = max(names)
+    shared = [n for n in range(len(first), 0, -1) if first[:n] == last[:n]]
+    cuts = [n for n in shared if not any(name[n - 1 : n + 1].isdigit() for name in names)]
+    return [*cuts, 0]
+
+
+def _mentions(names: Sequence[str], labels: Sequence[str], *, only_label: bool) -> dict[int, str]:
+    """The label that is among each name's words. With `only_label`, the rest are score words."""
+    by_words = _by_unique_key(set(labels), _words)
+    found = {}
+    for column, words in enumerate(map(_words, names)):
+        mentioned = {}
+        for start, stop in combinations(range(len(words) + 1), 2):
+            others = words[:start] + words[stop:]
+            if words[start:stop] in by_words and (not only_label or _are_score_words(others)):
+                mentioned[by_words[words[start:stop]]] = stop - start
+        # Of "spam" and "not spam", a name that has both is the longer one's.
+        longest = [label for label, size in mentioned.items() if size == max(mentioned.values())]
+        if len(longest) == 1:
+            found[column] = longest[0]
+    return found
+
+
+def _add_pairs(pairs: dict[int, str], candidates: dict[int, str]) -> dict[int, str]:
+    """Add the candidates whose column is still free, and whose label no other column has."""
+    new = {column: label for column, label in candidates.items() if column not in pairs}
+    counts = Counter([*pairs.values(), *new.values()])
+    return pairs | {column: label for column, label in new.items() if counts[label] == 1}
+
+
+def _by_unique_key(labels: set[str], key: Callable[[str], Any]) -> dict[Any, str]:
+    """The labels by their keys, without those that share one."""
+    keys = {label: key(label) for label in labels}
+    counts = Counter(keys.values())
+    return {own: label for label, own in keys.items() if counts[own] == 1}
+
+
+def _words(text: str) -> tuple[str, ...]:
+    """The words and numbers of snake case, camel case or plain text, in lower case."""
+    parted = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text)
+    return tuple(_WORD.findall(fold(parted)))
+
+
+def _are_score_words(words: Sequence[str]) -> bool:
+    return all(re.fullmatch(_SCORE_WORD, word) for word in words)
+
+
+def _is_code(label: str) -> bool:
+    """Whether it is a number or a truth value, which a name may have for other reasons."""
+    return label in ("False", "True") or _WHOLE_NUMBER.match(label) is not None
+
+
+def _as_type_of(found: list[str], labels: Array) -> Array | None:
+    """The columns' labels in the type of the others, or None if one cannot have it."""
+    if labels.dtype.kind in "iuf":
+        numbers = pd.to_numeric(pd.Series(found), errors="coerce")
+        return None if numbers.hasnans else numbers.to_numpy()
+    if labels.dtype.kind == "b":
+        return np.array(found) == "True" if set(found) == {"False", "True"} else None
+    return np.array(found) if labels.dtype.kind == "U" else None

@@ -111,6 +111,14 @@ def find_columns(y: Array, labels: Array, name: str = "y") -> Array:
     return columns
 
 
+def find_label(label: Any, labels: Array, name: str) -> int:
+    """Return the position of the one label that the argument `name` gives."""
+    known: list[Any] = labels.tolist()
+    if label not in known:
+        raise ValueError(f"{name}={label!r} is none of the classes: {preview(labels)}.")
+    return known.index(label)
+
+
 def _check_not_ignored(y: Array) -> None:
     for value in IGNORED_BY_CONVENTION:
         if value in y.tolist():
@@ -164,9 +172,9 @@ class ColumnNames(NamedTuple):
     declared: Any = None
     # Whether a model gave them. A meta-estimator may then have encoded y as numbers.
     are_the_models: bool = False
-    # From a transformers configuration. They count only if y uses them.
+    # From a transformers configuration. They apply only if y uses them.
     suggested: Array | None = None
-    # From outputs=. They count only if y uses them, and cannot be counting the columns.
+    # From outputs=. They apply only if y uses them, and has one too large to be a column number.
     numbers: Array | None = None
 
     def used_by(self, y: Array) -> Array | None:
@@ -199,12 +207,12 @@ def read_classes(
     classes = Classes.of_columns(name_columns(seen, n_columns, names, "classes"))
     may_be_encoded = known.are_the_models or classes.labels.dtype.kind in "US"
     if are_numbers and may_be_encoded and not set(seen.tolist()) <= set(classes.labels.tolist()):
-        return _encoded(classes, examples)
+        return _numbered_classes(classes, examples)
     find_columns(seen, classes.labels)
     return classes
 
 
-def _encoded(classes: Classes, examples: tuple[Array, Array] | None) -> Classes:
+def _numbered_classes(classes: Classes, examples: tuple[Array, Array] | None) -> Classes:
     """The classes for a `y` of numbers, where the model has other labels.
 
     scikit-learn's meta-estimators number the sorted labels, and data sets for torch number the
@@ -212,7 +220,8 @@ def _encoded(classes: Classes, examples: tuple[Array, Array] | None) -> Classes:
     """
     numbers = np.arange(len(classes.labels))
     if examples is not None and examples[1].shape[1] > 1:
-        y, predicted = examples[0], examples[1].argmax(1)
+        y, scores = examples
+        predicted = scores.argmax(1)
         if (predicted == y).sum() >= (predicted == classes.order[y]).sum():
             return Classes(numbers, numbers, classes.column_labels)
     return Classes(numbers, classes.order, classes.labels)
@@ -269,11 +278,13 @@ def read_indicators(
             f"{name} has shape {cells.shape}, but the scores have shape {shape}. Give a 0 "
             "or a 1 for each row and label, as MultiLabelBinarizer does."
         )
-    is_known, indicators = ~are_ignored(cells, ignore_index), np.full(shape, -1, np.int8)
-    if pd.isna(known := cells[is_known]).any() or not np.isin(known, [0, 1]).all():
+    is_known = ~are_ignored(cells, ignore_index)
+    known = cells[is_known]
+    if pd.isna(known).any() or not np.isin(known, [0, 1]).all():
         raise ValueError(
             f"A multilabel {name} must hold only 0 and 1. If a value such as -1 or NaN marks the "
             "labels that are not known, pass it as ignore_index."
         )
+    indicators = np.full(shape, -1, np.int8)
     indicators[is_known] = known
     return indicators

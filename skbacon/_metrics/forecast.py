@@ -1,5 +1,6 @@
 """Check a metric's arguments, and bring every shape of them to one row for each forecast."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,8 +9,9 @@ from numpy.typing import ArrayLike
 
 from skbacon._core.arrays import Array, column_major_if_short, row_peaks, to_numpy
 from skbacon._core.chunks import SMALL_CHUNK, row_chunks
-from skbacon._core.frames import column_names, frame_labels, in_order_of
+from skbacon._core.frames import column_names, frame_labels, in_order_of, scored_column
 from skbacon._core.labels import (
+    are_ignored,
     as_groups,
     as_labels,
     find_columns,
@@ -46,7 +48,9 @@ class Forecast(NamedTuple):
     label_of_row: Array | None = None
 
 
-class _Flat(NamedTuple):
+class _Positions(NamedTuple):
+    """Labels and probabilities with one row for each sample, token or pixel that is not ignored."""
+
     y: Any
     proba: Array
     # Which of the positions in `shape` were kept, if not all.
@@ -63,50 +67,77 @@ def read_forecast(
     y_pred: ArrayLike | None = None,
     ignore_index: Any = None,
     class_axis: int = -1,
+    pos_label: Any = None,
 ) -> Forecast:
-    """Check the arguments that all metrics share."""
+    """Check the arguments that all metrics share.
+
+    A single column is the probability of the label that it is named after, or else of `pos_label`,
+    or else of the second label.
+    """
     # As many arrays as y has rows are its samples, with two classes for each position.
     shape = getattr(y_true, "shape", ())
     if is_list_of_outputs(y_proba) and shape and shape[0] != len(y_proba):
         y_proba = join_outputs(y_proba)
     if _is_ragged(y_proba):
         return _read_ragged(y_true, y_proba, labels, sample_weight, ignore_index, class_axis)
-    y_true = in_order_of(y_true, column_names(y_proba))
-    proba, y = as_floats(y_proba, "y_proba"), np.asarray(to_numpy(y_true))
-    is_multilabel = y.ndim == 2 and y.shape == proba.shape and y.shape[1] > 1
-    if is_multilabel:
-        names = _label_names(y, proba, y_proba, labels, ignore_index)
-        proba, labels = proba[..., None], [0, 1]
-    flat = _flatten(y, proba, -1 if is_multilabel else class_axis, ignore_index)
-    y, proba = as_labels(flat.y, len(flat.proba), "y_true"), flat.proba
+    proba = as_floats(y_proba, "y_proba")
+    y = np.asarray(to_numpy(in_order_of(y_true, column_names(y_proba))))
+    if y.ndim == 2 and y.shape == proba.shape and y.shape[1] > 1:
+        names = _multilabel_names(y, proba, y_proba, labels, ignore_index)
+        binary = read_forecast(
+            y, proba[..., None], [0, 1], sample_weight, one_vs_rest, y_pred, ignore_index
+        )
+        places = np.nonzero(~are_ignored(y, ignore_index))[1]
+        return binary._replace(labels=names, label_of_row=places)
 
+    positions = _flatten(y, proba, class_axis, ignore_index)
+    proba = positions.proba
+    is_single = proba.shape[1] == 1
+    if is_single:
+        proba = np.c_[1 - proba.astype(np.float64), proba]
     n_rows, n_columns = proba.shape
+    y = as_labels(positions.y, n_rows, "y_true")
     check_class_count(n_columns)
-    predicted, top = np.empty(n_rows, np.intp), np.empty(n_rows)
-    # Chunk by chunk, so that the checks and the argmax read from memory once.
-    for rows in row_chunks(n_rows, n_columns, values=2 * SMALL_CHUNK):
-        chunk = column_major_if_short(proba[rows])
-        check_probabilities(chunk, "y_proba", one_vs_rest=one_vs_rest)
-        predicted[rows], top[rows] = row_peaks(chunk)
+    predicted, top = check_and_predict(proba, one_vs_rest=one_vs_rest)
 
+    seen = y
+    if y_pred is not None:
+        y_pred = as_labels(_at_rows(y_pred, positions), n_rows, "y_pred")
+        seen = np.r_[y, y_pred]
     if labels is None:
-        labels = frame_labels(y_proba, y)
-    if y_pred is None:
-        labels = name_columns(y, n_columns, labels, "labels")
-    else:
-        y_pred = as_labels(_at_rows(y_pred, flat), n_rows, "y_pred")
-        labels = name_columns(np.r_[y, y_pred], n_columns, labels, "labels")
+        labels = frame_labels(y_proba, seen, examples=(y, proba))
+    labels = name_columns(seen, n_columns, labels, "labels")
+    if (
+        is_single
+        and pos_label is not None
+        and scored_column(y_proba, labels, pos_label, (y, proba)) == 0
+    ):
+        proba = proba[:, ::-1]
+        predicted = 1 - predicted
+    if y_pred is not None:
         predicted = find_columns(y_pred, labels, "y_pred")
         top[:] = proba[np.arange(n_rows), predicted]
-    weights = check_weights(
-        None if sample_weight is None else _at_rows(sample_weight, flat), n_rows
-    )
-    forecast = Forecast(proba, find_columns(y, labels, "y_true"), predicted, top, weights, labels)
-    if flat.is_kept is None:
-        return forecast
-    samples, places = np.divmod(np.flatnonzero(flat.is_kept), np.prod(flat.shape[1:], dtype=int))
-    forecast = forecast._replace(samples=samples, n_samples=flat.shape[0])
-    return forecast._replace(labels=names, label_of_row=places) if is_multilabel else forecast
+
+    if sample_weight is not None:
+        sample_weight = _at_rows(sample_weight, positions)
+    weights = check_weights(sample_weight, n_rows)
+    truth = find_columns(y, labels, "y_true")
+    if positions.is_kept is None:
+        return Forecast(proba, truth, predicted, top, weights, labels)
+    samples = np.flatnonzero(positions.is_kept) // math.prod(positions.shape[1:])
+    return Forecast(proba, truth, predicted, top, weights, labels, samples, positions.shape[0])
+
+
+def check_and_predict(proba: Array, *, one_vs_rest: bool = False) -> tuple[Array, Array]:
+    """Refuse what are no probabilities. Return each row's likeliest column, and its probability."""
+    likeliest = np.empty(len(proba), np.intp)
+    top = np.empty(len(proba))
+    # Chunk by chunk, so that the checks and the argmax read from memory once.
+    for rows in row_chunks(*proba.shape, values=2 * SMALL_CHUNK):
+        chunk = column_major_if_short(proba[rows])
+        check_probabilities(chunk, "y_proba", one_vs_rest=one_vs_rest)
+        likeliest[rows], top[rows] = row_peaks(chunk)
+    return likeliest, top
 
 
 def groups_of(forecast: Forecast, groups: ArrayLike | None) -> Array | None:
@@ -119,12 +150,13 @@ def groups_of(forecast: Forecast, groups: ArrayLike | None) -> Array | None:
     return np.asarray(pd.factorize(of_samples[forecast.samples])[0])
 
 
-def _flatten(y: Array, proba: Array, class_axis: int, ignore_index: Any) -> _Flat:
-    """One row for each position that is not ignored, with two columns for a binary score."""
+def _flatten(y: Array, proba: Array, class_axis: int, ignore_index: Any) -> _Positions:
+    """One row for each position that is not ignored."""
     if y.ndim == proba.ndim:
         y = without_class_axis(y, class_axis, ignore_index)
     if proba.ndim == 1 or (proba.ndim > 2 and proba.shape == y.shape):
-        proba, class_axis = proba[..., None], -1
+        proba = proba[..., None]
+        class_axis = -1
     is_dense = proba.ndim > 2
     if proba.ndim < 2 or not proba.size or not 0 < abs(class_axis) < proba.ndim:
         raise ValueError(
@@ -134,7 +166,8 @@ def _flatten(y: Array, proba: Array, class_axis: int, ignore_index: Any) -> _Fla
         )
     if is_dense:
         proba = np.moveaxis(proba, class_axis, -1)
-    shape, is_kept = proba.shape[:-1], None
+    shape = proba.shape[:-1]
+    is_kept = None
     if is_dense and y.shape != shape:
         raise ValueError(
             f"y_true has shape {y.shape}, but without its class_axis={class_axis}, y_proba has "
@@ -145,21 +178,20 @@ def _flatten(y: Array, proba: Array, class_axis: int, ignore_index: Any) -> _Fla
         if not len(y):
             raise ValueError(f"Every label is ignore_index={ignore_index}, so y_true is empty.")
         proba = proba[is_kept.reshape(shape)]
-    if proba.shape[1] == 1:
-        proba = np.c_[1 - proba.astype(np.float64), proba]
-    return _Flat(y, proba, is_kept, shape)
+    return _Positions(y, proba, is_kept, shape)
 
 
-def _at_rows(values: ArrayLike, flat: _Flat) -> Any:
+def _at_rows(values: ArrayLike, positions: _Positions) -> Any:
     """Values for each sample or each position, as one for each row."""
     array = np.asarray(to_numpy(values))
-    if flat.is_kept is None or array.shape not in (flat.shape, flat.shape[:1]):
+    shape = positions.shape
+    if positions.is_kept is None or array.shape not in (shape, shape[:1]):
         return array
-    padded = array.reshape(array.shape + (1,) * (len(flat.shape) - array.ndim))
-    return np.broadcast_to(padded, flat.shape)[flat.is_kept.reshape(flat.shape)]
+    padded = array.reshape(array.shape + (1,) * (len(shape) - array.ndim))
+    return np.broadcast_to(padded, shape)[positions.is_kept.reshape(shape)]
 
 
-def _label_names(y: Array, proba: Array, given: Any, labels: Any, ignore_index: Any) -> Array:
+def _multilabel_names(y: Array, proba: Array, given: Any, labels: Any, ignore_index: Any) -> Array:
     """Check multilabel input, and name its columns."""
     indicators = read_indicators(y, proba.shape, ignore_index, "y_true") > 0
     if (indicators.sum(1) == 1).all() and not len(wrong_sums(proba)):
@@ -182,7 +214,7 @@ def _read_ragged(
     y_true: Any, y_proba: Any, labels: Any, sample_weight: Any, ignore_index: Any, class_axis: int
 ) -> Forecast:
     """Join the samples' positions end to end."""
-    axis = class_axis - (class_axis > 0)
+    axis = class_axis - 1 if class_axis > 0 else class_axis
     rows = [np.moveaxis(as_floats(sample, "y_proba"), axis, -1) for sample in y_proba]
     ys = [np.asarray(to_numpy(sample)) for sample in y_true]
     if [y.shape for y in ys] != [sample.shape[:-1] for sample in rows]:

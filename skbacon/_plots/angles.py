@@ -11,9 +11,8 @@ from sklearn.utils.validation import check_array, check_is_fitted
 from skbacon._calibration.bacon.classifier import BaconClassifier
 from skbacon._calibration.bacon.tables import look_up
 from skbacon._core.arrays import Array, to_numpy
-from skbacon._core.description import (
-    describe,
-)
+from skbacon._core.description import describe
+from skbacon._core.frames import frame_labels
 from skbacon._core.labels import as_labels, find_columns, name_columns
 from skbacon._core.naming import public
 from skbacon._core.wrappers import innermost
@@ -137,7 +136,8 @@ class AngleDisplay:
         angles : array-like of shape (n_samples, n_classes)
             Degrees, as from :class:`AngleTransformer`.
         labels : array-like of shape (n_classes,), default=None
-            The label of each column. By default, the sorted labels of `y_true`.
+            The label of each column. By default the column names of a DataFrame, if they are
+            labels, or else the sorted labels of `y_true`.
         node : label, default=None
             The class whose output node is shown. By default, the first.
         other : label, default=None
@@ -151,8 +151,11 @@ class AngleDisplay:
             The plot.
         """
         matrix = check_array(to_numpy(angles), input_name="angles")
-        labels = name_columns(as_labels(y_true), matrix.shape[1], labels, "labels")
-        samples, j, _ = _split(matrix, y_true, labels, node, other)
+        y = as_labels(y_true)
+        if labels is None:
+            labels = frame_labels(angles, y)
+        labels = name_columns(y, matrix.shape[1], labels, "labels")
+        samples, j, _ = _split(matrix, y, labels, node, other)
         return cls(samples, node=labels[j]).plot(ax=ax)
 
     def plot(self, *, ax: "Axes | None" = None) -> Self:

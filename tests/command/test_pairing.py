@@ -35,6 +35,7 @@ def binary(name, event, other, positive=None, signal=1, seed=0):
         ("P(not spam)", "not spam", "spam"),
         ("not_spam_prob", "not spam", "spam"),
         ("not_fraud_prob", "ok", "fraud"),
+        ("not_fraud", "ok", "fraud"),
         ("no_show_prob", "Yes", "No"),
         ("model_0_score", "1", "0"),
         ("logit0", "1", "0"),
@@ -52,9 +53,14 @@ def test_positive_says_whose_score_it_is():
         binary("score", "fraud", "ok", positive="bad")
 
 
+@pytest.mark.parametrize(("event", "other"), [("fraud", "ok"), ("ok", "fraud")])
+def test_a_name_yields_to_positive_only_if_the_labels_contradict_it(event, other):
+    assert binary("fraud_prob", event, other, positive="ok") == event
+
+
 @pytest.mark.parametrize(
     "arguments",
-    [("score", "fraud", "ok"), ("fraud_prob", "ok", "fraud"), ("fraud_prob", "fraud", "ok", "ok")],
+    [("score", "fraud", "ok"), ("fraud_prob", "ok", "fraud"), ("score", "ok", "fraud", "fraud")],
 )
 def test_a_pairing_that_the_labels_contradict_is_refused(arguments):
     with pytest.raises(ValueError, match=f"contradict.*score of '{arguments[1]}'.*--positive"):

@@ -106,7 +106,7 @@ def test_scores_without_a_slope_warn_and_give_no_nan(risk, warning, slope):
     [
         ([0, 0], [0.1, 0.2], {}, "No row has the label 1"),
         ([0, 1, 2], np.eye(3), {}, "Pass pos_label"),
-        ([0, 1], [0.1, 0.2], {"pos_label": "yes"}, "pos_label has unknown"),
+        ([0, 1], [0.1, 0.2], {"pos_label": "yes"}, "pos_label='yes' is none of the classes"),
         ([0, 1], [0.1, 0.2], {"confidence_level": 95}, "confidence_level"),
         ([[0, 0], [1, 1]], [[0.1, 0.2]] * 2, {}, "one label's column"),
     ],

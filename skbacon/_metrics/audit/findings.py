@@ -10,7 +10,7 @@ from scipy.special import logit
 
 from skbacon._core.arrays import Array
 from skbacon._core.covariates import UNKNOWN, encode_covariates, find_covariates, read_frame
-from skbacon._core.labels import as_labels, find_columns
+from skbacon._core.labels import find_label
 from skbacon._core.naming import public
 from skbacon._core.validation import check_count
 from skbacon._core.warnings import warn_caller
@@ -95,7 +95,8 @@ def audit_subgroups(
     """
     check_count("min_rows", min_rows)
     check_count("max_findings", max_findings)
-    forecast, frame = read_forecast(y_true, y_proba, labels), read_frame(features, "features")
+    forecast = read_forecast(y_true, y_proba, labels, pos_label=pos_label)
+    frame = read_frame(features, "features")
     if forecast.samples is not None or len(frame) != len(forecast.truth):
         raise ValueError(
             f"features has {len(frame)} rows, but y_true has {len(forecast.truth)} labels. Pass "
@@ -111,8 +112,6 @@ def audit_subgroups(
             "together are tested."
         )
     names, happened, chances = _events(forecast, pos_label)
-    if np.size(y_proba) == len(frame):  # A single column is the risk of pos_label.
-        chances = forecast.proba[:, 1:].astype(np.float64)
     if pos_label is None and len(names) == 1:
         check_default_event(names[0], happened[:, 0], chances[:, 0])
     log_odds = logit(chances.clip(MIN_CHANCE, 1 - MIN_CHANCE))
@@ -142,7 +141,7 @@ def _events(forecast: Forecast, pos_label: Any) -> tuple[list[Any], Array, Array
     """The name of each event, whether it happened in each row, and its chance there."""
     proba, truth = forecast.proba, forecast.truth
     if pos_label is not None:
-        classes = find_columns(as_labels([pos_label]), forecast.labels, "pos_label")
+        classes = np.array([find_label(pos_label, forecast.labels, "pos_label")])
     elif proba.shape[1] == 2:
         classes = np.array([1])
     else:
