@@ -17,9 +17,11 @@ from ._decisions.guaranteed_threshold import GuaranteedThreshold as GuaranteedTh
 from ._decisions.minimum_cost import MinimumCostClassifier as MinimumCostClassifier
 from ._decisions.set_predictor import SetPredictor as SetPredictor
 from ._metrics.audit.findings import audit_subgroups as audit_subgroups
+from ._metrics.bins import calibration_table as calibration_table
 from ._metrics.errors import adaptive_calibration_error as adaptive_calibration_error
 from ._metrics.errors import expected_calibration_error as expected_calibration_error
 from ._metrics.errors import maximum_calibration_error as maximum_calibration_error
+from ._metrics.errors import smooth_calibration_error as smooth_calibration_error
 from ._metrics.response import predict_confidence as predict_confidence
 from ._metrics.risk import area_under_risk_coverage as area_under_risk_coverage
 from ._metrics.scorers import CalibrationScorer as CalibrationScorer
@@ -29,9 +31,7 @@ from ._metrics.scorers import neg_ece_scorer as neg_ece_scorer
 from ._metrics.scorers import neg_mce_scorer as neg_mce_scorer
 from ._metrics.significance import CalibrationTestResult as CalibrationTestResult
 from ._metrics.significance import calibration_test as calibration_test
-from ._metrics.smooth import smooth_calibration_error as smooth_calibration_error
 from ._metrics.summary import risk_summary as risk_summary
-from ._metrics.table import calibration_table as calibration_table
 from ._monitoring.choosing import choose_rows_to_label as choose_rows_to_label
 from ._monitoring.estimates import estimate_performance as estimate_performance
 from ._monitoring.monitor import monitor as monitor

@@ -52,7 +52,8 @@ class MatrixCalibrator(Calibrator):
             named = frame_labels(X, y, examples=(y, matrix))
         else:
             named = frame_labels(X, declared) if matrix.shape[1] > 1 else None
-        # Numbers in order may only count the columns. From 1 on, they also name absent classes.
+        # Numbers in order may only count the columns, so classes= outranks them. Those from 0 on
+        # add nothing to the positions.
         if named is not None and _count_columns(named) and (declared is not None or named[0] == 0):
             named = None
         self._has_named_columns = named is not None

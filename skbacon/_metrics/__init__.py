@@ -1,1 +1,1 @@
-"""From probabilities to bins, calibration errors and scorers."""
+"""Calibration errors, scorers, tests, the figures of a risk model, and the subgroup audit."""

@@ -1,14 +1,107 @@
-"""Sort confidences into bins, and sum each bin."""
+"""Sort confidences into bins, and tabulate each bin's accuracy."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.special import betaincinv
 
 from skbacon._core.arrays import Array
 from skbacon._core.limits import check_size
-from skbacon._core.validation import check_count, check_option
-from skbacon._metrics.forecast import Forecast
+from skbacon._core.naming import public
+from skbacon._core.validation import check_count, check_fraction, check_option
+from skbacon._metrics.forecast import Forecast, read_forecast
+
+
+@public
+def calibration_table(
+    y_true: ArrayLike,
+    y_proba: ArrayLike,
+    *,
+    labels: ArrayLike | None = None,
+    n_bins: int = 15,
+    sample_weight: ArrayLike | None = None,
+    one_vs_rest: bool = False,
+    strategy: str = "uniform",
+    scope: str = "top",
+    y_pred: ArrayLike | None = None,
+    threshold: float = 0.0,
+    confidence_level: float = 0.95,
+    ignore_index: Any = None,
+    class_axis: int = -1,
+) -> pd.DataFrame:
+    """Tabulate the bins behind the calibration errors and the reliability diagram.
+
+    Parameters
+    ----------
+    y_true : array-like
+        The true label of each sample, token or pixel, or a multilabel matrix of 0 and 1.
+    y_proba : array-like
+        Probabilities, with an axis of classes. With the shape of `y_true`, each ``p`` means the
+        two classes ``[1 - p, p]``.
+    labels : array-like of shape (n_classes,), default=None
+        The label of each column. By default the column names of a DataFrame, if they are
+        labels, or else the sorted labels of `y_true`.
+    n_bins : int, default=15
+        The number of bins.
+    sample_weight : array-like of shape (n_samples,), default=None
+        How many times each row counts.
+    one_vs_rest : bool, default=False
+        Allow rows that do not sum to 1, such as BACON's confidences.
+    strategy : {"uniform", "quantile"}, default="uniform"
+        Bins of equal width, or of equal count with ties kept together.
+    scope : {"top", "classwise"}, default="top"
+        Bin the predicted class's probability, or each class's in turn.
+    y_pred : array-like of shape (n_samples,), default=None
+        With ``scope="top"``, the predicted labels. By default, the most probable.
+    threshold : float, default=0.0
+        Probabilities below it are left out.
+    confidence_level : float, default=0.95
+        Of the exact (Clopper-Pearson) interval for each bin's accuracy.
+    ignore_index : label, default=None
+        A label, such as -100, that marks rows to leave out.
+    class_axis : int, default=-1
+        For tokens or pixels, the axis of `y_proba` that has the classes.
+
+    Returns
+    -------
+    DataFrame
+        A row for each bin that is not empty: its edges ``lower`` and ``upper``, its
+        ``count``, mean ``confidence`` and ``accuracy``, and the interval from
+        ``accuracy_low`` to ``accuracy_high``. ``scope="classwise"`` adds ``label``.
+
+    Examples
+    --------
+    >>> from skbacon import calibration_table
+    >>> calibration_table([1, 1, 0], [0.95, 0.65, 0.65], n_bins=10).round(3)
+       lower  upper  count  confidence  accuracy  accuracy_low  accuracy_high
+    0    0.6    0.7    2.0        0.65       0.5         0.013          0.987
+    1    0.9    1.0    1.0        0.95       1.0         0.025          1.000
+    """
+    check_fraction("confidence_level", confidence_level)
+    forecast = read_forecast(
+        y_true, y_proba, labels, sample_weight, one_vs_rest, y_pred, ignore_index, class_axis
+    )
+    curves = make_curves(forecast, strategy, scope, threshold=threshold)
+    bins = make_bins(curves, forecast.weights, n_bins)
+    tail = (1 - confidence_level) / 2
+    right = bins.weight * bins.accuracy
+    wrong = bins.weight - right
+    table = pd.DataFrame(
+        {
+            "label": forecast.labels[bins.column],
+            "lower": bins.lower,
+            "upper": bins.upper,
+            "count": bins.weight,
+            "confidence": bins.confidence,
+            "accuracy": bins.accuracy,
+            "accuracy_low": np.where(right > 0, betaincinv(right, wrong + 1, tail), 0),
+            "accuracy_high": np.where(wrong > 0, betaincinv(right + 1, wrong, 1 - tail), 1),
+        }
+    )
+    return table if scope == "classwise" else table.drop(columns="label")
 
 
 class Curve(NamedTuple):
@@ -46,12 +139,13 @@ def make_curves(
     check_option("scope", scope, "top", "classwise")
     if not 0 <= threshold < 1:
         raise ValueError(f"threshold must be at least 0 and below 1, got {threshold!r}.")
-    for column, rows, confidence, is_hit in _split(forecast, scope, per_class):
+    for column, rows, confidence, is_hit in _confidences(forecast, scope, per_class):
         confidence = confidence.astype(np.float64, copy=False)
         if threshold:
             kept = np.flatnonzero(confidence >= threshold)
             rows = kept if isinstance(rows, slice) else rows[kept]
-            confidence, is_hit = confidence[kept], is_hit[kept]
+            confidence = confidence[kept]
+            is_hit = is_hit[kept]
         distinct = np.unique(confidence, return_inverse=True) if strategy == "quantile" else None
         yield Curve(column, rows, confidence, is_hit, distinct)
 
@@ -67,40 +161,66 @@ def make_bins(curves: Iterable[Curve], weights: Array, n_bins: int) -> Bins:
     return Bins(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _split(
+def equal_width_bins(confidence: Array, n_bins: int) -> Array:
+    """The bin of each confidence. The last bin includes 1."""
+    return np.asarray(np.minimum((confidence * n_bins).astype(np.intp), n_bins - 1))
+
+
+def equal_count_bins(sizes: Array, n_bins: int) -> Array:
+    """The bin of each run of tied confidences, given their sizes in rising order along axis 0.
+
+    Ties stay together, in the bin of their middle, so the order of the rows never matters.
+    """
+    totals = sizes.cumsum(0, np.float64)
+    middles = (totals - sizes / 2) / np.maximum(totals[-1], 1e-300)
+    return np.asarray(np.minimum((middles * n_bins + 1e-9).astype(np.intp), n_bins - 1))
+
+
+def _confidences(
     forecast: Forecast, scope: str, per_class: bool
 ) -> Iterator[tuple[int, Array | slice, Array, Array]]:
-    proba, truth, every = forecast.proba, forecast.truth, slice(None)
-    keys = forecast.predicted if forecast.label_of_row is None else forecast.label_of_row
+    """For each curve: its column, its rows, their confidences, and which were right."""
+    proba = forecast.proba
+    truth = forecast.truth
     if scope == "classwise" and forecast.label_of_row is None:
-        yield from ((k, every, proba[:, k], truth == k) for k in range(proba.shape[1]))
+        for column in range(proba.shape[1]):
+            yield column, slice(None), proba[:, column], truth == column
     elif scope == "top" and not per_class:
-        yield -1, every, forecast.top, forecast.predicted == truth
+        yield -1, slice(None), forecast.top, forecast.predicted == truth
     else:
-        for key in np.unique(keys):
-            rows = np.flatnonzero(keys == key)
+        columns = forecast.predicted if forecast.label_of_row is None else forecast.label_of_row
+        for column in np.unique(columns):
+            rows = np.flatnonzero(columns == column)
             if scope == "top":
-                yield key, rows, forecast.top[rows], forecast.predicted[rows] == truth[rows]
+                yield column, rows, forecast.top[rows], forecast.predicted[rows] == truth[rows]
             else:
-                yield key, rows, proba[rows, 1], truth[rows] == 1
+                yield column, rows, proba[rows, 1], truth[rows] == 1
 
 
 def _bin(curve: Curve, weights: Array, n_bins: int) -> Bins:
     if curve.distinct is None:
-        cell = np.minimum((curve.confidence * n_bins).astype(np.intp), n_bins - 1)
-        lower, upper = np.arange(n_bins) / n_bins, np.arange(1, n_bins + 1) / n_bins
+        bin_of_row = equal_width_bins(curve.confidence, n_bins)
+        lower = np.arange(n_bins) / n_bins
+        upper = np.arange(1, n_bins + 1) / n_bins
     else:
-        # Ties stay together, in the bin of their middle, so row order never matters.
         values, rank = curve.distinct
-        mass = np.bincount(rank, weights)
-        middle = (np.cumsum(mass) - mass / 2) / mass.sum()
-        cells = np.minimum((middle * n_bins + 1e-9).astype(np.intp), n_bins - 1)
-        cell, values = cells[rank], values[mass > 0]
-        starts = np.searchsorted(cells[mass > 0], np.arange(n_bins + 1))
-        lower, upper = values.take(starts[:-1], mode="clip"), values[starts[1:] - 1]
-    confident = np.bincount(cell, weights * curve.confidence, n_bins)
-    wrong, right = np.bincount(2 * cell + curve.is_hit, weights, 2 * n_bins).reshape(n_bins, 2).T
+        sizes = np.bincount(rank, weights)
+        bin_of_value = equal_count_bins(sizes, n_bins)
+        bin_of_row = bin_of_value[rank]
+        values = values[sizes > 0]
+        starts = np.searchsorted(bin_of_value[sizes > 0], np.arange(n_bins + 1))
+        lower = values.take(starts[:-1], mode="clip")
+        upper = values[starts[1:] - 1]
+    claimed = np.bincount(bin_of_row, weights * curve.confidence, n_bins)
+    by_outcome = np.bincount(2 * bin_of_row + curve.is_hit, weights, 2 * n_bins)
+    wrong, right = by_outcome.reshape(n_bins, 2).T
     is_used = wrong + right > 0
     total = (wrong + right)[is_used]
-    means = confident[is_used] / total, right[is_used] / total
-    return Bins(np.full(len(total), curve.column), lower[is_used], upper[is_used], total, *means)
+    return Bins(
+        column=np.full(len(total), curve.column),
+        lower=lower[is_used],
+        upper=upper[is_used],
+        weight=total,
+        confidence=claimed[is_used] / total,
+        accuracy=right[is_used] / total,
+    )

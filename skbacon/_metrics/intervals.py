@@ -1,18 +1,22 @@
-"""The headline metrics of forecasts of the same rows, with intervals."""
+"""The headline metrics of several forecasts of the same rows, with bootstrap intervals.
+
+To bin many resamples at once, the rows are gathered into narrow cells of confidence. All the
+resamples' sums are then one sparse product, and only the cells are binned again.
+"""
 
 import copy
-from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from tqdm.auto import tqdm
 
 from skbacon._core.arrays import Array
 from skbacon._core.chunks import LARGE_CHUNK, row_chunks
-from skbacon._metrics.bins import make_bins, make_curves
-from skbacon._metrics.cells import Cells, make_cells
+from skbacon._core.design_effect import design_effect
+from skbacon._metrics.bins import Curve, equal_count_bins, equal_width_bins, make_bins, make_curves
 from skbacon._metrics.errors import ACE_THRESHOLD, largest_gap, mean_gap, weighted_gap
 from skbacon._metrics.forecast import Forecast
 
@@ -20,9 +24,13 @@ from skbacon._metrics.forecast import Forecast
 METRICS = {"accuracy": 1, "log_loss": np.inf, "brier": 2, "ece": 1, "ace": 1, "mce": 1}
 # Noise can only raise these, so a calibrated model scores above 0.
 BINNED = ["ece", "ace", "mce"]
-_ENDS = 0.025, 0.975
+# The quantiles at the ends of a 95% interval.
+_LOW = 0.025
+_HIGH = 0.975
 # Enough sets of calibrated labels for a mean and an upper quantile.
 _N_NULL_DRAWS = 100
+# A curve with no more rows than this has a cell for each confidence, and is binned exactly.
+_N_CELLS = 1024
 
 
 class Resampled(NamedTuple):
@@ -41,41 +49,42 @@ def resample_all(
     seed: int,
 ) -> dict[str, Resampled]:
     """Give every forecast the same resamples: of the groups, or else of the rows."""
-    parts = {name: _prepare(each, n_bins) for name, each in forecasts.items()}
-    n_rows, random = len(next(iter(forecasts.values())).truth), np.random.default_rng(seed)
+    random = np.random.default_rng(seed)
+    measured = {name: _Metrics(forecast, n_bins) for name, forecast in forecasts.items()}
+    n_rows = len(next(iter(forecasts.values())).truth)
     units = np.arange(n_rows) if groups is None else groups
-    n_units, resamples = units.max() + 1, defaultdict(list)
+    n_units = units.max() + 1
+    resamples: dict[str, list[Array]] = {name: [] for name in forecasts}
     chunks = list(row_chunks(n_bootstrap, n_rows, values=LARGE_CHUNK // 2))
     for chunk in tqdm(chunks, desc="Bootstrap", delay=2, leave=False, disable=None):
         draws = (random.integers(n_units, size=n_units) for _ in range(n_bootstrap)[chunk])
         counts = np.array([np.bincount(each, minlength=n_units) for each in draws], np.float32)
         weights = np.ascontiguousarray(counts.T)[units]
-        wide = weights.astype(np.float64)  # Two forecasts' losses may differ by very little.
-        for name, (_, losses, cells) in parts.items():
-            binned = _binned_errors([each.resampled(weights) for each in cells])
-            resamples[name].append(np.c_[(losses @ wide / wide.sum(0)).T, binned])
+        precise = weights.astype(np.float64)  # Two forecasts' losses may differ by very little.
+        for name, metrics in measured.items():
+            means = metrics.row_values @ precise / precise.sum(0)
+            binned = _binned_errors([cells.resampled(weights) for cells in metrics.cells])
+            resamples[name].append(np.c_[means.T, binned])
     return {
         name: Resampled(
-            estimate,
+            metrics.estimate,
             np.concatenate(resamples[name]),
-            _calibrated(forecasts[name], cells, units, copy.deepcopy(random)),
+            _if_calibrated(forecasts[name], metrics.cells, groups, copy.deepcopy(random)),
         )
-        for name, (estimate, _, cells) in parts.items()
+        for name, metrics in measured.items()
     }
 
 
 def metric_table(scores: Mapping[str, Resampled], baseline: str | None = None) -> pd.DataFrame:
     """Each estimate with its 95% interval, its difference from `baseline`, and its null value."""
-    table = _frame({name: _interval(each) for name, each in scores.items()}, "")
+    table = _as_frame({name: _interval(each) for name, each in scores.items()}, "")
     if baseline is not None:
-        table = table.join(
-            _frame({k: difference(v, scores[baseline]) for k, v in scores.items()}, "_diff")
-        )
+        differences = {name: difference(each, scores[baseline]) for name, each in scores.items()}
+        table = table.join(_as_frame(differences, "_diff"))
     for index, metric in enumerate(BINNED):
-        table[f"{metric}_null"] = [each.calibrated[:, index].mean() for each in scores.values()]
-        table[f"{metric}_null_high"] = [
-            float(_quantile(each.calibrated[:, index], _ENDS[1])) for each in scores.values()
-        ]
+        nulls = [each.calibrated[:, index] for each in scores.values()]
+        table[f"{metric}_null"] = [null.mean() for null in nulls]
+        table[f"{metric}_null_high"] = [float(_quantile(null, _HIGH)) for null in nulls]
     return table.rename_axis("calibrator")
 
 
@@ -96,54 +105,103 @@ def log_losses(forecast: Forecast) -> Array:
     return np.asarray(-np.log(np.maximum(own, np.finfo(float).eps)))
 
 
-def _prepare(forecast: Forecast, n_bins: int) -> tuple[Array, Array, list[Cells]]:
-    """The `METRICS`, each row's value of those that are means, and the cells of the others."""
-    proba, truth = forecast.proba, forecast.truth
-    own, is_right = proba[np.arange(len(truth)), truth], forecast.predicted == truth
-    losses = np.stack(
-        [is_right, log_losses(forecast), np.einsum("ij,ij->i", proba, proba) - 2 * own + 1]
-    )
-    top = list(make_curves(forecast, "uniform", "top"))
-    by_class = list(make_curves(forecast, "quantile", "classwise", threshold=ACE_THRESHOLD))
-    bins, class_bins = (make_bins(each, forecast.weights, n_bins) for each in (top, by_class))
-    estimate = np.r_[losses.mean(1), weighted_gap(bins), mean_gap(class_bins), largest_gap(bins)]
-    cells = [make_cells(each, len(truth), n_bins) for each in top + by_class if len(each.is_hit)]
-    return estimate, losses, cells
+class _Metrics:
+    """A forecast's `METRICS`, and what it takes to compute them under other weights."""
+
+    def __init__(self, forecast: Forecast, n_bins: int) -> None:
+        proba = forecast.proba
+        n_rows = len(proba)
+        own = proba[np.arange(n_rows), forecast.truth]
+        is_right = forecast.predicted == forecast.truth
+        brier = np.einsum("ij,ij->i", proba, proba) - 2 * own + 1
+        # The metrics that are not binned are the means of these.
+        self.row_values = np.stack([is_right, log_losses(forecast), brier])
+
+        top = list(make_curves(forecast, "uniform", "top"))
+        by_class = list(make_curves(forecast, "quantile", "classwise", threshold=ACE_THRESHOLD))
+        top_bins = make_bins(top, forecast.weights, n_bins)
+        class_bins = make_bins(by_class, forecast.weights, n_bins)
+        binned = weighted_gap(top_bins), mean_gap(class_bins), largest_gap(top_bins)
+        self.estimate = np.r_[self.row_values.mean(1), binned]
+        self.cells = [_Cells(each, n_rows, n_bins) for each in top + by_class if len(each.is_hit)]
 
 
-def _calibrated(
-    forecast: Forecast, cells: list[Cells], units: Array, random: np.random.Generator
+class _Cells:
+    """A curve's rows in cells of about equal count, which split no tie and straddle no edge."""
+
+    def __init__(self, curve: Curve, n_rows: int, n_bins: int) -> None:
+        values, rank = curve.distinct or np.unique(curve.confidence, return_inverse=True)
+        ties = np.bincount(rank)
+        fixed_bins = equal_width_bins(values, n_bins)
+        keys = (ties.cumsum() - ties // 2) * _N_CELLS // len(rank) * n_bins + fixed_bins
+        _, firsts, cell_of_value = np.unique(keys, return_index=True, return_inverse=True)
+        cell = cell_of_value[rank]
+
+        # Both matrices have a row for each cell, and a column for each row of the forecast.
+        places = cell, np.arange(n_rows)[curve.rows]
+        shape = len(firsts), n_rows
+        residuals = curve.is_hit - curve.confidence
+        self.members = sparse.csc_array((np.ones(len(cell)), places), shape, np.float32)
+        self.residuals = sparse.csc_array((residuals, places), shape, np.float32)
+        self.sizes = np.bincount(cell)
+        self.confidence = np.minimum(np.bincount(cell, curve.confidence) / self.sizes, 1)
+        # With bins of equal width, each cell's bin. Bins of equal count move with the resample.
+        self.bins = fixed_bins[firsts] if curve.distinct is None else None
+        self.n_bins = n_bins
+
+    def resampled(self, weights: Array) -> tuple[Array, Array]:
+        """For each bin and each column of `weights`: its rows, and its hits less confidences."""
+        return self._sum_bins(self.members @ weights, self.residuals @ weights)
+
+    def calibrated(self, n_draws: int, random: np.random.Generator) -> tuple[Array, Array]:
+        """The same, with hits that are drawn from the confidences."""
+        sizes = self.sizes[:, None]
+        confidence = self.confidence[:, None]
+        hits = random.binomial(sizes, confidence, (len(sizes), n_draws))
+        return self._sum_bins(np.broadcast_to(sizes, hits.shape), hits - sizes * confidence)
+
+    def _sum_bins(self, sizes: Array, residuals: Array) -> tuple[Array, Array]:
+        bins = equal_count_bins(sizes, self.n_bins) if self.bins is None else self.bins[:, None]
+        n_draws = sizes.shape[1]
+        keys = (bins * n_draws + np.arange(n_draws)).ravel()
+
+        def total(values: Array) -> Array:
+            return np.bincount(keys, values.ravel(), self.n_bins * n_draws).reshape(-1, n_draws)
+
+        return total(sizes), total(residuals)
+
+
+def _if_calibrated(
+    forecast: Forecast, cells: list[_Cells], groups: Array | None, random: np.random.Generator
 ) -> Array:
     """`BINNED` of labels that are drawn from the forecast."""
-    calibrated = _binned_errors([each.calibrated(_N_NULL_DRAWS, random) for each in cells])
+    errors = _binned_errors([each.calibrated(_N_NULL_DRAWS, random) for each in cells])
     # The rows of a group err together, which the labels that are drawn here do not.
     residuals = (forecast.predicted == forecast.truth) - forecast.top
-    residuals = residuals - residuals.mean()
-    inflation = max(
-        (np.bincount(units, residuals) ** 2).sum() / max(residuals @ residuals, 1e-300), 1
-    )
-    return np.asarray(np.minimum(calibrated * np.sqrt(inflation), 1))
+    effect = design_effect(residuals - residuals.mean(), groups)
+    return np.asarray(np.minimum(errors * np.sqrt(effect), 1))
 
 
 def _binned_errors(curves: list[tuple[Array, Array]]) -> Array:
     """`BINNED` of each draw, from the sums of the top confidence's bins and then each class's."""
-    sizes, excess = np.moveaxis(np.array(curves), 1, 0)
-    gaps = np.abs(excess) / np.maximum(sizes, 1)
+    sizes, residuals = np.moveaxis(np.array(curves), 1, 0)
+    gaps = np.abs(residuals) / np.maximum(sizes, 1)
+    ece = np.average(gaps[0], 0, sizes[0])
     ace = gaps[1:].sum((0, 1)) / np.maximum(np.count_nonzero(sizes[1:], axis=(0, 1)), 1)
-    return np.asarray(np.c_[np.average(gaps[0], 0, sizes[0]), ace, gaps[0].max(0)])
+    return np.asarray(np.c_[ece, ace, gaps[0].max(0)])
 
 
 def _interval(scores: Resampled) -> Array:
     ends = _percentiles(scores.estimate, scores.resamples)
     # A binned error exceeds the true one by at most its noise, which calibrated labels show.
-    floor = scores.estimate[-len(BINNED) :] - _quantile(scores.calibrated, _ENDS[1])
+    floor = scores.estimate[-len(BINNED) :] - _quantile(scores.calibrated, _HIGH)
     ends[-len(BINNED) :, 1] = np.minimum(ends[-len(BINNED) :, 1], floor)
     return np.clip(ends, 0, np.array(list(METRICS.values()))[:, None])
 
 
 def _percentiles(estimate: Array, resamples: Array) -> Array:
     """Resampling inflates binned errors, so the percentiles are moved to centre on the estimate."""
-    low, middle, high = _quantile(resamples, [_ENDS[0], 0.5, _ENDS[1]])
+    low, middle, high = _quantile(resamples, [_LOW, 0.5, _HIGH])
     return np.asarray(np.c_[estimate, estimate + (low - middle), estimate + (high - middle)])
 
 
@@ -152,6 +210,6 @@ def _quantile(draws: Array, levels: float | list[float]) -> Array:
     return np.asarray(np.quantile(draws, levels, axis=0, method="weibull"))
 
 
-def _frame(ends: Mapping[str, Array], suffix: str) -> pd.DataFrame:
+def _as_frame(ends: Mapping[str, Array], suffix: str) -> pd.DataFrame:
     columns = [metric + suffix + end for metric in METRICS for end in ("", "_low", "_high")]
     return pd.DataFrame([each.ravel() for each in ends.values()], list(ends), columns)

@@ -54,9 +54,10 @@ def predict_confidence(model: Any, X: Any) -> Array:
 def respond(model: Any, X: Any, response_method: str) -> tuple[Array, dict[str, Any]]:
     """A model's probabilities or confidences, and the options a metric needs for them."""
     check_option("response_method", response_method, *RESPONSE_METHODS)
-    options, last = {"labels": model.classes_}, innermost(model)[0]
+    options = {"labels": model.classes_}
     if response_method == "predict_confidence":
         return predict_confidence(model, X), options | {"one_vs_rest": True}
+    last = innermost(model)[0]
     if hasattr(last, "class_axis"):  # It calibrates tokens or pixels.
         options |= {"class_axis": last.class_axis, "ignore_index": last.ignore_index}
     return model.predict_proba(X), options

@@ -11,36 +11,6 @@ from skbacon._core.naming import public
 from skbacon._metrics.forecast import Forecast, read_forecast
 
 
-class RiskCurve(NamedTuple):
-    """For each distinct confidence in falling order, the rows that reach it."""
-
-    thresholds: Array
-    n_accepted: Array
-    n_wrong: Array
-
-
-def risk_curve(confidence: Array, is_wrong: Array, weights: Array) -> RiskCurve:
-    """Count the accepted and the wrong rows at each threshold."""
-    is_used = weights > 0
-    negated, rank = np.unique(-confidence[is_used], return_inverse=True)
-    sums = (np.bincount(rank, each[is_used]).cumsum() for each in (weights, weights * is_wrong))
-    return RiskCurve(-negated, *sums)
-
-
-def risk_curve_of(forecast: Forecast) -> RiskCurve:
-    """The curve of a forecast's top class."""
-    return risk_curve(forecast.top, forecast.predicted != forecast.truth, forecast.weights)
-
-
-def area_under(curve: RiskCurve) -> float:
-    """The mean error among the k surest rows over all k. Tied rows share their errors evenly."""
-    n_before, wrong_before = np.r_[0, curve.n_accepted[:-1]], np.r_[0, curve.n_wrong[:-1]]
-    sizes = curve.n_accepted - n_before
-    rates = (curve.n_wrong - wrong_before) / sizes
-    harmonic = digamma(curve.n_accepted + 1) - digamma(n_before + 1)
-    return float((rates * sizes + (wrong_before - rates * n_before) * harmonic).sum() / sizes.sum())
-
-
 @public
 def area_under_risk_coverage(
     y_true: ArrayLike,
@@ -98,3 +68,36 @@ def area_under_risk_coverage(
         y_true, y_proba, labels, sample_weight, one_vs_rest, None, ignore_index, class_axis
     )
     return area_under(risk_curve_of(forecast))
+
+
+class RiskCurve(NamedTuple):
+    """For each distinct confidence in falling order, the rows that reach it."""
+
+    thresholds: Array
+    n_accepted: Array
+    n_wrong: Array
+
+
+def risk_curve(confidence: Array, is_wrong: Array, weights: Array) -> RiskCurve:
+    """Count the accepted and the wrong rows at each threshold."""
+    is_used = weights > 0
+    negated, rank = np.unique(-confidence[is_used], return_inverse=True)
+    n_accepted = np.bincount(rank, weights[is_used]).cumsum()
+    n_wrong = np.bincount(rank, (weights * is_wrong)[is_used]).cumsum()
+    return RiskCurve(-negated, n_accepted, n_wrong)
+
+
+def risk_curve_of(forecast: Forecast) -> RiskCurve:
+    """The curve of a forecast's top class."""
+    return risk_curve(forecast.top, forecast.predicted != forecast.truth, forecast.weights)
+
+
+def area_under(curve: RiskCurve) -> float:
+    """The mean error among the k surest rows over all k. Tied rows share their errors evenly."""
+    n_before = np.r_[0, curve.n_accepted[:-1]]
+    wrong_before = np.r_[0, curve.n_wrong[:-1]]
+    sizes = curve.n_accepted - n_before
+    rates = (curve.n_wrong - wrong_before) / sizes
+    # The sum of 1 / k over each run of tied rows.
+    harmonic = digamma(curve.n_accepted + 1) - digamma(n_before + 1)
+    return float((rates * sizes + (wrong_before - rates * n_before) * harmonic).sum() / sizes.sum())

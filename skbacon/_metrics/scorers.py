@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from skbacon._core.arrays import to_numpy
+from skbacon._core.arrays import Array, to_numpy
 from skbacon._core.labels import IGNORED_BY_CONVENTION, preview, read_dense_labels
 from skbacon._core.naming import public
 from skbacon._core.validation import check_option
@@ -68,12 +68,8 @@ class CalibrationScorer:
             options["sample_weight"] = sample_weight
         options |= self.metric_options
         if getattr(proba, "ndim", 0) == 2 and np.shape(to_numpy(y_true)) != proba.shape:
-            # A class that the training fold lacked was given probability 0.
-            present = np.unique(read_dense_labels(y_true, options.get("ignore_index"))[0])
-            unseen = present[~np.isin(present, options["labels"])]
-            if 0 < len(unseen) < len(present) and not set(unseen.tolist()) & set(
-                IGNORED_BY_CONVENTION
-            ):
+            unseen = _unseen_labels(y_true, options["labels"], options.get("ignore_index"))
+            if len(unseen):
                 warn_caller(
                     f"The estimator does not know the labels {preview(unseen)}, so they are "
                     "scored at probability 0."
@@ -119,6 +115,14 @@ class CalibrationScorer:
         options = {"response_method": self.response_method, **self.metric_options}
         shown = "".join(f", {name}={value!r}" for name, value in options.items())
         return f"CalibrationScorer({getattr(self.metric, '__name__', self.metric)}{shown})"
+
+
+def _unseen_labels(y: ArrayLike, classes: Array, ignore_index: Any) -> Array:
+    """The classes that the training fold lacked. The metric refuses other unknown labels."""
+    present = np.unique(read_dense_labels(y, ignore_index)[0])
+    unseen = present[~np.isin(present, classes)]
+    has_padding = any(value in IGNORED_BY_CONVENTION for value in unseen.tolist())
+    return unseen[:0] if has_padding or len(unseen) == len(present) else unseen
 
 
 neg_ece_scorer = CalibrationScorer(expected_calibration_error)

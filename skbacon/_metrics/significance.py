@@ -1,24 +1,38 @@
-"""Test whether probabilities differ from calibrated ones, and say in what way."""
+"""Test whether probabilities differ from calibrated ones, and say in what way.
+
+There are three score statistics: of the slope, of the class totals, and of the curve's shape.
+"""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import log_ndtr
+from scipy import linalg
+from scipy.special import log_ndtr, logsumexp, xlogy
 from sklearn.utils import check_random_state
 
 from skbacon._core.arrays import Array
-from skbacon._core.chunks import LARGE_CHUNK, sum_by
+from skbacon._core.chunks import LARGE_CHUNK, row_chunks
+from skbacon._core.design_effect import design_effect
 from skbacon._core.naming import public
-from skbacon._metrics import score_statistics as statistics
 from skbacon._metrics.forecast import Forecast, groups_of, read_forecast
 
 _N_DRAWS = 1999
 # The null distribution is simulated on at most this many rows. More would only thin its tails.
-_MAX_SIMULATED_ROWS, _MIN_SIMULATED_ROWS = 3000, 100
+_MAX_SIMULATED_ROWS = 3000
+_MIN_SIMULATED_ROWS = 100
 # How the level is shared among the three kinds of error. The first is the commonest.
 _SHARES = {"confidence": 0.5, "class bias": 0.3, "bent": 0.2}
+# The shape is tested along this many cosines of the probability, and its squared logarithm.
+_N_COSINES = 5
+_N_TERMS = _N_COSINES + 2
+# A smaller probability counts as this, so that one row's logarithm cannot be infinite.
+_MIN_PROBA = 1e-9
+# Added to each variance, in rows, so that a term with next to none cannot decide the test.
+_EXTRA_VARIANCE = 0.25
+# Of the classes' errors' log-sum-exp. A large one gives their mean, and a small one their maximum.
+_TEMPERATURE = 4.0
 
 
 @public
@@ -122,63 +136,159 @@ def run_test(
     forecast: Forecast, groups: Array | None, random: np.random.Generator
 ) -> CalibrationTestResult:
     """`calibration_test` of a checked forecast."""
-    proba, y = (
-        forecast.proba / forecast.proba.sum(1, keepdims=True, dtype=np.float64),
-        forecast.truth,
-    )
-    rows = statistics.ForecastRows(proba, forecast.label_of_row, len(forecast.labels))
-    own, moments = statistics.measure(rows, y)
-    scores = own @ statistics.standardiser(moments)
+    proba = forecast.proba / forecast.proba.sum(1, keepdims=True, dtype=np.float64)
+    y = forecast.truth
+    model = _NullModel(proba, forecast.label_of_row, len(forecast.labels))
+    scores = model.scores(y)
     residuals = (y[:, None] == np.arange(proba.shape[1])) - proba
-    errors = statistics.class_errors(
-        moments.expected + (surplus := rows.totals(residuals)), moments
-    )
-    squared, n_simulated = scores.sum(0) ** 2, len(y)
+    surplus = model.totals(residuals)
+    squared_scores = scores.sum(0) ** 2
+    class_errors = model.class_errors(model.expected + surplus)
+    n_independent = len(y)
     if groups is not None:
-        inflation = _inflation(scores, groups)
-        errors /= _class_inflation(rows, residuals, groups)
-        squared, n_simulated = squared / inflation, int(len(y) / np.median(inflation))
+        effects = np.array([design_effect(column, groups) for column in scores.T])
+        squared_scores /= effects
+        class_errors /= _class_design_effects(forecast, residuals, groups)
+        n_independent = int(len(y) / np.median(effects))
 
     most = min(_MAX_SIMULATED_ROWS, LARGE_CHUNK // proba.shape[1])
-    some = random.permutation(len(y))[: np.clip(n_simulated, _MIN_SIMULATED_ROWS, most)]
-    null = statistics.simulate(rows.take(some), _N_DRAWS, random)
-    both = np.vstack([statistics.combine(squared, errors), null])
-    evidence = _surprise(both, null) + np.log(list(_SHARES.values()))
-    strongest, kind = evidence.max(1), list(_SHARES)[evidence[0].argmax()]
+    sample = random.permutation(len(y))[: np.clip(n_independent, _MIN_SIMULATED_ROWS, most)]
+    null = model.take(sample).simulate(random)
+    # The observed statistics are the first row.
+    statistics = np.vstack([_three_statistics(squared_scores, class_errors), null])
+    evidence = _minus_log_p(statistics, null) + np.log(list(_SHARES.values()))
+    strongest = evidence.max(1)
+    kind = list(_SHARES)[evidence[0].argmax()]
     if kind == "confidence":
         kind = "overconfident" if scores[:, 0].sum() < 0 else "underconfident"
     return CalibrationTestResult(
         statistic=float(strongest[0]),
-        pvalue=float(_share_reaching_first(strongest)),
+        pvalue=float(_monte_carlo_p(strongest)),
         kind=kind,
-        label=forecast.labels[(-np.sign(surplus) * errors).argmax()].item(),
-        pvalues=dict(zip(_SHARES, _share_reaching_first(both).tolist(), strict=True)),
+        label=forecast.labels[(-np.sign(surplus) * class_errors).argmax()].item(),
+        pvalues=dict(zip(_SHARES, _monte_carlo_p(statistics).tolist(), strict=True)),
     )
 
 
-def _inflation(values: Array, groups: Array) -> Array:
-    """How much larger each column's variance is for its rows being related within groups."""
-    by_group = sum_by(groups, values, groups.max() + 1)
-    return np.asarray(np.maximum((by_group**2).sum(0) / np.maximum((values**2).sum(0), 1e-300), 1))
+class _NullModel:
+    """The hypothesis that each row's label is drawn from its probabilities.
+
+    In a multilabel forecast, `label_of_row` says which of `n_labels` each yes-or-no row is of.
+    """
+
+    def __init__(self, proba: Array, label_of_row: Array | None, n_labels: int) -> None:
+        self.proba = proba
+        self.label_of_row = label_of_row
+        self.n_labels = n_labels
+        self.expected = self.totals(proba)
+        self.variances = self.totals(proba * (1 - proba))
+
+    def take(self, rows: Array) -> "_NullModel":
+        """The same for some of the rows."""
+        label_of_row = None if self.label_of_row is None else self.label_of_row[rows]
+        return _NullModel(self.proba[rows], label_of_row, self.n_labels)
+
+    def totals(self, values: Array) -> Array:
+        """Sum values of the probabilities' shape for each class or label."""
+        if self.label_of_row is None:
+            return np.asarray(values.sum(0))
+        return np.bincount(self.label_of_row, values[:, 1], self.n_labels)
+
+    def scores(self, y: Array) -> Array:
+        """Each row's terms at its label, mixed so that their sums are independent z-scores."""
+        own = np.empty((len(y), _N_TERMS))
+        covariance = np.zeros((_N_TERMS, _N_TERMS))
+        for rows in row_chunks(len(y), _N_TERMS * self.proba.shape[1], values=LARGE_CHUNK):
+            terms = _centred_terms(self.proba[rows])
+            own[rows] = terms[np.arange(len(terms)), y[rows]]
+            covariance += _covariance(terms, self.proba[rows])
+        return np.asarray(own @ _whitening(covariance))
+
+    def class_errors(self, observed: Array) -> Array:
+        """Each class's squared z-score. The deviance keeps a rare class's from being skewed."""
+        expected = self.expected + _EXTRA_VARIANCE
+        counts = observed + _EXTRA_VARIANCE
+        deviance = 2 * (xlogy(counts, counts / expected) - counts + expected)
+        return np.asarray(np.maximum(deviance, 0) * expected / (self.variances + _EXTRA_VARIANCE))
+
+    def simulate(self, random: np.random.Generator) -> Array:
+        """The three statistics of `_N_DRAWS` sets of labels."""
+        n_rows, n_classes = self.proba.shape
+        terms = _centred_terms(self.proba)
+        whitening = _whitening(_covariance(terms, self.proba))
+        terms = terms.reshape(-1, _N_TERMS)
+        # Row i's classes share out the interval from i to i + 1, so one search draws every row's.
+        starts = np.arange(n_rows)[:, None]
+        edges = (np.minimum(self.proba.cumsum(1), 1) + starts).ravel()
+        parts = []
+        for draws in row_chunks(_N_DRAWS, n_rows, values=LARGE_CHUNK // _N_TERMS):
+            points = starts + random.random((n_rows, len(range(_N_DRAWS)[draws])))
+            cells = np.searchsorted(edges, points, side="right")
+            y = np.minimum(cells - starts * n_classes, n_classes - 1)
+            scores = terms[y + starts * n_classes].sum(0) @ whitening
+            parts.append(_three_statistics(scores**2, self.class_errors(self._count(y))))
+        return np.concatenate(parts)
+
+    def _count(self, y: Array) -> Array:
+        """For each column of drawn labels, how often each class or label occurred."""
+        n_draws = y.shape[1]
+        offsets = np.arange(n_draws) * self.n_labels
+        if self.label_of_row is None:
+            counts = np.bincount((y + offsets).ravel(), None, n_draws * self.n_labels)
+        else:
+            keys = self.label_of_row[:, None] + offsets
+            counts = np.bincount(keys.ravel(), y.ravel(), n_draws * self.n_labels)
+        return counts.reshape(n_draws, -1)
 
 
-def _class_inflation(rows: statistics.ForecastRows, residuals: Array, groups: Array) -> Array:
-    if rows.label_of_row is None:
-        return _inflation(residuals, groups)
-    masks = (rows.label_of_row == label for label in range(rows.n_totals))
-    return np.array(
-        [_inflation(residuals[own, 1:], groups[own])[0] if own.any() else 1 for own in masks]
-    )
+def _centred_terms(proba: Array) -> Array:
+    """For each row and class, the terms less their means: log p first, and then the shape's."""
+    logs = np.log(np.maximum(proba, _MIN_PROBA))
+    terms = np.empty((*proba.shape, _N_TERMS))
+    terms[..., 0] = logs
+    terms[..., 1] = logs**2 / -np.log(_MIN_PROBA)
+    terms[..., 2:] = np.cos(np.pi * proba[..., None] * np.arange(1, _N_COSINES + 1))
+    if proba.shape[1] == 2:  # Or a bend that is not symmetric about 0.5 would cancel.
+        terms[:, 0, 1:] = 0
+    return np.asarray(terms - np.einsum("nk,nkt->nt", proba, terms)[:, None])
 
 
-def _surprise(values: Array, null: Array) -> Array:
+def _covariance(terms: Array, proba: Array) -> Array:
+    """Of the terms' sums over the rows, if the labels are drawn from `proba`."""
+    weighted = (terms * np.sqrt(proba)[..., None]).reshape(-1, _N_TERMS)
+    return np.asarray(weighted.T @ weighted)
+
+
+def _whitening(covariance: Array) -> Array:
+    """The matrix that makes the terms independent. It is triangular, so the slope's stays pure."""
+    root = linalg.cholesky(covariance + _EXTRA_VARIANCE * np.eye(_N_TERMS))
+    return np.asarray(linalg.solve_triangular(root, np.eye(_N_TERMS)))
+
+
+def _three_statistics(squared_scores: Array, class_errors: Array) -> Array:
+    """Those of the slope, the class totals and the shape, along the last axis."""
+    log_mean = logsumexp(class_errors / _TEMPERATURE, axis=-1) - np.log(class_errors.shape[-1])
+    slope = squared_scores[..., 0]
+    shape = squared_scores[..., 1:].sum(-1)
+    return np.stack([slope, _TEMPERATURE * log_mean, shape], axis=-1)
+
+
+def _class_design_effects(forecast: Forecast, residuals: Array, groups: Array) -> list[float]:
+    if forecast.label_of_row is None:
+        return [design_effect(column, groups) for column in residuals.T]
+    masks = (forecast.label_of_row == label for label in range(len(forecast.labels)))
+    return [design_effect(residuals[own, 1], groups[own]) for own in masks]
+
+
+def _minus_log_p(values: Array, null: Array) -> Array:
     """About −log p of each column, from a gamma distribution with the moments of `null`."""
     mean = np.maximum(null.mean(0), 1e-12)
-    ninth = np.maximum(null.var(0) / mean**2, 1e-12) / 9
-    # Wilson and Hilferty: a gamma variable's cube root is about normal.
-    return np.asarray(-log_ndtr(-(np.cbrt(values / mean) - 1 + ninth) / np.sqrt(ninth)))
+    # Wilson and Hilferty: a gamma variable's cube root is about normal, with this variance.
+    variance = np.maximum(null.var(0) / mean**2, 1e-12) / 9
+    z = (np.cbrt(values / mean) - 1 + variance) / np.sqrt(variance)
+    return np.asarray(-log_ndtr(-z))
 
 
-def _share_reaching_first(values: Array) -> Array:
-    """The Monte Carlo p-value of the first row among all. Ties up to rounding raise it."""
+def _monte_carlo_p(values: Array) -> Array:
+    """The share of all rows that reach the first. Ties up to rounding raise it."""
     return np.asarray((values >= values[0] - 1e-9 * (1 + np.abs(values[0]))).mean(0))

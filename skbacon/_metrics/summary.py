@@ -1,15 +1,16 @@
 """The figures by which a risk model is validated, each with an interval."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.optimize import brentq, isotonic_regression, minimize
+from scipy.optimize import isotonic_regression
 from scipy.special import expit, gammaincinv, logit, ndtr, ndtri
 
 from skbacon._core.arrays import Array
+from skbacon._core.design_effect import design_effect
+from skbacon._core.logistic import fisher_information, fit_intercept, fit_logistic
 from skbacon._core.naming import public
 from skbacon._core.validation import check_fraction
 from skbacon._core.warnings import warn_caller
@@ -17,9 +18,6 @@ from skbacon._metrics.events import Events, read_events, wilson_interval
 
 # An estimate, and the ends of its interval.
 _Figure = tuple[float, float, float]
-# Takes what a row adds to a figure's error at each risk, with the event and without it. Returns
-# the figure's variance over what it would be if the weights counted independent rows.
-_Effect = Callable[[Array, Array], float]
 
 
 @public
@@ -39,7 +37,8 @@ def risk_summary(
     y_true : array-like of shape (n_samples,)
         The true labels of independent rows. Some must be `pos_label`, and some not.
     y_proba : array-like of shape (n_samples, n_classes) or (n_samples,)
-        Probabilities. A single column is the risk of `pos_label`.
+        Probabilities. A single column is the risk of `pos_label`, unless it is named after the
+        other class.
     labels : array-like of shape (n_classes,), default=None
         The label of each column. By default the column names of a DataFrame, if they are
         labels, or else the sorted labels of `y_true`.
@@ -107,151 +106,173 @@ def summarise(events: Events, confidence_level: float, groups: Array | None = No
             f"{'Every' if events.happened.any() else 'No'} row has the label {events.label!r}. "
             "The figures need rows with the event and rows without it."
         )
-    events = events.at_effective_size()
-    effect = _design_effect(events, groups)
-    (risk, rows, hits), z = events.by_risk(), float(ndtri(0.5 + confidence_level / 2))
-    log_odds = _finite_log_odds(risk, rows, hits)
+    table = _RiskTable(events.at_effective_size(), groups)
+    z = float(ndtri(0.5 + confidence_level / 2))
+    log_odds = _finite_log_odds(table)
     figures = {
-        "observed_expected": _observed_expected(risk, rows, hits, z, effect),
-        "intercept": _intercept(log_odds, rows, hits, z, effect),
-        "slope": _slope(log_odds, rows, hits, z, effect),
-        "auc": _auc(rows - hits, hits, z, effect),
-    } | _brier_and_parts(risk, rows, hits, z, effect)
+        "observed_expected": _observed_expected(table, z),
+        "intercept": _intercept(table, log_odds, z),
+        "slope": _slope(table, log_odds, z),
+        "auc": _auc(table, z),
+        **_brier_decomposition(table, z),
+    }
     return pd.DataFrame(figures, index=["estimate", "low", "high"]).T
 
 
-def _design_effect(events: Events, groups: Array | None) -> _Effect:
-    if groups is None and not events.has_sampling_weights():
-        return lambda *_: 1.0
-    places = np.unique(events.risk, return_inverse=True)[1]
+class _RiskTable:
+    """For each distinct risk in rising order: its rows, with the event (hits) and without."""
 
-    def effect(with_event: Array, without: Array) -> float:
-        errors = np.where(events.happened, with_event[places], without[places])
-        weighted = events.weights * errors
-        variance = weighted @ weighted
-        if groups is not None:
-            variance = max(variance, (np.bincount(groups, weighted) ** 2).sum())
+    def __init__(self, events: Events, groups: Array | None) -> None:
+        self.risk, self.rows, self.hits = events.by_risk()
+        self.others = self.rows - self.hits
+        self._events = events
+        self._groups = groups
+        self._place_of_row = None
+        if groups is not None or events.has_sampling_weights():
+            self._place_of_row = np.unique(events.risk, return_inverse=True)[1]
+
+    def design_effect(self, with_event: Array, without: Array) -> float:
+        """A figure's variance, over what it would be if the weights counted independent rows.
+
+        The arguments are what a row adds to the figure's error at each risk.
+        """
+        places = self._place_of_row
+        if places is None:
+            return 1.0
+        errors = np.where(self._events.happened, with_event[places], without[places])
+        weighted = self._events.weights * errors
+        variance = weighted @ weighted * design_effect(weighted, self._groups)
         return float(variance / (weighted @ errors)) if variance else 1.0
 
-    return effect
 
-
-def _observed_expected(risk: Array, rows: Array, hits: Array, z: float, effect: _Effect) -> _Figure:
-    observed, expected = hits.sum(), float(rows @ risk)
+def _observed_expected(table: _RiskTable, z: float) -> _Figure:
+    risk = table.risk
+    observed = table.hits.sum()
+    expected = float(table.rows @ risk)
     if not expected:
         return np.inf, np.inf, np.inf
     ratio = observed / expected
-    squares = hits @ (1 - ratio * risk) ** 2 + (rows - hits) @ (ratio * risk) ** 2
-    # A few rows that all went as foretold would show too little variance.
-    variance = max(squares, min(ratio, 1) * rows @ (risk * (1 - risk)))
-    return _of_total(observed, variance * effect(1 - ratio * risk, -ratio * risk), z, expected)
+    squares = table.hits @ (1 - ratio * risk) ** 2 + table.others @ (ratio * risk) ** 2
+    # A few rows that all went as predicted would show too little variance.
+    variance = max(squares, min(ratio, 1) * table.rows @ (risk * (1 - risk)))
+    variance *= table.design_effect(1 - ratio * risk, -ratio * risk)
+    return _gamma_interval(observed, variance, z, expected)
 
 
-def _of_total(total: float, variance: float, z: float, divisor: float) -> _Figure:
+def _gamma_interval(total: float, variance: float, z: float, divisor: float) -> _Figure:
     """A sum over `divisor`. Its interval is skewed, as that of an equally precise count is."""
-    unit = variance / total if variance > 0 else 0
-    low, high = unit * gammaincinv(total / unit + 0.5, ndtr([-z, z])) if unit else (total, total)
+    if not variance > 0:
+        return total / divisor, total / divisor, total / divisor
+    scale = variance / total
+    low, high = scale * gammaincinv(total / scale + 0.5, ndtr([-z, z]))
     return total / divisor, min(low, total) / divisor, max(high, total) / divisor
 
 
-def _finite_log_odds(risk: Array, rows: Array, hits: Array) -> Array:
+def _finite_log_odds(table: _RiskTable) -> Array:
     """Risks of 0 and 1 stay the most extreme, and move the expected count by at most a half."""
-    if n_wrong := hits @ (risk == 0) + (rows - hits) @ (risk == 1):
+    n_impossible = table.hits @ (table.risk == 0) + table.others @ (table.risk == 1)
+    if n_impossible:
         warn_caller(
-            f"{n_wrong:,.0f} rows have a risk of exactly 0 or 1 and the other outcome. The "
+            f"{n_impossible:,.0f} rows have a risk of exactly 0 or 1 and the other outcome. The "
             "intercept and the slope take those risks as just beyond the others. Calibrate them."
         )
-    log_odds = logit(risk)
-    least = np.log(2 * rows.sum())
+    log_odds = logit(table.risk)
+    least = np.log(2 * table.rows.sum())
     edge = np.abs(log_odds).max(where=np.isfinite(log_odds), initial=least) + np.log(2)
     return np.asarray(log_odds.clip(-edge, edge))
 
 
-def _intercept(log_odds: Array, rows: Array, hits: Array, z: float, effect: _Effect) -> _Figure:
-    centre = logit(hits.sum() / rows.sum())
-    bracket = centre - log_odds[-1] - 1, centre - log_odds[0] + 1
-    shift = brentq(lambda each: rows @ expit(log_odds + each) - hits.sum(), *bracket)
-    yes, no = expit(log_odds + shift), expit(-log_odds - shift)
-    reach = z * effect(no, -yes) ** 0.5 / max(float(rows @ (yes * no)), 1e-300) ** 0.5
-    return shift, shift - reach, shift + reach
+def _intercept(table: _RiskTable, log_odds: Array, z: float) -> _Figure:
+    intercept = fit_intercept(log_odds, table.hits.sum(), table.rows)
+    proba = expit(log_odds + intercept)
+    complement = expit(-log_odds - intercept)
+    information = max(float(table.rows @ (proba * complement)), 1e-300)
+    margin = z * np.sqrt(table.design_effect(complement, -proba) / information)
+    return intercept, intercept - margin, intercept + margin
 
 
-def _slope(log_odds: Array, rows: Array, hits: Array, z: float, effect: _Effect) -> _Figure:
-    with_event, without = log_odds[hits > 0], log_odds[hits < rows]
-    rises, falls = with_event[0] >= without[-1], with_event[-1] <= without[0]
-    if rises and falls:
+def _slope(table: _RiskTable, log_odds: Array, z: float) -> _Figure:
+    with_event = log_odds[table.hits > 0]
+    without = log_odds[table.others > 0]
+    events_are_above = with_event[0] >= without[-1]
+    events_are_below = with_event[-1] <= without[0]
+    if events_are_above and events_are_below:
         warn_caller("Every row has the same risk, so every slope fits as well as 1 does.")
         return 1, -np.inf, np.inf
-    if rises or falls:
+    if events_are_above or events_are_below:
         warn_caller("One threshold separates the outcomes of these rows, so the slope is infinite.")
-        return np.inf if rises else -np.inf, -np.inf, np.inf
-    centred, n_hits = log_odds - np.average(log_odds, weights=rows), hits.sum()
+        return np.inf if events_are_above else -np.inf, -np.inf, np.inf
+
+    rows = table.rows
+    n_hits = table.hits.sum()
+    centred = log_odds - np.average(log_odds, weights=rows)
     spread = np.sqrt(np.average(centred**2, weights=rows))
     design = np.c_[np.ones(len(rows)), centred / spread]
-
-    def loss(beta: Array) -> tuple[float, Array]:
-        fitted = design @ beta
-        gradient = (rows * expit(fitted) - hits) @ design
-        return (rows @ np.logaddexp(0, fitted) - hits @ fitted) / n_hits, gradient / n_hits
-
-    def curvature(beta: Array) -> Array:
-        chance = expit(design @ beta)
-        return np.asarray(design.T * (rows * chance * (1 - chance)) @ design / n_hits)
-
-    start = np.array([logit(n_hits / rows.sum()), 0])
-    beta = minimize(loss, start, jac=True, hess=curvature, method="trust-exact", tol=1e-9).x
-    covariance, chance = np.linalg.inv(curvature(beta) * n_hits)[1], expit(design @ beta)
-    lever = design @ covariance
-    reach = z * np.sqrt(covariance[1] * effect(lever * (1 - chance), -lever * chance))
-    return beta[1] / spread, (beta[1] - reach) / spread, (beta[1] + reach) / spread
+    base_rate = logit(n_hits / rows.sum())
+    # The loss is taken for each event, so that the tolerance suits any number of rows.
+    coefficients = fit_logistic(design, table.hits / rows, rows / n_hits, offset=base_rate)
+    proba = expit(base_rate + design @ coefficients)
+    covariance = np.linalg.inv(fisher_information(design, proba, rows))[1]
+    influence = design @ covariance
+    effect = table.design_effect(influence * (1 - proba), -influence * proba)
+    slope = coefficients[1] / spread
+    margin = z * np.sqrt(covariance[1] * effect) / spread
+    return slope, slope - margin, slope + margin
 
 
-def _auc(others: Array, hits: Array, z: float, effect: _Effect) -> _Figure:
+def _auc(table: _RiskTable, z: float) -> _Figure:
     """With DeLong's variance, on the scale of log odds."""
-    n_others, n_hits = others.sum(), hits.sum()
-    beaten = (others.cumsum() - others / 2) / n_others
-    beating = 1 - (hits.cumsum() - hits / 2) / n_hits
-    auc, fewer = hits @ beaten / n_hits, min(n_hits, n_others)
+    hits = table.hits
+    others = table.others
+    n_hits = hits.sum()
+    n_others = others.sum()
+    others_below = (others.cumsum() - others / 2) / n_others
+    hits_above = 1 - (hits.cumsum() - hits / 2) / n_hits
+    auc = hits @ others_below / n_hits
+    fewer = min(n_hits, n_others)
     if fewer < 2 or min(auc, 1 - auc) < 1e-12:  # The variance cannot be seen, so take its most.
         low, high = wilson_interval(np.clip(auc, 0, 1), fewer, z)
         return auc, low, high
-    variance = sum(
-        counts @ (shares - auc) ** 2 / (n * (n - 1))
-        for counts, shares, n in ((hits, beaten, n_hits), (others, beating, n_others))
-    )
-    variance *= effect((beaten - auc) / n_hits, (beating - auc) / n_others)
-    reach = z * np.sqrt(variance) / (auc * (1 - auc))
-    return auc, expit(logit(auc) - reach), expit(logit(auc) + reach)
+    variance = hits @ (others_below - auc) ** 2 / (n_hits * (n_hits - 1))
+    variance += others @ (hits_above - auc) ** 2 / (n_others * (n_others - 1))
+    variance *= table.design_effect((others_below - auc) / n_hits, (hits_above - auc) / n_others)
+    margin = z * np.sqrt(variance) / (auc * (1 - auc))
+    return auc, expit(logit(auc) - margin), expit(logit(auc) + margin)
 
 
-def _brier_and_parts(
-    risk: Array, rows: Array, hits: Array, z: float, effect: _Effect
-) -> dict[str, _Figure]:
-    n_rows, counts = rows.sum(), np.r_[hits, rows - hits]
-    rate, isotonic = hits.sum() / n_rows, isotonic_regression(hits / rows, weights=rows)
-    overall = np.full(len(risk), rate)
-    own, mapped, constant = (
-        np.r_[(1 - each) ** 2, each**2] for each in (risk, isotonic.x, overall)
-    )
+def _brier_decomposition(table: _RiskTable, z: float) -> dict[str, _Figure]:
+    """The Brier score, and its parts by isotonic regression (CORP)."""
+    n_rows = table.rows.sum()
+    rate = table.hits.sum() / n_rows
+    constant = np.full(len(table.risk), rate)
+    isotonic = isotonic_regression(table.hits / table.rows, weights=table.rows)
+    # The counts and the losses list the rows with the event first, and then those without.
+    counts = np.r_[table.hits, table.others]
+
+    def squared_errors(risk: Array) -> Array:
+        return np.asarray(np.r_[(1 - risk) ** 2, risk**2])
+
+    def variance_of_sum(losses: Array) -> float:
+        errors = losses - counts @ losses / n_rows
+        return float(counts @ errors**2) * table.design_effect(*errors.reshape(2, -1))
+
     # Each level of the map is fitted to these rows, and so also removes some of their noise.
     levels = isotonic.x[isotonic.blocks[:-1]]
-    optimism = 2 * levels @ (1 - levels) / n_rows * effect(1 - isotonic.x, -isotonic.x)
-
-    def squares(values: Array) -> float:
-        errors = values - counts @ values / n_rows
-        return float(counts @ errors**2) * effect(*errors.reshape(2, -1))
+    optimism = 2 * levels @ (1 - levels) / n_rows * table.design_effect(1 - isotonic.x, -isotonic.x)
+    isotonic_losses = squared_errors(isotonic.x)
 
     def gain_over(losses: Array) -> _Figure:
-        gain = max(counts @ (losses - mapped) / n_rows, 0)
-        reach = z * np.sqrt(squares(losses - mapped)) / n_rows
-        return gain, max(gain - reach - optimism, 0), gain + reach
+        gain = max(counts @ (losses - isotonic_losses) / n_rows, 0)
+        margin = z * np.sqrt(variance_of_sum(losses - isotonic_losses)) / n_rows
+        return gain, max(gain - margin - optimism, 0), gain + margin
 
-    low, high = wilson_interval(rate, n_rows / effect(1 - overall, -overall), z)
+    low, high = wilson_interval(rate, n_rows / table.design_effect(1 - constant, -constant), z)
     rates = np.array([rate, low, high, np.clip(0.5, low, high)])
     uncertainty = rates * (1 - rates)
+    losses = squared_errors(table.risk)
     return {
-        "brier": _of_total(counts @ own, squares(own), z, n_rows),
-        "miscalibration": gain_over(own),
-        "discrimination": gain_over(constant),
+        "brier": _gamma_interval(counts @ losses, variance_of_sum(losses), z, n_rows),
+        "miscalibration": gain_over(losses),
+        "discrimination": gain_over(squared_errors(constant)),
         "uncertainty": (uncertainty[0], uncertainty.min(), uncertainty.max()),
     }

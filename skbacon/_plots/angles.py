@@ -13,7 +13,7 @@ from skbacon._calibration.bacon.tables import look_up
 from skbacon._core.arrays import Array, to_numpy
 from skbacon._core.description import describe
 from skbacon._core.frames import frame_labels
-from skbacon._core.labels import as_labels, find_columns, name_columns
+from skbacon._core.labels import as_labels, find_columns, find_label, name_columns
 from skbacon._core.naming import public
 from skbacon._core.wrappers import innermost
 from skbacon._plots.drawing import finish, plain, resolve_axes
@@ -106,15 +106,15 @@ class AngleDisplay:
                 f"The estimator ends in a {type(bacon).__name__}, and only BaconClassifier has "
                 "densities. Use from_predictions to plot angles alone."
             )
-        angles = (model := describe(bacon)).classes.sort_columns(
-            model.read(angles).collect().scores
-        )
-        samples, j, i = _split(angles, y, bacon.classes_, node, other)
+        model = describe(bacon)
+        angles = model.classes.sort_columns(model.read(angles).collect().scores)
+        column, other_column = _find_nodes(bacon.classes_, node, other)
+        samples = _split_angles(angles, y, bacon.classes_, column, other_column)
         span = np.concatenate(list(samples.values()))
         grid = np.linspace(span.min() - 2, span.max() + 2, 400).clip(0, 180)
-        curves = zip(samples, _densities(bacon, grid, j, i), strict=False)
+        curves = zip(samples, _densities(bacon, grid, column, other_column), strict=False)
         densities = {name: (grid, heights) for name, heights in curves}
-        return cls(samples, node=bacon.classes_[j], densities=densities).plot(ax=ax)
+        return cls(samples, node=bacon.classes_[column], densities=densities).plot(ax=ax)
 
     @classmethod
     def from_predictions(
@@ -155,8 +155,9 @@ class AngleDisplay:
         if labels is None:
             labels = frame_labels(angles, y)
         labels = name_columns(y, matrix.shape[1], labels, "labels")
-        samples, j, _ = _split(matrix, y, labels, node, other)
-        return cls(samples, node=labels[j]).plot(ax=ax)
+        column, other_column = _find_nodes(labels, node, other)
+        samples = _split_angles(matrix, y, labels, column, other_column)
+        return cls(samples, node=labels[column]).plot(ax=ax)
 
     def plot(self, *, ax: "Axes | None" = None) -> Self:
         """Draw the histograms and the densities.
@@ -174,11 +175,13 @@ class AngleDisplay:
         self.ax_ = ax = resolve_axes(ax, size=(5.6, 3.6))
         self.figure_ = ax.figure
         for index, (name, sample) in enumerate(self.samples.items()):
-            colour, label = f"C{index}", f"{name} ({len(sample):,} rows)"
+            colour = f"C{index}"
+            label = f"{name} ({len(sample):,} rows)"
             if len(sample):
                 n_bins = int(np.clip(1.5 * np.sqrt(len(sample)), 4, 50))
                 # Widened, so that equal angles still make a bar.
-                low, high = float(sample.min()) - 0.05, float(sample.max()) + 0.05
+                low = float(sample.min()) - 0.05
+                high = float(sample.max()) + 0.05
                 bins = np.linspace(low, high, n_bins + 1).tolist()
                 ax.hist(sample, bins, density=True, color=colour, alpha=0.4, label=label)
             if self.densities and name in self.densities:
@@ -188,19 +191,26 @@ class AngleDisplay:
         return self
 
 
-def _split(
-    angles: Array, y: ArrayLike, labels: Array, node: object, other: object
-) -> tuple[dict[str, Array], int, int | None]:
-    """The node's angles on its own rows and on the other rows, with both columns."""
-    truth = find_columns(as_labels(y, len(angles)), labels)
-    j = 0 if node is None else int(find_columns(np.array([node]), labels, "node")[0])
-    i = None if other is None else int(find_columns(np.array([other]), labels, "other")[0])
-    if i == j:
+def _find_nodes(labels: Array, node: object, other: object) -> tuple[int, int | None]:
+    """The columns of `node` and of `other`."""
+    column = 0 if node is None else find_label(node, labels, "node")
+    other_column = None if other is None else find_label(other, labels, "other")
+    if column == other_column:
         raise ValueError("other must be a different class from node.")
-    rows, name = (
-        (truth != j, "Other labels") if i is None else (truth == i, f"Label {plain(other)}")
-    )
-    return {"Own label": angles[truth == j, j], name: angles[rows, j]}, j, i
+    return column, other_column
+
+
+def _split_angles(
+    angles: Array, y: ArrayLike, labels: Array, column: int, other: int | None
+) -> dict[str, Array]:
+    """A node's angles on its own rows, and on those of the class `other` or of all the others."""
+    truth = find_columns(as_labels(y, len(angles)), labels)
+    samples = {"Own label": angles[truth == column, column]}
+    if other is None:
+        samples["Other labels"] = angles[truth != column, column]
+    else:
+        samples[f"Label {plain(labels[other])}"] = angles[truth == other, column]
+    return samples
 
 
 def _densities(bacon: Any, angles: Array, node: int, label: int | None) -> list[Array]:

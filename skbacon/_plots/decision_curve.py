@@ -16,7 +16,7 @@ from skbacon._plots.drawing import finish, plain, quoted, resolve_axes, show_per
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_ALL, _NONE = "Flag all", "Flag none"
+_FLAG_ALL = "Flag all"
 
 
 @public
@@ -148,14 +148,16 @@ class DecisionCurveDisplay:
         """
         self.ax_ = ax = resolve_axes(ax, size=(5.2, 4))
         self.figure_ = ax.figure
-        x, benefit = self.table["threshold"], self.table["net_benefit"]
-        # The curves are drawn once for all the models, as far as any of them goes.
+        x = self.table["threshold"]
+        benefit = self.table["net_benefit"]
+        benefit_of_all = self.table["net_benefit_all"]
+        # The two baselines are drawn once for all the models, as far as any of them goes.
         for line in ax.get_lines():
-            if line.get_label() == _ALL and np.max(line.get_xdata()) < x.max():
-                line.set_data(x, self.table["net_benefit_all"])
-        if _ALL not in ax.get_legend_handles_labels()[1]:
-            ax.plot(x, self.table["net_benefit_all"], "--", color="0.4", linewidth=1, label=_ALL)
-            ax.axhline(0, color="black", linewidth=1, label=_NONE)
+            if line.get_label() == _FLAG_ALL and np.max(line.get_xdata()) < x.max():
+                line.set_data(x, benefit_of_all)
+        if _FLAG_ALL not in ax.get_legend_handles_labels()[1]:
+            ax.plot(x, benefit_of_all, "--", color="0.4", linewidth=1, label=_FLAG_ALL)
+            ax.axhline(0, color="black", linewidth=1, label="Flag none")
         name = "Model" if self.name is None else plain(self.name)
         (self.line_,) = ax.plot(x, benefit, marker="o" if len(x) == 1 else None, label=name)
         # Far under 0, the curves only say that the rule does harm.

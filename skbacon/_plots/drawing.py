@@ -1,5 +1,6 @@
 """What the displays share. Matplotlib is imported only when something is drawn."""
 
+import math
 import warnings
 from typing import TYPE_CHECKING
 
@@ -13,8 +14,9 @@ if TYPE_CHECKING:
     from matplotlib.axis import Axis
 
 _LONGEST_NAME = 32
-# About how many characters of a legend fit across a plot, and what an entry's marker takes.
-_LEGEND_WIDTH, _MARKER_WIDTH = 52, 5
+# In characters: about what fits across a plot's legend, and what an entry's marker takes.
+_LEGEND_WIDTH = 52
+_MARKER_WIDTH = 5
 
 
 def resolve_axes(ax: "Axes | None", size: tuple[float, float]) -> "Axes":
@@ -43,7 +45,8 @@ def quoted(label: object) -> str:
 
 def finish(ax: "Axes", title: str = "") -> None:
     """Put the legend above the plot, where it covers nothing, and the title above that."""
-    names, height = ax.get_legend_handles_labels()[1], 0.0
+    names = ax.get_legend_handles_labels()[1]
+    height = 0.0
     if names:
         n_columns = _count_columns(np.char.str_len(names) + _MARKER_WIDTH)
         legend = ax.legend(
@@ -57,16 +60,17 @@ def finish(ax: "Axes", title: str = "") -> None:
             handlelength=1.5,
             handletextpad=0.4,
         )
-        height = 1.5 * legend.prop.get_size_in_points() * -(-len(names) // n_columns)
+        height = 1.5 * legend.prop.get_size_in_points() * math.ceil(len(names) / n_columns)
     ax.set_title(title, y=1, pad=height + 8)
     warn_of_missing_glyphs(ax)
 
 
 def _count_columns(widths: Array) -> int:
     """The most columns into which entries of these widths fit."""
-    counts = range(len(widths), 1, -1)
-    fits = (n for n in counts if sum(map(max, np.array_split(widths, n))) <= _LEGEND_WIDTH)
-    return next(fits, 1)
+    for n_columns in range(len(widths), 1, -1):
+        if sum(column.max() for column in np.array_split(widths, n_columns)) <= _LEGEND_WIDTH:
+            return n_columns
+    return 1
 
 
 def show_percent(*axes: "Axis") -> None:

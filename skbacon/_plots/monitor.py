@@ -127,10 +127,12 @@ class MonitorDisplay:
         self
             The plot.
         """
-        table, metric, x = self.table, self.metric, np.arange(len(self.table))
+        table = self.table
+        metric = self.metric
         check_option("metric", metric, *(name for name in table.columns if f"{name}_low" in table))
         self.ax_ = ax = resolve_axes(ax, size=(6.4, 3.8))
-        self.figure_, of_height = ax.figure, ax.get_xaxis_transform()
+        self.figure_ = ax.figure
+        x = np.arange(len(table))
         columns = table[[metric, f"{metric}_low", f"{metric}_high"]].to_numpy().T
         estimate, low, high = np.where(table["n_labels"] > 0, columns, np.nan)
         ax.vlines(x, low, high, color="C0", alpha=0.35, linewidth=min(4, 150 / len(x)))
@@ -139,23 +141,37 @@ class MonitorDisplay:
         if f"expected_{metric}" in table:
             claimed = table[f"expected_{metric}"].to_numpy()
             ax.plot(x, claimed, "_--", color="0.25", linewidth=1, label="Claimed")
-        if len(drifted := x[table["drift"].isin(["priors", "inputs"])]):
-            ax.plot(
-                drifted, 0 * drifted + 0.025, "^", color="C1", transform=of_height, label="Drift"
-            )
-        if table["alarm"].any():
-            edges, is_on = np.c_[x - 0.5, x + 0.5].ravel(), table["alarm"].to_numpy().repeat(2)
-            style: dict[str, Any] = {"color": "C3", "alpha": 0.13, "linewidth": 0}
-            ax.fill_between(
-                edges, 0, 1, is_on.tolist(), transform=of_height, label="Alarm", **style
-            )
-        ticks = x[:: -int(np.ceil(len(x) / _MOST_TICKS))][::-1]
-        names = [plain(name) for name in table.index.astype(str)[ticks]]
-        is_long = max(map(len, names)) > 5
-        ax.set_xticks(ticks, names, rotation=30 * is_long, ha="right" if is_long else "center")
+        _mark_drift_and_alarms(ax, table)
+        _name_periods(ax, table.index)
         ax.set(xlim=(-0.5, len(x) - 0.5), ylabel=metric.replace("_", " ").capitalize())
         ax.margins(y=0.1)
         if metric != "log_loss":
             show_percent(ax.yaxis)
         finish(ax)
         return self
+
+
+def _mark_drift_and_alarms(ax: "Axes", table: pd.DataFrame) -> None:
+    x = np.arange(len(table))
+    # Heights are shares of the plot's, whatever the metric's scale.
+    transform = ax.get_xaxis_transform()
+    drifted = x[table["drift"].isin(["priors", "inputs"])]
+    if len(drifted):
+        heights = np.full(len(drifted), 0.025)
+        ax.plot(drifted, heights, "^", color="C1", transform=transform, label="Drift")
+    if table["alarm"].any():
+        edges = np.c_[x - 0.5, x + 0.5].ravel()
+        is_on = table["alarm"].repeat(2).tolist()
+        style: dict[str, Any] = {"color": "C3", "alpha": 0.13, "linewidth": 0}
+        ax.fill_between(edges, 0, 1, is_on, transform=transform, label="Alarm", **style)
+
+
+def _name_periods(ax: "Axes", periods: "pd.Index[Any]") -> None:
+    """Put ticks at a few evenly spaced periods, which end in the latest."""
+    step = int(np.ceil(len(periods) / _MOST_TICKS))
+    ticks = np.arange((len(periods) - 1) % step, len(periods), step)
+    names = [plain(name) for name in periods.astype(str)[ticks]]
+    if max(map(len, names)) > 5:
+        ax.set_xticks(ticks, names, rotation=30, ha="right")
+    else:
+        ax.set_xticks(ticks, names, rotation=0, ha="center")

@@ -5,21 +5,24 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.stats import binom
 
 from skbacon._core.arrays import Array
 from skbacon._core.labels import as_labels, find_columns
 from skbacon._core.naming import public
 from skbacon._core.validation import check_fraction, check_option
+from skbacon._metrics.bins import calibration_table
 from skbacon._metrics.curves import risk_histogram, smooth_curve
 from skbacon._metrics.errors import ACE_THRESHOLD
 from skbacon._metrics.events import read_events
 from skbacon._metrics.response import respond
-from skbacon._metrics.table import calibration_table
-from skbacon._plots.diagrams import draw_bars, draw_classes, draw_smooth
-from skbacon._plots.drawing import finish, plain, quoted, resolve_axes
+from skbacon._plots.drawing import finish, plain, quoted, resolve_axes, show_percent
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+# Matplotlib's cycle has ten colours, and more classes than that cannot be told apart.
+_MOST_COLOURED = 10
 
 
 @public
@@ -151,7 +154,8 @@ class ReliabilityDisplay:
         if show is not None and kind != "adaptive":
             raise ValueError('show= needs kind="adaptive". The smooth kind takes pos_label=.')
         if kind == "smooth":
-            check_fraction("confidence_level", level := table_options.pop("confidence_level", 0.95))
+            level = table_options.pop("confidence_level", 0.95)
+            check_fraction("confidence_level", level)
             events = read_events(y_true, y_proba, **table_options)
             table = smooth_curve(events, level)
             histogram = risk_histogram(events, table["risk"].max())
@@ -184,18 +188,146 @@ class ReliabilityDisplay:
         self.ax_ = ax = resolve_axes(ax, size=(4.8, 5.2))
         self.figure_ = ax.figure
         self.count_ax_: Axes | None = None
-        table, name = self.table, None if self.name is None else plain(self.name)
+        table = self.table
+        name = None if self.name is None else plain(self.name)
         if "observed" in table:
-            self.count_ax_ = draw_smooth(ax, table, self.histogram, name or "Observed")
+            self.count_ax_ = _draw_smooth(ax, table, self.histogram, name or "Observed")
             title = "" if self.label is None else f"Risk of {quoted(self.label)}"
             finish(ax, ax.get_title() or title)
             return self
         gaps = (table["accuracy"] - table["confidence"]).abs()
         if "label" in table:
-            draw_classes(ax, table, gaps)
+            _draw_classes(ax, table, gaps)
             title = f"ACE {gaps.mean():.3f}"
         else:
-            self.count_ax_ = draw_bars(ax, table)
+            self.count_ax_ = _draw_bars(ax, table)
             title = f"ECE {np.average(gaps, weights=table['count']):.3f}"
         finish(ax, title if name is None else f"{name}: {title}")
         return self
+
+
+def _draw_bars(ax: "Axes", table: pd.DataFrame) -> "Axes":
+    """Bins of equal width. Returns the axes of their counts."""
+    _draw_diagonal(ax)
+    bars: dict[str, Any] = {
+        "x": table["lower"],
+        "width": table["upper"] - table["lower"],
+        "align": "edge",
+    }
+    ax.bar(height=table["accuracy"], color="C0", alpha=0.35, edgecolor="white", **bars)
+    _draw_points(ax, table, color="C0", label="Bin")
+    _draw_band(ax, table)
+    counts = _count_axes(ax, "Confidence")
+    counts.bar(height=table["count"], color="0.55", edgecolor="white", **bars)
+    counts.set_ylim(0.5, max(20, 2 * table["count"].max()))
+    ax.set_xlim(_limits(table[["lower", "upper"]].to_numpy()))
+    ax.set_ylim(_limits(table[["lower", "upper", "accuracy_low"]].to_numpy()))
+    ax.set(ylabel="Accuracy")
+    return counts
+
+
+def _draw_classes(ax: "Axes", table: pd.DataFrame, gaps: "pd.Series[float]") -> None:
+    """Each class's bins of equal count."""
+    _draw_diagonal(ax)
+    highest = table.groupby("label")["confidence"].max()
+    if len(highest) == 2 and highest.min() < 0.5:  # The common class mirrors the rare one.
+        table = table[table["label"] == highest.idxmin()]
+    errors = gaps[table.index].groupby(table["label"]).mean()
+    if len(errors) > _MOST_COLOURED:
+        errors = errors.nlargest(3)
+        rest = table[~table["label"].isin(errors.index)]
+        label = f"{rest['label'].nunique()} other classes"
+        ax.scatter(rest["confidence"], rest["accuracy"], s=5, color="0.75", label=label)
+    for label in errors.index:
+        _draw_points(ax, table[table["label"] == label], label=plain(label))
+    ax.set_xlim(_limits(table["confidence"].to_numpy()))
+    ax.set_ylim(_limits(table[["confidence", "accuracy_low", "accuracy_high"]].to_numpy()))
+    ax.set(xlabel="Confidence", ylabel="Accuracy")
+
+
+def _draw_smooth(
+    ax: "Axes", curve: pd.DataFrame, histogram: tuple[Array, Array] | None, name: str
+) -> "Axes":
+    """A curve with its band, over any that are there already. Returns the axes of the counts."""
+    if not ax.child_axes:
+        _draw_diagonal(ax, "Ideal")
+        _count_axes(ax, "Predicted risk")
+    counts: Axes = ax.child_axes[0]  # type: ignore[assignment]
+    colour = f"C{len(counts.patches)}"
+    if np.ptp(curve["risk"]) < 1e-9:
+        risk, observed, low, high = curve.iloc[0]
+        margins = [[observed - low], [high - observed]]
+        ax.errorbar(risk, observed, margins, fmt="o", color=colour, label=name)
+    else:
+        ax.plot(curve["risk"], curve["observed"], color=colour, label=name)
+        ax.fill_between(curve["risk"], curve["low"], curve["high"], fc=colour, alpha=0.2)
+    # The diagonal stays in view, however far the curve lies from it.
+    ax.update_datalim(np.c_[curve["risk"], curve["risk"]])
+    if histogram is not None:
+        counts.stairs(*histogram, baseline=0.5, fill=True, color=colour, alpha=0.5)
+        counts.set_ylim(0.5, max(20, 2 * counts.dataLim.y1))
+    ax.margins(0.02)
+    ax.set(ylabel="Observed rate")
+    show_percent(ax.xaxis, ax.yaxis)
+    return counts
+
+
+def _draw_diagonal(ax: "Axes", label: str = "Calibrated") -> None:
+    from matplotlib.lines import AxLine
+
+    # Unlike `ax.axline`, this leaves the limits to the data.
+    line = AxLine((0, 0), (1, 1), None, color="C3", linewidth=1, linestyle="--", label=label)
+    ax.add_artist(line)
+
+
+def _count_axes(ax: "Axes", xlabel: str) -> "Axes":
+    from matplotlib.ticker import EngFormatter
+    from matplotlib.transforms import ScaledTranslation, blended_transform_factory
+
+    ax.tick_params(labelbottom=False)
+    # A height that followed the diagram's would keep the layout from settling, and cut the label.
+    corner = ScaledTranslation(0, 0, ax.transAxes)  # type: ignore[arg-type]
+    transform = blended_transform_factory(ax.transAxes, ax.figure.dpi_scale_trans + corner)
+    counts = ax.inset_axes((0, -0.8, 1, 0.65), transform=transform, sharex=ax)
+    counts.set(xlabel=xlabel, ylabel="Count", yscale="log")
+    counts.minorticks_off()
+    counts.yaxis.set_major_formatter(EngFormatter(sep=""))
+    return counts
+
+
+def _limits(values: Array) -> tuple[float, float]:
+    """All of 0 to 1, unless the bins would then crowd into a corner."""
+    low, high = (values.min(), values.max()) if 0 < np.ptp(values) < 0.6 else (0, 1)
+    margin = 0.03 * (high - low)
+    return low - margin, high + margin
+
+
+def _draw_points(ax: "Axes", bins: pd.DataFrame, **style: Any) -> None:
+    ends = bins[["accuracy_low", "accuracy_high"]].to_numpy().T
+    margins = np.abs(ends - bins["accuracy"].to_numpy())
+    ax.errorbar(
+        bins["confidence"],
+        bins["accuracy"],
+        margins,
+        fmt="o",
+        markersize=3.5,
+        elinewidth=0.7,
+        **style,
+    )
+
+
+def _draw_band(ax: "Axes", bins: pd.DataFrame) -> None:
+    """Where each bin's accuracy would lie if its rows were right as often as they claim."""
+    counts = np.ceil(bins["count"].to_numpy())
+    confidence = bins["confidence"].clip(0, 1).to_numpy()
+    low, high = binom.ppf([[0.025], [0.975]], counts, confidence) / counts
+    # De Moivre's formula for a binomial's mean distance from its mean.
+    above = np.floor(counts * confidence) + 1
+    distances = 2 * above * (1 - confidence) * binom.pmf(above, counts, confidence)
+    label = f"If calibrated: ECE {distances.sum() / counts.sum():.3f}"
+    # NaN leaves a gap where a bin is empty.
+    gaps = np.full(len(bins), np.nan)
+    x = np.c_[bins["lower"], bins["upper"], gaps].ravel()
+    bottom = np.c_[low, low, gaps].ravel()
+    top = np.c_[high, high, gaps].ravel()
+    ax.fill_between(x, bottom, top, color="0.3", alpha=0.25, linewidth=0, label=label)

@@ -120,10 +120,12 @@ class RiskCoverageDisplay:
             The plot.
         """
         curve = risk_curve_of(read_forecast(y_true, y_proba, **metric_options))
-        coverage, risk = curve.n_accepted / curve.n_accepted[-1], curve.n_wrong / curve.n_accepted
-        return cls(
+        coverage = curve.n_accepted / curve.n_accepted[-1]
+        risk = curve.n_wrong / curve.n_accepted
+        display = cls(
             coverage, risk, thresholds=curve.thresholds, area=area_under(curve), name=name
-        ).plot(ax=ax)
+        )
+        return display.plot(ax=ax)
 
     def plot(self, *, ax: "Axes | None" = None) -> Self:
         """Draw the curve.
@@ -141,7 +143,8 @@ class RiskCoverageDisplay:
         self.ax_ = ax = resolve_axes(ax, size=(5.2, 3.8))
         self.figure_ = ax.figure
         parts = [] if self.name is None else [plain(self.name)]
-        parts += [] if self.area is None else [f"area {self.area:.4f}"]
+        if self.area is not None:
+            parts.append(f"area {self.area:.4f}")
         marker = "o" if len(self.risk) == 1 else None
         (self.line_,) = ax.plot(self.coverage, self.risk, marker=marker, label=": ".join(parts))
         ax.set(xlabel="Share of rows accepted", ylabel="Error among them", xlim=(0, 1.02))

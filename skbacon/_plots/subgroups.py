@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from skbacon._core.arrays import Array
 from skbacon._core.naming import public
-from skbacon._metrics.audit.distinct import ALPHA
-from skbacon._metrics.audit.findings import audit_subgroups
+from skbacon._metrics.audit.findings import ALPHA, audit_subgroups
 from skbacon._metrics.response import respond
 from skbacon._plots.drawing import plain, resolve_axes, warn_of_missing_glyphs
 
@@ -17,9 +17,10 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # Intervals are cut off at this ratio and its inverse, or a wide one would crowd the others.
-_WIDEST = 8.0
+_MAX_RATIO = 8.0
 # A subgroup's name takes at most this many lines of this many characters.
-_LINES, _WIDTH = 3, 30
+_LINES = 3
+_WIDTH = 30
 
 
 @public
@@ -133,11 +134,12 @@ class SubgroupDisplay:
         self
             The plot.
         """
-        table, places = self.table, np.arange(len(self.table))
+        table = self.table
+        places = np.arange(len(table))
         self.ax_ = ax = resolve_axes(ax, size=(5.6, 1.3 + 0.52 * max(len(table), 1)))
         self.figure_ = ax.figure
         ratios = table[["ratio", "ratio_low", "ratio_high"]].to_numpy(float)
-        ratio, low, high = ratios.clip(1 / _WIDEST, _WIDEST).T
+        ratio, low, high = ratios.clip(1 / _MAX_RATIO, _MAX_RATIO).T
         fails = (table["p_value"] <= ALPHA).to_numpy(bool)
         colors = np.where(fails, "tab:red", "dimgray")
         ax.axvline(1, color="black", linewidth=0.8)
@@ -155,20 +157,26 @@ class SubgroupDisplay:
                 fontsize="x-small",
                 bbox={"facecolor": ax.get_facecolor(), "edgecolor": "none", "pad": 0.5},
             )
-        reach = 1.15 * np.max([*high, *1 / low, 2])
-        ticks = [2.0**power for power in range(-3, 4) if 1 / reach < 2.0**power < reach]
-        ax.set(xscale="log", xlim=(1 / reach, reach), ylim=(max(len(table), 1) - 0.6, -0.6))
+        limit = 1.15 * np.max([*high, *1 / low, 2])
+        ticks = [2.0**power for power in range(-3, 4) if 1 / limit < 2.0**power < limit]
+        ax.set(xscale="log", xlim=(1 / limit, limit), ylim=(max(len(table), 1) - 0.6, -0.6))
         ax.set_xticks(ticks, [f"{tick:g}" if tick >= 1 else f"1/{1 / tick:g}" for tick in ticks])
         ax.set_yticks(places, map(_wrapped, table["subgroup"]), fontsize="small")
         ax.set_xlabel("Observed over expected")
         ax.minorticks_off()
-        verdict = f"{fails.sum() or 'No'} subgroup{'s fail' if fails.sum() > 1 else ' fails'}"
-        verdict = verdict if len(table) else "Too few rows to audit"
-        ax.set_title(
-            verdict if self.name is None else f"{plain(self.name)}: {verdict.lower()}", wrap=True
-        )
+        verdict = _verdict(fails)
+        title = verdict if self.name is None else f"{plain(self.name)}: {verdict.lower()}"
+        ax.set_title(title, wrap=True)
         warn_of_missing_glyphs(ax)
         return self
+
+
+def _verdict(fails: Array) -> str:
+    if not len(fails):
+        return "Too few rows to audit"
+    if fails.sum() > 1:
+        return f"{fails.sum()} subgroups fail"
+    return "1 subgroup fails" if fails.any() else "No subgroup fails"
 
 
 def _wrapped(text: str) -> str:
@@ -182,7 +190,7 @@ def _wrapped(text: str) -> str:
 
 
 def _shortened(text: str, n_lines: int) -> list[str]:
-    """At most `n_lines` lines. The middle gives way, since a condition ends in its value."""
+    """At most `n_lines` lines. The middle is cut, since a condition ends in its value."""
     lines = textwrap.wrap(text, _WIDTH, break_on_hyphens=False)
     if len(lines) <= n_lines:
         return lines

@@ -11,9 +11,8 @@ from scipy.stats import binomtest
 
 from skbacon import SubgroupDisplay, audit_subgroups
 from skbacon._core.covariates import encode_covariates, find_covariates, read_frame
-from skbacon._metrics.audit.conditions import make_families
 from skbacon._metrics.audit.counts import expected_interval, log_p_value
-from skbacon._metrics.audit.search import rank_subgroups
+from skbacon._metrics.audit.search import make_families, rank_subgroups
 
 N = 6000
 
@@ -112,7 +111,7 @@ def test_the_budgets_of_all_that_can_be_tested_sum_to_one(rows):
     frame = read_frame(rows, "rows")
     columns = find_covariates(frame, frame.columns, 50)
     families = make_families(columns, encode_covariates(frame, columns), 50)
-    assert sum(each.budget + each.finer().budget for each in families) == pytest.approx(1)
+    assert sum(each.alpha_share + each.finer().alpha_share for each in families) == pytest.approx(1)
     y, risk = draw(0)
     for candidate in rank_subgroups(families, y[:, None], risk[:, None], 100)[:5]:
         first, second, budget = candidate.family

@@ -84,7 +84,7 @@ def test_kernel_density_curves_have_unit_area(problem, ax):
 
 
 def test_bad_choices(problem):
-    with pytest.raises(ValueError, match="node has unknown labels"):
+    with pytest.raises(ValueError, match="node=9 is none of the classes"):
         AngleDisplay.from_predictions(problem.y, problem.angles, node=9)
     with pytest.raises(ValueError, match="adaptive"):
         ReliabilityDisplay.from_predictions([0, 1], [0.2, 0.7], show=1)

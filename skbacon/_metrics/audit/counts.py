@@ -9,27 +9,24 @@ from scipy.optimize import brentq
 from scipy.special import expit, log_ndtr, ndtri
 
 from skbacon._core.arrays import Array
+from skbacon._core.logistic import fit_intercept
 
-# No shift of the log odds is larger. Chances are clipped so that it is enough.
-MAX_SHIFT, MIN_CHANCE = 80.0, 1e-12
+# Chances are clipped to this, so that no shift of the log odds needs to pass the largest.
+MIN_CHANCE = 1e-12
+_MAX_SHIFT = 80.0
 
 
 def matching_shift(log_odds: Array, count: float) -> float:
     """What must be added to the log odds for `count` events to be expected."""
-    count = np.clip(count, 0.5, len(log_odds) - 0.5)
-    odds = np.exp(log_odds)
-
-    def excess(shift: float) -> float:
-        return float(np.log((odds / (odds + np.exp(-shift))).sum() / count))
-
-    return float(brentq(excess, -MAX_SHIFT, MAX_SHIFT, xtol=1e-9))
+    return fit_intercept(log_odds, np.clip(count, 0.5, len(log_odds) - 0.5))
 
 
-class UpperTail:
+class _UpperTail:
     """The chance of at least `count` events, as a z-score, for any shift of the log odds."""
 
     def __init__(self, log_odds: Array, count: float) -> None:
-        self.odds, self.count = np.exp(log_odds), count - 0.5
+        self.odds = np.exp(log_odds)
+        self.count = count - 0.5
         self.saddle = matching_shift(log_odds, self.count)
         chances = expit(log_odds + self.saddle)
         self.spread = np.sqrt(chances @ (1 - chances))
@@ -45,7 +42,7 @@ class UpperTail:
 
     def least_expected(self, z_score: float) -> float:
         """The expected count below which the z-score passes this one."""
-        low = self.saddle - MAX_SHIFT
+        low = self.saddle - _MAX_SHIFT
         if self.z_score(low) <= z_score:
             return 0.0
         shift = brentq(lambda shift: self.z_score(shift) - z_score, low, self.saddle, xtol=1e-6)
@@ -55,21 +52,23 @@ class UpperTail:
         return float(self.count * shift - np.log1p(self.odds * np.exp(shift)).sum())
 
 
-def log_p_value(log_odds: Array, count: float, dispersion: float = 1.0) -> float:
+def log_p_value(log_odds: Array, count: float, design_effect: float = 1.0) -> float:
     """The logarithm of twice the smaller tail. Related rows multiply the variance."""
     if count < expit(log_odds).sum():
-        log_odds, count = -log_odds, len(log_odds) - count
-    z_score = UpperTail(log_odds, count).z_score() / np.sqrt(dispersion)
+        log_odds = -log_odds
+        count = len(log_odds) - count
+    z_score = _UpperTail(log_odds, count).z_score() / np.sqrt(design_effect)
     return float(min(np.log(2) + log_ndtr(-z_score), 0))
 
 
 def expected_interval(
-    log_odds: Array, count: float, alpha: float, dispersion: float = 1.0
+    log_odds: Array, count: float, alpha: float, design_effect: float = 1.0
 ) -> tuple[float, float]:
     """The expected counts that a test at level `alpha` accepts, over shifts of the log odds."""
-    z_score, n_rows = -ndtri(alpha / 2) * np.sqrt(dispersion), len(log_odds)
+    z_score = -ndtri(alpha / 2) * np.sqrt(design_effect)
+    n_rows = len(log_odds)
 
     def least(log_odds: Array, count: float) -> float:
-        return UpperTail(log_odds, count).least_expected(z_score) if count else 0.0
+        return _UpperTail(log_odds, count).least_expected(z_score) if count else 0.0
 
     return least(log_odds, count), n_rows - least(-log_odds, n_rows - count)
