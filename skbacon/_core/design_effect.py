@@ -19,9 +19,9 @@ def design_effect(errors: Array, groups: Array | None, weights: Array | None = N
     for column in np.atleast_2d(errors.T):
         weighted = column if weights is None else weights * column
         totals = np.bincount(groups, weighted)
-        grouped += totals @ totals
-        independent += weighted @ column
-    return float(max(grouped / independent, 1)) if independent else 1.0
+        grouped += float(totals @ totals)
+        independent += float(weighted @ column)
+    return max(grouped / independent, 1.0) if independent else 1.0
 
 
 def effective_size(weights: Array, copies: Array | float = 1.0) -> float:
