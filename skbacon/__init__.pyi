@@ -22,13 +22,13 @@ from ._metrics.errors import adaptive_calibration_error as adaptive_calibration_
 from ._metrics.errors import expected_calibration_error as expected_calibration_error
 from ._metrics.errors import maximum_calibration_error as maximum_calibration_error
 from ._metrics.errors import smooth_calibration_error as smooth_calibration_error
-from ._metrics.response import predict_confidence as predict_confidence
 from ._metrics.risk import area_under_risk_coverage as area_under_risk_coverage
 from ._metrics.scorers import CalibrationScorer as CalibrationScorer
 from ._metrics.scorers import neg_ace_scorer as neg_ace_scorer
 from ._metrics.scorers import neg_aurc_scorer as neg_aurc_scorer
 from ._metrics.scorers import neg_ece_scorer as neg_ece_scorer
 from ._metrics.scorers import neg_mce_scorer as neg_mce_scorer
+from ._metrics.scorers import predict_confidence as predict_confidence
 from ._metrics.significance import CalibrationTestResult as CalibrationTestResult
 from ._metrics.significance import calibration_test as calibration_test
 from ._metrics.summary import risk_summary as risk_summary

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from skbacon._core.arrays import Array
 from skbacon._core.naming import public
 from skbacon._core.validation import check_option
-from skbacon._metrics.response import predict_confidence
+from skbacon._metrics.scorers import predict_confidence
 
 
 @public

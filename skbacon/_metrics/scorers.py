@@ -1,4 +1,4 @@
-"""Scorers for GridSearchCV and cross_val_score."""
+"""Score a fitted model, as GridSearchCV does, by its probabilities or the paper's confidences."""
 
 from collections.abc import Callable
 from typing import Any, Self
@@ -6,19 +6,22 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.metadata_routing import MetadataRequest
+from sklearn.utils.validation import check_is_fitted
 
 from skbacon._core.arrays import Array, to_numpy
 from skbacon._core.labels import IGNORED_BY_CONVENTION, preview, read_dense_labels
 from skbacon._core.naming import public
 from skbacon._core.validation import check_option
 from skbacon._core.warnings import warn_caller
+from skbacon._core.wrappers import innermost
 from skbacon._metrics.errors import (
     adaptive_calibration_error,
     expected_calibration_error,
     maximum_calibration_error,
 )
-from skbacon._metrics.response import RESPONSE_METHODS, respond
 from skbacon._metrics.risk import area_under_risk_coverage
+
+_RESPONSE_METHODS = "predict_proba", "predict_confidence"
 
 
 @public
@@ -53,7 +56,7 @@ class CalibrationScorer:
         response_method: str = "predict_proba",
         **metric_options: Any,
     ) -> None:
-        check_option("response_method", response_method, *RESPONSE_METHODS)
+        check_option("response_method", response_method, *_RESPONSE_METHODS)
         self.metric = metric
         self.response_method = response_method
         self.metric_options = metric_options
@@ -117,15 +120,66 @@ class CalibrationScorer:
         return f"CalibrationScorer({getattr(self.metric, '__name__', self.metric)}{shown})"
 
 
+neg_ece_scorer = CalibrationScorer(expected_calibration_error)
+neg_ace_scorer = CalibrationScorer(adaptive_calibration_error)
+neg_mce_scorer = CalibrationScorer(maximum_calibration_error)
+neg_aurc_scorer = CalibrationScorer(area_under_risk_coverage)
+
+
+@public
+def predict_confidence(model: Any, X: Any) -> Array:
+    """Call ``predict_confidence`` through Pipelines and searches, which lack it.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted :class:`BaconClassifier`, or a Pipeline, search, ``FrozenEstimator`` or
+        :class:`HoldoutCalibrator` that ends in one.
+    X : array-like
+        The input of `model`.
+
+    Returns
+    -------
+    ndarray of shape (n_samples, n_classes)
+        The paper's one-vs-rest confidences, in the order of ``model.classes_``.
+
+    Examples
+    --------
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from skbacon import AngleTransformer, BaconClassifier, OutputLayer
+    >>> from skbacon import predict_confidence
+    >>> X = [[9, 1], [5, 2], [4, 4], [1, 9], [2, 5], [3, 3]]
+    >>> to_angles = AngleTransformer(OutputLayer([[1, 0], [0, 1]]))
+    >>> model = make_pipeline(to_angles, BaconClassifier()).fit(X, [0, 0, 0, 1, 1, 1])
+    >>> predict_confidence(model, [[7, 2]]).round(1)
+    array([[1., 0.]])
+    """
+    check_is_fitted(model)
+    bacon, X = innermost(model, X)
+    if not hasattr(bacon, "predict_confidence"):
+        raise TypeError(
+            f"The model ends in a {type(bacon).__name__}, and only BaconClassifier has "
+            "confidences. Use predict_proba."
+        )
+    confidence: Array = bacon.predict_confidence(X)
+    return confidence
+
+
+def respond(model: Any, X: Any, response_method: str) -> tuple[Array, dict[str, Any]]:
+    """A model's probabilities or confidences, and the options a metric needs for them."""
+    check_option("response_method", response_method, *_RESPONSE_METHODS)
+    options = {"labels": model.classes_}
+    if response_method == "predict_confidence":
+        return predict_confidence(model, X), options | {"one_vs_rest": True}
+    last = innermost(model)[0]
+    if hasattr(last, "class_axis"):  # It calibrates tokens or pixels.
+        options |= {"class_axis": last.class_axis, "ignore_index": last.ignore_index}
+    return model.predict_proba(X), options
+
+
 def _unseen_labels(y: ArrayLike, classes: Array, ignore_index: Any) -> Array:
     """The classes that the training fold lacked. The metric refuses other unknown labels."""
     present = np.unique(read_dense_labels(y, ignore_index)[0])
     unseen = present[~np.isin(present, classes)]
     has_padding = any(value in IGNORED_BY_CONVENTION for value in unseen.tolist())
     return unseen[:0] if has_padding or len(unseen) == len(present) else unseen
-
-
-neg_ece_scorer = CalibrationScorer(expected_calibration_error)
-neg_ace_scorer = CalibrationScorer(adaptive_calibration_error)
-neg_mce_scorer = CalibrationScorer(maximum_calibration_error)
-neg_aurc_scorer = CalibrationScorer(area_under_risk_coverage)

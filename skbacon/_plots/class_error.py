@@ -10,7 +10,7 @@ from skbacon._core.naming import public
 from skbacon._core.validation import check_option
 from skbacon._metrics.errors import adaptive_calibration_error, expected_calibration_error
 from skbacon._metrics.forecast import Forecast, read_forecast
-from skbacon._metrics.response import respond
+from skbacon._metrics.scorers import respond
 from skbacon._plots.drawing import finish, plain, resolve_axes, show_percent
 
 if TYPE_CHECKING:

@@ -8,9 +8,8 @@ from numpy.typing import ArrayLike
 
 from skbacon._core.naming import public
 from skbacon._core.validation import as_floats
-from skbacon._metrics.curves import threshold_table, usual_thresholds
-from skbacon._metrics.events import read_events
-from skbacon._metrics.response import respond
+from skbacon._metrics.events import read_events, threshold_table, usual_thresholds
+from skbacon._metrics.scorers import respond
 from skbacon._plots.drawing import finish, plain, quoted, resolve_axes, show_percent
 
 if TYPE_CHECKING:

@@ -12,10 +12,9 @@ from skbacon._core.labels import as_labels, find_columns
 from skbacon._core.naming import public
 from skbacon._core.validation import check_fraction, check_option
 from skbacon._metrics.bins import calibration_table
-from skbacon._metrics.curves import risk_histogram, smooth_curve
 from skbacon._metrics.errors import ACE_THRESHOLD
-from skbacon._metrics.events import read_events
-from skbacon._metrics.response import respond
+from skbacon._metrics.events import read_events, risk_histogram, smooth_curve
+from skbacon._metrics.scorers import respond
 from skbacon._plots.drawing import finish, plain, quoted, resolve_axes, show_percent
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 from skbacon._core.arrays import Array
 from skbacon._core.naming import public
 from skbacon._metrics.forecast import read_forecast
-from skbacon._metrics.response import respond
 from skbacon._metrics.risk import area_under, risk_curve_of
+from skbacon._metrics.scorers import respond
 from skbacon._plots.drawing import finish, plain, resolve_axes, show_percent
 
 if TYPE_CHECKING:

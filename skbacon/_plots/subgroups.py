@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from skbacon._core.arrays import Array
 from skbacon._core.naming import public
 from skbacon._metrics.audit.findings import ALPHA, audit_subgroups
-from skbacon._metrics.response import respond
+from skbacon._metrics.scorers import respond
 from skbacon._plots.drawing import plain, resolve_axes, warn_of_missing_glyphs
 
 if TYPE_CHECKING:

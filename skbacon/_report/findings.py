@@ -29,9 +29,8 @@ from skbacon._decisions.thresholds import (
 )
 from skbacon._metrics.audit.findings import count_untested
 from skbacon._metrics.bins import make_bins, make_curves
-from skbacon._metrics.curves import threshold_table
 from skbacon._metrics.errors import weighted_gap
-from skbacon._metrics.events import Events, events_of, positive_column
+from skbacon._metrics.events import Events, events_of, positive_column, threshold_table
 from skbacon._metrics.forecast import Forecast, read_forecast
 from skbacon._metrics.intervals import (
     METRICS,

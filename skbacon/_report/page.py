@@ -20,8 +20,7 @@ from skbacon import (
     RiskCoverageDisplay,
     SubgroupDisplay,
 )
-from skbacon._metrics.curves import usual_thresholds
-from skbacon._metrics.events import read_events
+from skbacon._metrics.events import read_events, usual_thresholds
 from skbacon._report import tables, words
 from skbacon._report.findings import RAW, Comparison, Findings
 

@@ -21,8 +21,7 @@ from skbacon import (
     area_under_risk_coverage,
     expected_calibration_error,
 )
-from skbacon._metrics.curves import smooth_curve
-from skbacon._metrics.events import read_events
+from skbacon._metrics.events import read_events, smooth_curve
 from tests.problems import make_problem, make_scores
 
 AWKWARD = np.array([r"$\broken{$", "_hidden", "<b>", "x" * 200])
