@@ -8,7 +8,7 @@ import io
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import filterfalse, islice
+from itertools import chain, filterfalse, islice
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
@@ -74,15 +74,14 @@ def find_header(
 
 def read_cells(path: Path, dialect: Dialect) -> Iterator[pd.DataFrame]:
     """The rows below the header. Short ones are filled, and empty unnamed columns left out."""
-    names: list[str] = []
-    for rows in _read_rows(path, dialect):
-        _check_no_rows_merged(path, rows, dialect.sep)
-        if not names:
-            names = [name.strip() for name in rows.iloc[0]]
-            rows = rows.iloc[1:]
-            unnamed = [place for place, name in enumerate(names) if not name]
-            empty = [place for place in unnamed if not _is_filled(rows[place]).any()]
-            kept = sorted(set(rows.columns) - set(empty))
+    chunks = _read_rows(path, dialect)
+    first = next(chunks)
+    names = [name.strip() for name in first.iloc[0]]
+    first = first.iloc[1:]
+    unnamed = [place for place, name in enumerate(names) if not name]
+    empty = [place for place in unnamed if not _is_filled(first[place]).any()]
+    kept = [place for place in range(len(names)) if place not in empty]
+    for rows in chain([first], chunks):
         for place in empty:
             is_filled = _is_filled(rows[place])
             if is_filled.any():
@@ -100,6 +99,7 @@ def _read_rows(path: Path, dialect: Dialect) -> Iterator[pd.DataFrame]:
         with _open(path, dialect.encoding, dialect.skiprows) as text:
             for rows in _parse(text, dialect.sep, names=sample.columns, chunksize=n_rows):
                 rows.index += dialect.skiprows + 1
+                _check_no_rows_merged(path, rows, dialect.sep)
                 yield rows
     except pd.errors.ParserError as error:
         # pandas counts lines from 1, and rows from 0.
@@ -147,8 +147,8 @@ def _open(path: Path, encoding: str, skiprows: int = 0) -> Iterator[TextIO]:
 def _check_no_rows_merged(path: Path, rows: pd.DataFrame, sep: str) -> None:
     """Two stray quotes make one cell of all that lies between them, which no parser objects to."""
     is_suspect = np.zeros(len(rows), bool)
-    for _, cells in rows.items():
-        is_suspect |= cells.str.contains("[\r\n]").to_numpy(bool)
+    for _, column in rows.items():
+        is_suspect |= column.str.contains("[\r\n]").to_numpy(bool)
     for number, cells in zip(rows.index[is_suspect], rows[is_suspect].to_numpy(), strict=True):
         lines = re.split("[\r\n]", sep.join(cells))
         first = lines[0].split(sep)

@@ -159,9 +159,9 @@ def read_log(args: Namespace, model: Any, folder: Path) -> tuple[Log, Array]:
         codes = np.zeros(len(table.cells), np.int32)
         truth = np.full(len(table.cells), -1, np.int32)
         if args.period:
-            in_chunk, distinct = table.text(args.period).factorize()
-            is_missing = pd.Series(distinct.isin(MISSING)[in_chunk], table.cells.index)
-            table.refuse(is_missing, args.period, "Give the row a period.")
+            cells = table.text(args.period)
+            table.refuse(cells.isin(MISSING), args.period, "Give the row a period.")
+            in_chunk, distinct = cells.factorize()
             codes[:] = n_spellings + in_chunk
             spellings.append(pd.Series(distinct))
             n_spellings += len(distinct)

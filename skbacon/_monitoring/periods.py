@@ -104,18 +104,18 @@ def _standard_names(text: "pd.Series[str]") -> Array:
         return text.to_numpy()
     if not is_date.all():
         raise DateError(text[~is_date].iloc[0], "is not a valid date")
-    return _read_dates(text).dt.strftime("%Y-%m-%d").to_numpy(object)
+    return np.asarray(_read_dates(text).dt.strftime("%Y-%m-%d"), object)
 
 
 def _read_dates(text: "pd.Series[str]") -> "pd.Series[Any]":
-    """Dates in the one order of day, month and year that fits them all. Two are refused."""
+    """Dates in the order of day, month and year that fits them all. Refuse them if two do."""
     numbers = text.str.extract(_NUMERIC_DATE).dropna()
     readings = [
         _parse_dates(text, numbers.set_axis(order, axis=1)) for order in _date_orders(text, numbers)
     ]
     best, *others = sorted(readings, key=lambda dates: dates.isna().sum())
     if best.hasnans:
-        row = best.isna().idxmax()
+        row: Any = best.isna().idxmax()
         expected = "a date in the order of the others" if row in numbers.index else "a valid date"
         raise DateError(text[row], f"is not {expected}")
     for other in others:

@@ -169,8 +169,8 @@ def compare_calibrators(
     is_pair = isinstance(groups, tuple) and len(groups) == 2 and np.ndim(groups[1]) == 1
     cal_groups, test_groups = groups if is_pair else (None, groups)
 
-    cal = (X_cal, y_cal)
-    test = (X_test, y_test)
+    cal: _Split = (X_cal, y_cal)
+    test: _Split = (X_test, y_test)
     if network is None:
         input_format, cal, test = _read_scores(cal, test, classes, input)
     else:
