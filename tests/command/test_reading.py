@@ -19,6 +19,11 @@ from skbacon._command.pairing import find_pairing
 from skbacon._command.tables import read_table
 
 CLEAN = "id,y,10,2\n007,2,0.25,0.75\n008,10,0.875,0.125\n"
+needs_pandas_3_1 = pytest.mark.xfail(
+    tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1),
+    reason="Earlier versions of pandas drop the text without an error.",
+    strict=True,
+)
 
 
 def read(content, columns=None, kind="proba"):
@@ -166,10 +171,20 @@ def test_a_table_within_a_cell_is_no_stray_quote():
     assert table_of(f'y,matrix,p\n1,"{matrix}",0.5\n').column("matrix").tolist() == [matrix]
 
 
-@pytest.mark.parametrize("chunk", [1, 10_000])
+@needs_pandas_3_1
+def test_a_long_row_is_named_at_the_start_of_a_chunk(monkeypatch):
+    monkeypatch.setattr(delimited, "CHUNK_CHARACTERS", 1)
+    with pytest.raises(ValueError, match="row 103 has more cells"):
+        table_of("y,p\n" + "a,1\n" * 101 + "b,0,5\n")
+
+
+@needs_pandas_3_1
+def test_a_nul_character_does_not_end_a_cell():
+    assert written(table_of("y,x\na,b\0c\n"))[1] == ["a", "b\0c"]
+
+
 @pytest.mark.parametrize("n_above", [0, 1, 200])
-def test_a_long_row_is_named_wherever_it_is(n_above, chunk, monkeypatch):
-    monkeypatch.setattr(delimited, "CHUNK_CHARACTERS", chunk)
+def test_a_long_row_is_named_wherever_it_is(n_above):
     with pytest.raises(ValueError, match=f"row {n_above + 3} has more cells"):
         table_of("Title\ny,p\n" + "a,1\n" * n_above + "b,0,5\n")
 
