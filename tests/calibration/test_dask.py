@@ -1,4 +1,4 @@
-"""Dask, on a local cluster with worker processes."""
+"""Dask, on a local cluster with a worker process."""
 
 import os
 from dataclasses import replace
@@ -22,8 +22,9 @@ pytestmark = pytest.mark.usefixtures("cluster")
 
 @pytest.fixture(scope="module")
 def cluster():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    with LocalCluster(n_workers=2, processes=True, **options) as local, Client(local):
+    # Each worker takes seconds to import torch. With one thread, joblib would not use the cluster.
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 2}
+    with LocalCluster(n_workers=1, processes=True, **options) as local, Client(local):
         yield local
 
 
@@ -47,7 +48,7 @@ def test_predicting_over_blocks(problem):
         predict_blocks(bacon, X)
 
 
-@pytest.mark.filterwarnings("ignore:The network agrees")
+@pytest.mark.filterwarnings("ignore::UserWarning")  # Of an untrained network, and its own rows.
 def test_blocks_of_images_through_a_torch_network(problem):
     images = problem.X.reshape(-1, 4, 4)
     model = GeometricCalibrator(nn.Sequential(nn.Flatten(), nn.Linear(16, 4))).fit(
@@ -74,13 +75,18 @@ def test_a_killed_study_resumes_on_the_cluster(tmp_path, cluster, monkeypatch):
         study.PRESETS, "smoke", replace(smoke, networks=smoke.networks[:1], n_seeds=2)
     )
     monkeypatch.setattr(study, "analyse", lambda *_: None)
-    study.main(command := ["--preset", "smoke", "--out", str(tmp_path)])
+    # Scoring runs in this process, and has its own tests.
+    monkeypatch.setattr(study.Results, "update", lambda *_: None)
+    command = ["--preset", "smoke", "--out", str(tmp_path)]
+    study.main(command)
     kept, lost = sorted((tmp_path / "vectors").iterdir())
-    first, written = skbacon.load_decision_vectors(lost), kept.stat().st_mtime_ns
+    first = skbacon.load_decision_vectors(lost)
+    written = kept.stat().st_mtime_ns
     lost.unlink()
-    (tmp_path / "results.csv").unlink()
 
+    n_tasks = cluster.scheduler.n_tasks
     study.main([*command, "--scheduler", cluster.scheduler_address])
+    assert cluster.scheduler.n_tasks > n_tasks
     again = skbacon.load_decision_vectors(lost)
     assert kept.stat().st_mtime_ns == written
     assert again.settings == first.settings
