@@ -102,13 +102,20 @@ def named_column(
         return None
     texts: list[str] = labels.astype(str).tolist()
     has_codes = all(map(_is_code, texts))
-    certain = find_namesakes([name], texts) or _mentions([name], texts, only_label=True)
-    if certain and not has_codes:
-        return texts.index(certain[0])
+    namesake = find_namesakes([name], texts)
+    if namesake and labels.dtype.kind == "U":
+        return texts.index(namesake[0])
+    named = (
+        namesake
+        or find_namesakes([_without_score_word(name)], texts)
+        or _mentions([name], texts, only_label=True)
+    )
+    if named and not has_codes:
+        return texts.index(named[0])
 
     # A label among other words is only a hint: no_show_prob may be the score of "yes", and
     # model_0 that of 1. So the examples decide between it and the default.
-    hint = certain or _mentions([name], texts, only_label=False)
+    hint = named or _mentions([name], texts, only_label=False)
     default = 1 if stated is None else stated
     if not hint or hint[0] == texts[default] or examples is None:
         return None
@@ -161,7 +168,7 @@ def fold(text: str) -> str:
 
 def _match_all(names: Sequence[str], labels: Sequence[str]) -> list[str] | None:
     """The label of each column, if every label is in the name of a column of its own."""
-    for stems in _without_shared_affixes(names):
+    for stems in _stems(names):
         pairs = find_namesakes(stems, labels)
         if len(pairs) == len(labels):
             return [pairs.get(column, stem) for column, stem in enumerate(stems)]
@@ -170,12 +177,12 @@ def _match_all(names: Sequence[str], labels: Sequence[str]) -> list[str] | None:
         pairs = _add_pairs(pairs, _mentions(names, labels, only_label=False))
     if len(pairs) < len(labels):
         return None
-    return [pairs.get(column, _SCORE_AFFIX.sub("", name)) for column, name in enumerate(names)]
+    return [pairs.get(column, _without_score_word(name)) for column, name in enumerate(names)]
 
 
 def _find_order(own: list[str], wanted: list[str]) -> list[int] | None:
     """For each of `wanted`, the place of the same column in `own`."""
-    for labels in wanted, [_SCORE_AFFIX.sub("", name) for name in wanted]:
+    for labels in wanted, [_without_score_word(name) for name in wanted]:
         found = _match_all(own, labels)
         if found is not None:
             return [found.index(label) for label in labels]
@@ -183,14 +190,19 @@ def _find_order(own: list[str], wanted: list[str]) -> list[int] | None:
     return None if found is None else [own.index(label) for label in found]
 
 
-def _without_shared_affixes(names: Sequence[str]) -> Iterator[Sequence[str]]:
-    """The names, and then what is left without each prefix and suffix that they all share."""
+def _stems(names: Sequence[str]) -> Iterator[Sequence[str]]:
+    """The names; then without each prefix and suffix that all share; then without score words."""
     yield names
     starts = _shared_cuts(names)
     ends = _shared_cuts([name[::-1] for name in names])
     for start, end in product(starts, ends):
         if 0 < start + end < min(map(len, names)):
             yield [name[start : len(name) - end] for name in names]
+    yield [_without_score_word(name) for name in names]
+
+
+def _without_score_word(name: str) -> str:
+    return _SCORE_AFFIX.sub("", name)
 
 
 def _shared_cuts(names: Sequence[str]) -> list[int]:
@@ -252,7 +264,7 @@ def _is_code(label: str) -> bool:
 def _as_type_of(found: list[str], labels: Array) -> Array | None:
     """The columns' labels in the type of the others, or None if one cannot have it."""
     if labels.dtype.kind in "iuf":
-        numbers = pd.to_numeric(pd.Series(found), errors="coerce")
+        numbers = pd.to_numeric(pd.Series(found).map(_without_score_word), errors="coerce")
         return None if numbers.hasnans else numbers.to_numpy()
     if labels.dtype.kind == "b":
         return np.array(found) == "True" if set(found) == {"False", "True"} else None
