@@ -26,7 +26,7 @@ from skbacon import (
     save_calibrator,
     to_torch,
 )
-from skbacon._calibration.subgroups.posterior import _SIZES, posterior
+from skbacon._calibration.subgroups.priors import _PRIOR_SDS, posterior
 
 
 def make_rows(n_rows, seed):
@@ -120,12 +120,12 @@ def test_a_reader_gets_the_predictions_from_the_effects():
 
 def test_the_posterior_is_that_of_a_mixture_of_gaussians():
     random = np.random.default_rng(0)
-    patterns, curvatures = random.normal(size=(5, 3)), random.uniform(5, 50, 5)
+    basis, curvatures = random.normal(size=(5, 3)), random.uniform(5, 50, 5)
     errors, noise = random.normal(0, 0.5, 5), np.diag(1 / curvatures)
-    priors = [size**2 * patterns @ patterns.T for size in _SIZES]
+    priors = [size**2 * basis @ basis.T for size in _PRIOR_SDS]
     densities = [multivariate_normal(cov=prior + noise).pdf(errors) for prior in priors]
     means = [prior @ np.linalg.solve(prior + noise, errors) for prior in priors]
-    evidence, values = posterior((errors * curvatures)[:, None], curvatures[:, None], patterns)
+    evidence, values = posterior((errors * curvatures)[:, None], curvatures[:, None], basis)
     assert_allclose(
         np.exp(evidence), np.mean(densities) / multivariate_normal(cov=noise).pdf(errors)
     )

@@ -13,10 +13,9 @@ from sklearn.utils.validation import check_is_fitted
 from skbacon._calibration.base import Calibrator, watch_own_rows
 from skbacon._calibration.geometric.base import MAX_ROWS
 from skbacon._calibration.geometric.logit import LogitCalibrator
-from skbacon._calibration.subgroups.axes import MIN_ROWS
-from skbacon._calibration.subgroups.effects import list_effects
 from skbacon._calibration.subgroups.fit import fit_subgroups
-from skbacon._calibration.subgroups.tables import correct_subgroups
+from skbacon._calibration.subgroups.priors import MIN_ROWS
+from skbacon._calibration.subgroups.tables import apply_tables, list_effects
 from skbacon._core.arrays import Array
 from skbacon._core.chunks import row_chunks
 from skbacon._core.covariates import (
@@ -39,8 +38,10 @@ from skbacon._core.warnings import warn_caller
 
 # Each column costs some time whatever its length, so many rows are encoded at once.
 _ENCODED_ROWS = 2**16
-# Fewer rows may well all be of one new site, and a likelier rise in unknown values may be chance.
-_ROWS_TO_WARN, _CHANCE_TO_WARN = 10, 1e-6
+# A warning of unknown values takes this many rows, since fewer may all be of one new site, and a
+# rise with a p-value under this.
+_ROWS_TO_WARN = 10
+_P_VALUE_TO_WARN = 1e-6
 
 
 @public
@@ -172,82 +173,92 @@ class SubgroupCalibrator(Calibrator, Wrapper):
         as_labels(given.labels)
         given.check_length(len(frame))
         if self.estimator is None:
-            self._score_names, self._input = find_names(frame, self.scores, "scores"), self.input
+            self._score_names = find_names(frame, self.scores, "scores")
+            self._input = self.input
             names = ColumnNames(self.classes)
         else:
-            self._score_names, self._input = [], "proba"
+            self._score_names = []
+            self._input = "proba"
             self._wrap()
             names = ColumnNames(self.estimator.classes_)
         others = [name for name in frame.columns if name not in self._score_names]
         features = others if self.features is None else find_names(frame, self.features, "features")
-        least = MIN_ROWS / (1 if given.weights is None else given.weights.max())
-        self._columns = find_covariates(frame, features, least)
+        min_count = MIN_ROWS / (1 if given.weights is None else given.weights.max())
+        self._columns = find_covariates(frame, features, min_count)
         self.feature_types_ = {column["name"]: column["kind"] for column in self._columns}
         self.feature_names_in_ = np.array(frame.columns, object)
         self.n_features_in_ = frame.shape[1]
         scores = self._read_scores(X, frame)
-        outputs = Rows(scores, covariates=encode_covariates(frame, self._columns))
-        return Stream(given.attach([outputs]), len(frame), max(scores.shape[1], 2), names)
+        rows = Rows(scores, covariates=encode_covariates(frame, self._columns))
+        return Stream(given.attach([rows]), len(frame), max(scores.shape[1], 2), names)
 
     def _fit(self, stream: Stream) -> None:
         rows = stream.collect()
-        first = LogitCalibrator(input=self._input, classes=stream.column_names.declared)
-        scores, labels = self._named(rows.scores), np.asarray(rows.labels)
+        calibrator = LogitCalibrator(input=self._input, classes=stream.column_names.declared)
+        scores = self._with_names(rows.scores)
         if stream.n_columns == 2:
-            proba = first.fit(scores, labels, rows.weights, rows.groups).predict_proba(scores)
-        else:  # It consults its own rows, so only its cross-fitted errors are like those to come.
-            proba = first.fit_predict_proba(scores, labels, rows.weights, rows.groups)
-        self.score_calibrator_ = first
-        self._set_classes(describe(first).classes)
-        self._known_rows = remember(fingerprint(_keys(rows)), None, MAX_ROWS)
+            calibrator.fit(scores, rows.labels, rows.weights, rows.groups)
+            proba = calibrator.predict_proba(scores)
+        else:
+            # With more classes it searches its own rows, so only cross-fitted errors are typical.
+            proba = calibrator.fit_predict_proba(scores, rows.labels, rows.weights, rows.groups)
+        self.score_calibrator_ = calibrator
+        self._set_classes(describe(calibrator).classes)
+        self._known_rows = remember(fingerprint(_row_keys(rows)), None, MAX_ROWS)
 
-        is_counted = np.asarray(rows.weights) > 0
+        is_counted = rows.weights > 0
         rows = rows.take(is_counted)
-        y = find_columns(labels[is_counted], self.classes_)
-        target = Rows(proba[is_counted], labels=y, weights=rows.weights)
-        self._map = fit_subgroups(
-            proba[is_counted], target, rows.covariates, self._columns, rows.groups
-        )
+        y = find_columns(rows.labels, self.classes_)
+        self._map = fit_subgroups(rows._replace(scores=proba[is_counted], labels=y), self._columns)
         self.pivot_ = self._map["pivot"]
         self._unknown_shares = count_unknown(rows.covariates, self._columns) / rows.n_rows
 
     def __skbacon_description__(self) -> Description:
-        if not self._score_names:
+        inner = describe(self.score_calibrator_)
+        if self._score_names:
+            source = inner.source._replace(features=self.feature_types_)
+        else:
             self._wrapped()
-        first = describe(self.score_calibrator_)
+            source = Source()
         return Description(
-            first.classes,
+            inner.classes,
             self._read,
-            [*first.steps, Step(correct_subgroups, self._map)],
-            first.source._replace(features=self.feature_types_) if self._score_names else Source(),
-            priors=first.priors,
-            implied_priors=first.implied_priors,
+            [*inner.steps, Step(apply_tables, self._map)],
+            source,
+            priors=inner.priors,
+            implied_priors=inner.implied_priors,
         ).refusing_export(self, "It reads a data frame. Store it with save_calibrator.")
 
     def _read(self, X: Any, *, in_order: bool = True) -> Stream:
-        frame, known = read_frame(X, "X"), self._known_rows
-        scores, first = self._read_scores(X, frame), describe(self.score_calibrator_)
+        frame = read_frame(X, "X")
+        scores = self._read_scores(X, frame)
+        inner = describe(self.score_calibrator_)
 
         def batches() -> Iterator[Rows]:
             n_unknown = np.zeros(len(self._columns), int)
-            for rows in row_chunks(len(frame), 1, values=_ENCODED_ROWS):
-                outputs = first.read(self._named(scores[rows])).collect()
-                covariates = encode_covariates(frame[rows], self._columns)
+            for chunk in row_chunks(len(frame), 1, values=_ENCODED_ROWS):
+                rows = inner.read(self._with_names(scores[chunk])).collect()
+                covariates = encode_covariates(frame[chunk], self._columns)
                 n_unknown += count_unknown(covariates, self._columns)
-                yield outputs._replace(covariates=covariates)
+                yield rows._replace(covariates=covariates)
             self._warn_of_unknown(n_unknown, len(frame))
 
-        stream = Stream(batches(), len(frame), len(self.classes_))
         return watch_own_rows(
-            stream, lambda rows: are_known(known, _keys(rows)), known["chance"], warns=False
+            Stream(batches(), len(frame), len(self.classes_)),
+            lambda rows: are_known(self._known_rows, _row_keys(rows)),
+            self._known_rows["chance"],
+            warns=False,
         )
 
     def _warn_of_unknown(self, counts: Array, n_rows: int) -> None:
+        if n_rows < _ROWS_TO_WARN:
+            return
         used = {axis["column"] for table in self._map["tables"] for axis in table["axes"]}
-        for place in sorted(used) if n_rows >= _ROWS_TO_WARN else ():
-            count, usual = counts[place], self._unknown_shares[place]
-            if count > n_rows / 2 and bdtrc(count - 1, n_rows, usual) < _CHANCE_TO_WARN:
-                column = self._columns[place]
+        for index in sorted(used):
+            count = counts[index]
+            usual = self._unknown_shares[index]
+            if count > n_rows / 2 and bdtrc(count - 1, n_rows, usual) < _P_VALUE_TO_WARN:
+                column = self._columns[index]
                 problem = "empty or an unknown category" if column["categories"] else "empty"
                 warn_caller(
                     f"The column {column['name']!r} is {problem} in {count / n_rows:.0%} of the "
@@ -268,18 +279,18 @@ class SubgroupCalibrator(Calibrator, Wrapper):
             X = frame.select(names).to_native()
         return np.concatenate(list(proba_batches(self.estimator, X)))
 
-    def _named(self, scores: Array) -> Any:
-        """With their columns' names, which may say whose scores they are."""
+    def _with_names(self, scores: Array) -> Any:
+        """The scores under their columns' names, which may be the labels of their classes."""
         return pd.DataFrame(scores, columns=self._score_names) if self._score_names else scores
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["estimator"] is None:  # Then Wrapper has nothing to watch.
+        if state["estimator"] is None:  # Wrapper would try to describe it.
             Estimator.__setstate__(self, state)
         else:
             super().__setstate__(state)
 
 
-def _keys(rows: Rows) -> Array:
+def _row_keys(rows: Rows) -> Array:
     """Vectors that tell rows apart even where their scores tie."""
     hashes = hash_rows(rows.scores.astype(np.float32), rows.covariates)
     return hashes.view(np.uint16).reshape(len(hashes), -1) + 1.0

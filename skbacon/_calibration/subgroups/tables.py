@@ -1,22 +1,30 @@
-"""The fitted tables, and how they correct a row. They are looked up in NumPy alone."""
+"""The fitted tables: how they correct a row, and how they are listed for a reader.
+
+They are looked up in NumPy alone.
+"""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import TypedDict
 
 import numpy as np
+import pandas as pd
 
 from skbacon._core.arrays import Array, row_max
+from skbacon._core.covariates import Column, show
 from skbacon._core.rows import Rows
 
-# A slope acts on a class as if it were at most this far below the row's most probable one.
-_MAX_GAP = 15.0
+# Among an axis's bins, that of all other values. The bin of missing values follows it.
+OTHER_BIN = -2
+# A slope acts on log odds as if they were at most this far from the pivot.
+_MAX_DISTANCE = 15.0
 
 
 class Axis(TypedDict):
     """The bins of one column. After those of `points` come all other values, then missing ones."""
 
     column: int
-    # In rising order: each bin's one value, or else its upper edge.
+    # In rising order: each bin's one value if `is_exact`, or else its upper edge.
     points: Array
     is_exact: bool
 
@@ -43,6 +51,33 @@ class SubgroupMap(TypedDict):
     pivot: float
 
 
+def apply_tables(state: SubgroupMap, rows: Rows) -> Rows:
+    """Add each table's value in the row's cell to the scores."""
+    scores = rows.scores.astype(np.float64)
+    centred = centre_log_odds(to_log_odds(scores), state["pivot"])
+    change = np.zeros_like(centred)
+    known_share = np.ones((len(scores), 1))
+    for table in state["tables"]:
+        values = table["values"][_find_cells(table["axes"], rows.covariates)]
+        known_share -= table["share"] * ~values.any(1, keepdims=True)
+        if not table["axes"]:
+            # It makes up for the other tables, so it applies only as far as they know the row.
+            values = values * known_share
+        change += values * centred if table["is_slope"] else values
+    scores[:, -change.shape[1] :] += change
+    return rows._replace(scores=scores)
+
+
+def to_log_odds(scores: Array) -> Array:
+    """Those of the second of two classes, or else of each class against the most probable."""
+    return scores[:, 1:] - scores[:, :1] if scores.shape[1] == 2 else scores - row_max(scores)
+
+
+def centre_log_odds(log_odds: Array, pivot: float) -> Array:
+    """What a slope multiplies."""
+    return (log_odds - pivot).clip(-_MAX_DISTANCE, _MAX_DISTANCE)
+
+
 def n_bins(axis: Axis) -> int:
     """The number of bins, with those of other and of missing values."""
     return len(axis["points"]) + 2
@@ -50,7 +85,8 @@ def n_bins(axis: Axis) -> int:
 
 def find_bins(axis: Axis, covariates: Array) -> Array:
     """The bin of each row."""
-    values, points = covariates[:, axis["column"]], axis["points"]
+    values = covariates[:, axis["column"]]
+    points = axis["points"]
     bins = points.searchsorted(values)
     if axis["is_exact"]:
         bins[np.r_[points, np.nan][bins] != values] = len(points)
@@ -58,34 +94,42 @@ def find_bins(axis: Axis, covariates: Array) -> Array:
     return np.asarray(bins)
 
 
-def find_cells(axes: Sequence[Axis], covariates: Array) -> Array:
-    """The cell of each row."""
+def list_effects(state: SubgroupMap, columns: Sequence[Column], labels: Array) -> pd.DataFrame:
+    """A line for each cell that changes anything, and each class that has a value there."""
+    lines = []
+    for table in state["tables"]:
+        axes = table["axes"]
+        values = table["values"]
+        feature = " and ".join(str(columns[axis["column"]]["name"]) for axis in axes)
+        conditions = list(product(*(_name_bins(axis, columns[axis["column"]]) for axis in axes)))
+        # A single column of values is the second of two classes', or a slope for all of more.
+        is_for_all = table["is_slope"] and len(labels) > 2
+        value_labels = [None] if is_for_all else labels[-values.shape[1] :]
+        for cell, index in np.argwhere(values):
+            subgroup = " and ".join(conditions[cell]) or "all rows"
+            odds_ratio = 1 if table["is_slope"] else np.exp(values[cell, index])
+            slope = values[cell, index] if table["is_slope"] else 0
+            n_rows = table["counts"][cell]
+            lines.append([feature, subgroup, n_rows, value_labels[index], odds_ratio, slope])
+    names = ["feature", "subgroup", "n_rows", "label", "odds_ratio", "slope"]
+    effects = pd.DataFrame(lines, columns=names, dtype=object)
+    return effects.astype({"n_rows": float, "odds_ratio": float, "slope": float})
+
+
+def _find_cells(axes: Sequence[Axis], covariates: Array) -> Array:
     cells = np.zeros(len(covariates), np.intp)
     for axis in axes:
         cells = cells * n_bins(axis) + find_bins(axis, covariates)
     return cells
 
 
-def log_odds(scores: Array) -> Array:
-    """Those of the second of two classes, or else of each class against the most probable."""
-    return scores[:, 1:] - scores[:, :1] if scores.shape[1] == 2 else scores - row_max(scores)
-
-
-def levers(log_odds: Array, pivot: float) -> Array:
-    """What a slope multiplies."""
-    return (log_odds - pivot).clip(-_MAX_GAP, _MAX_GAP)
-
-
-def correct_subgroups(state: SubgroupMap, outputs: Rows) -> Rows:
-    """Add each table's value in the row's cell to the scores."""
-    scores = outputs.scores.astype(np.float64)
-    lever = levers(log_odds(scores), state["pivot"])
-    change, known = np.zeros_like(lever), np.ones((len(scores), 1))
-    for table in state["tables"]:
-        values = table["values"][find_cells(table["axes"], outputs.covariates)]
-        known -= table["share"] * ~values.any(1, keepdims=True)
-        # What all rows share makes up for the other tables, so it goes where they know the row.
-        values = values if table["axes"] else values * known
-        change += values * lever if table["is_slope"] else values
-    scores[:, -change.shape[1] :] += change
-    return outputs._replace(scores=scores)
+def _name_bins(axis: Axis, column: Column) -> list[str]:
+    name = column["name"]
+    points = [show(column, point) for point in axis["points"]]
+    if axis["is_exact"]:
+        texts = [*(f"{name} = {point}" for point in points), f"{name} is any other"]
+    else:
+        tops = [f"{name} <= {point}" for point in points]
+        ranges = [f"{low} < {top}" for low, top in zip(points, tops[1:], strict=False)]
+        texts = [tops[0], *ranges, f"{name} > {points[-1]}"]
+    return [*texts, f"{name} is missing"]
