@@ -1,4 +1,4 @@
-"""What estimators that wrap a fitted classifier share."""
+"""The base of the estimators that wrap a fitted classifier."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,7 +9,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from skbacon._core.arrays import Array
-from skbacon._core.description import Description, Rule, describe
+from skbacon._core.description import Description, describe
 from skbacon._core.estimator import BaseClassifier
 
 
@@ -49,8 +49,9 @@ class Wrapper(BaseClassifier):
         """After fit: describe the estimator, unless it is no longer the one that was wrapped."""
         check_is_fitted(self, "classes_")
         inner = describe(self.estimator)
-        now, then = self._relies_on(inner), self._relied_on
-        if then is None or not all(_are_equal(now.get(key), then[key]) for key in then):
+        now = self._relies_on(inner)
+        at_fit = self._relied_on
+        if at_fit is None or not all(_are_equal(now.get(key), at_fit[key]) for key in at_fit):
             raise ValueError(
                 f"The {type(self.estimator).__name__} has been refitted or updated, or its priors "
                 f"have changed. Fit the {type(self).__name__} again."
@@ -63,8 +64,9 @@ class Wrapper(BaseClassifier):
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
-        # Only the verdict is stored, so that a later release may migrate the estimator.
-        if state.pop("_relied_on", False) is not False:
+        # Only whether the estimator has changed is stored, so a later release may migrate it.
+        if "_relied_on" in state:
+            del state["_relied_on"]
             try:
                 self._wrapped()
             except ValueError:
@@ -78,35 +80,5 @@ class Wrapper(BaseClassifier):
             self._relied_on = None if is_outdated else self._relies_on(describe(self.estimator))
 
 
-class DecisionRule(Wrapper):
-    """A rule that acts on a fitted classifier's probabilities, and passes them on unchanged."""
-
-    def _rule(self) -> Rule:
-        """The fitted rule, which an exported model gives as its second output."""
-        raise NotImplementedError
-
-    def __skbacon_description__(self) -> Description:
-        inner = self._wrapped()
-        if inner.rule is not None:
-            inner = inner.refusing_export(self, "A decision rule must be the outermost wrapper.")
-        return inner._replace(rule=self._rule(), is_wrapped=True, predicts_most_probable=False)
-
-    def predict_proba(self, X: Any) -> Array:
-        """Return the estimator's probabilities.
-
-        Parameters
-        ----------
-        X : array-like
-            The estimator's input.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_classes)
-            Columns in the order of `classes_`.
-        """
-        check_is_fitted(self, "classes_")
-        return np.asarray(self.estimator.predict_proba(X))
-
-
-def _are_equal(now: Any, then: Any) -> bool:
-    return now is then or joblib.hash(now) == joblib.hash(then)
+def _are_equal(first: Any, second: Any) -> bool:
+    return first is second or joblib.hash(first) == joblib.hash(second)

@@ -14,7 +14,7 @@ from skbacon._core.naming import public
 from skbacon._core.validation import check_fraction
 from skbacon._core.warnings import warn_caller
 from skbacon._decisions.base import GuaranteedRule
-from skbacon._decisions.thresholds import describe_need, guaranteed_threshold
+from skbacon._decisions.thresholds import describe_rows_needed, guaranteed_threshold
 
 
 @public
@@ -108,15 +108,18 @@ class Abstainer(GuaranteedRule):
                 f"y has none of the estimator's classes ({preview(self.classes_)}), but "
                 f"{preview(np.unique(y))}."
             )
-        is_wrong, bound = predicted != y, (self.max_error, 1 - self.confidence)
+        is_wrong = predicted != y
+        alpha = 1 - self.confidence
         random = check_random_state(self.random_state)
-        self.threshold_ = guaranteed_threshold(confidence, is_wrong, *bound, random)
+        self.threshold_ = guaranteed_threshold(confidence, is_wrong, self.max_error, alpha, random)
         self.coverage_ = float(np.mean(confidence >= self.threshold_))
         if self.threshold_ == np.inf:
+            advice = describe_rows_needed(
+                confidence, is_wrong, self.max_error, alpha, "accepted", "raise max_error"
+            )
             warn_caller(
                 f"On {len(y):,} rows, no threshold keeps the error under {self.max_error:g} with "
-                f"confidence {self.confidence:g}, so nothing is accepted. "
-                + describe_need(confidence, is_wrong, *bound, "accepted", "raise max_error")
+                f"confidence {self.confidence:g}, so nothing is accepted. {advice}"
             )
         return self
 
@@ -133,7 +136,7 @@ class Abstainer(GuaranteedRule):
         ndarray of bool of shape (n_samples,)
             True where the prediction is sure enough.
         """
-        confidence = self._predict_with_confidence(X, self._from_proba(X, np.asarray))[1]
+        _, confidence = self._predict_with_confidence(X, self._from_proba(X, np.asarray))
         return np.asarray(confidence >= self.threshold_)
 
     def _rule(self) -> Rule:

@@ -1,4 +1,4 @@
-"""What the decision rules that learn from labelled rows share."""
+"""The bases of the decision rules."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,15 +8,52 @@ from sklearn.utils.validation import check_is_fitted
 
 from skbacon._calibration.base import counting_own_rows
 from skbacon._core.arrays import Array
-from skbacon._core.description import proba_batches
-from skbacon._core.meta_estimator import DecisionRule
+from skbacon._core.description import Description, Rule, proba_batches
+from skbacon._core.meta_estimator import Wrapper
 
 # Duplicates and chance make some new rows equal calibration rows: up to this share, or this many.
-_MAX_OWN_SHARE, _MAX_OWN_ROWS = 0.02, 5
+_MAX_OWN_SHARE = 0.02
+_MAX_OWN_ROWS = 5
+
+
+class DecisionRule(Wrapper):
+    """A rule that acts on a fitted classifier's probabilities, and passes them on unchanged."""
+
+    def _rule(self) -> Rule:
+        """The fitted rule, which an exported model gives as its second output."""
+        raise NotImplementedError
+
+    def __skbacon_description__(self) -> Description:
+        inner = self._wrapped()
+        if inner.rule is not None:
+            inner = inner.refusing_export(self, "A decision rule must be the outermost wrapper.")
+        return inner._replace(rule=self._rule(), is_wrapped=True, predicts_most_probable=False)
+
+    def predict_proba(self, X: Any) -> Array:
+        """Return the estimator's probabilities.
+
+        Parameters
+        ----------
+        X : array-like
+            The estimator's input.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            Columns in the order of `classes_`.
+        """
+        check_is_fitted(self, "classes_")
+        return np.asarray(self.estimator.predict_proba(X))
+
+    def _from_proba(self, X: Any, function: Callable[[Array], Array]) -> Array:
+        """Stack `function` of the probabilities, unless the estimator has changed since `fit`."""
+        self._wrapped()
+        batches = proba_batches(self.estimator, X)
+        return np.concatenate([function(each.astype(np.float64, copy=False)) for each in batches])
 
 
 class GuaranteedRule(DecisionRule):
-    """A rule whose promise rests on rows that its estimator has not seen."""
+    """A rule whose guarantee rests on rows that its estimator has not seen."""
 
     def predict(self, X: Any) -> Array:
         """Return the estimator's prediction for every row.
@@ -33,12 +70,6 @@ class GuaranteedRule(DecisionRule):
         """
         check_is_fitted(self, "classes_")
         return np.asarray(self.estimator.predict(X))
-
-    def _from_proba(self, X: Any, function: Callable[[Array], Array]) -> Array:
-        """Stack `function` of the probabilities, unless the estimator has changed since `fit`."""
-        self._wrapped()
-        batches = proba_batches(self.estimator, X)
-        return np.concatenate([function(each.astype(np.float64, copy=False)) for each in batches])
 
     def _start_fit(self, X: Any) -> Array:
         """Take the estimator's classes, and return its probabilities of rows that are new to it."""

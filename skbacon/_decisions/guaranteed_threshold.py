@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import bdtr
 from sklearn.utils import check_random_state
 
 from skbacon._core.arrays import Array, Batch
@@ -15,9 +16,9 @@ from skbacon._core.validation import check_fraction
 from skbacon._core.warnings import warn_caller
 from skbacon._decisions.base import GuaranteedRule
 from skbacon._decisions.thresholds import (
-    describe_need,
+    describe_rows_needed,
     guaranteed_threshold,
-    recall_threshold,
+    order_statistic_threshold,
     rows_needed_without_errors,
 )
 from skbacon._metrics.events import check_default_event, positive_column
@@ -128,9 +129,9 @@ class GuaranteedThreshold(GuaranteedRule):
         if self.pos_label is None:
             check_default_event(self.classes_.tolist()[self._column], is_positive, risk)
         if self.min_recall is not None:
-            self.threshold_ = self._keep_recall(risk[is_positive], self.min_recall)
+            self.threshold_ = self._fit_recall(risk[is_positive], self.min_recall)
         elif self.min_precision is not None:
-            self.threshold_ = self._keep_precision(risk, ~is_positive, self.min_precision)
+            self.threshold_ = self._fit_precision(risk, ~is_positive, self.min_precision)
         return self
 
     def predict(self, X: Any) -> Array:
@@ -156,26 +157,43 @@ class GuaranteedThreshold(GuaranteedRule):
         others = np.where(np.arange(proba.shape[1]) == self._column, -1, proba)
         return np.where(_flag(self._rule().state, proba), self._column, others.argmax(1))
 
-    def _keep_recall(self, risk: Array, recall: float) -> float:
-        if len(risk) < (n_needed := rows_needed_without_errors(1 - recall, 1 - self.confidence)):
+    def _fit_recall(self, risk: Array, recall: float) -> float:
+        alpha = 1 - self.confidence
+        n_needed = rows_needed_without_errors(1 - recall, alpha)
+        if len(risk) < n_needed:
             warn_caller(
                 f"A recall of {recall:g} with confidence {self.confidence:g} takes at least "
                 f"{n_needed:,} rows of {self.classes_.tolist()[self._column]!r}, but there are "
                 f"{len(risk):,}. So every row is flagged."
             )
-        return recall_threshold(risk, recall, 1 - self.confidence)
+        return recall_threshold(risk, recall, alpha)
 
-    def _keep_precision(self, risk: Array, is_other: Array, precision: float) -> float:
-        bound = 1 - precision, 1 - self.confidence
+    def _fit_precision(self, risk: Array, is_other: Array, precision: float) -> float:
+        max_error = 1 - precision
+        alpha = 1 - self.confidence
         random = check_random_state(self.random_state)
-        threshold = guaranteed_threshold(risk, is_other, *bound, random, of_one_class=True)
+        threshold = guaranteed_threshold(
+            risk, is_other, max_error, alpha, random, of_one_class=True
+        )
         if threshold == np.inf:
+            advice = describe_rows_needed(
+                risk, is_other, max_error, alpha, "flagged", "lower min_precision"
+            )
             warn_caller(
                 f"On {len(risk):,} rows, no threshold keeps a precision of {precision:g} with "
-                f"confidence {self.confidence:g}, so nothing is flagged. "
-                + describe_need(risk, is_other, *bound, "flagged", "lower min_precision")
+                f"confidence {self.confidence:g}, so nothing is flagged. {advice}"
             )
         return threshold
+
+
+def recall_threshold(proba: Array, recall: float, alpha: float) -> float:
+    """Wilks's tolerance limit, from the probabilities that some rows of a class gave that class.
+
+    With probability 1 − `alpha`, a share `recall` of the class reaches it. It is 0 if the rows
+    are too few.
+    """
+    chances = bdtr(np.arange(len(proba)), len(proba), 1 - recall)
+    return order_statistic_threshold(proba, int(np.sum(chances <= alpha)))
 
 
 def _flag(state: dict[str, Any], proba: Batch) -> Batch:

@@ -8,16 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skbacon._core.arrays import Array, Batch, namespace
-from skbacon._core.description import (
-    Description,
-    Rule,
-    proba_batches,
-)
+from skbacon._core.description import Description, Rule
 from skbacon._core.estimator import all_or_nothing
 from skbacon._core.labels import preview
-from skbacon._core.meta_estimator import DecisionRule
 from skbacon._core.naming import public
 from skbacon._core.validation import as_floats, check_finite
+from skbacon._decisions.base import DecisionRule
 
 
 @public
@@ -76,30 +72,8 @@ class MinimumCostClassifier(DecisionRule):
             The fitted rule.
         """
         self._wrap()
-        self.classes_, costs = np.asarray(self.estimator.classes_), self.costs
-        # Only pandas has an index that can name the classes.
-        if is_named := nw.dependencies.is_pandas_dataframe(costs):
-            if not costs.index.is_unique or set(costs.index) != set(self.classes_.tolist()):
-                raise ValueError(
-                    f"The index of costs must name each class once ({preview(self.classes_)}), but "
-                    f"has {preview(np.asarray(costs.index))}. The actions are its columns."
-                )
-            costs = costs.reindex(self.classes_)
-        self.costs_ = as_floats(costs, "costs").astype(np.float64)
-        if self.costs_.ndim != 2 or len(self.costs_) != len(self.classes_) or not self.costs_.size:
-            raise ValueError(
-                f"costs has shape {self.costs_.shape}, but must have a row for each of the "
-                f"{len(self.classes_)} classes, and a column for each action."
-            )
-        check_finite(self.costs_, "costs")
-        if is_named:
-            names = costs.columns.tolist()
-            self.actions_ = np.array(
-                names, dtype=None if len(set(map(type, names))) == 1 else object
-            )
-        else:
-            is_square = self.costs_.shape[0] == self.costs_.shape[1]
-            self.actions_ = self.classes_ if is_square else np.arange(self.costs_.shape[1])
+        self.classes_ = np.asarray(self.estimator.classes_)
+        self.costs_, self.actions_ = _read_costs(self.costs, self.classes_)
         return self
 
     def expected_costs(self, X: Any) -> Array:
@@ -115,8 +89,7 @@ class MinimumCostClassifier(DecisionRule):
         ndarray of shape (n_samples, n_actions)
             Columns in the order of `actions_`.
         """
-        self._wrapped()
-        return np.concatenate([proba @ self.costs_ for proba in proba_batches(self.estimator, X)])
+        return self._from_proba(X, lambda proba: proba @ self.costs_)
 
     def predict(self, X: Any) -> Array:
         """Return the action whose expected cost is least.
@@ -144,6 +117,32 @@ class MinimumCostClassifier(DecisionRule):
         tags = super().__sklearn_tags__()
         tags.target_tags.required = False
         return tags
+
+
+def _read_costs(costs: Any, classes: Array) -> tuple[Array, Array]:
+    """The matrix of costs with its rows in the order of `classes`, and the actions."""
+    # Only pandas has an index that can name the classes.
+    is_named = nw.dependencies.is_pandas_dataframe(costs)
+    if is_named:
+        if not costs.index.is_unique or set(costs.index) != set(classes.tolist()):
+            raise ValueError(
+                f"The index of costs must name each class once ({preview(classes)}), but "
+                f"has {preview(np.asarray(costs.index))}. The actions are its columns."
+            )
+        costs = costs.reindex(classes)
+    matrix = as_floats(costs, "costs").astype(np.float64)
+    if matrix.ndim != 2 or len(matrix) != len(classes) or not matrix.size:
+        raise ValueError(
+            f"costs has shape {matrix.shape}, but must have a row for each of the "
+            f"{len(classes)} classes, and a column for each action."
+        )
+    check_finite(matrix, "costs")
+    if is_named:
+        names = costs.columns.tolist()
+        is_one_type = len(set(map(type, names))) == 1
+        return matrix, np.array(names, dtype=None if is_one_type else object)
+    n_actions = matrix.shape[1]
+    return matrix, classes if n_actions == len(classes) else np.arange(n_actions)
 
 
 def _cheapest(state: dict[str, Batch], proba: Batch) -> Batch:

@@ -1,5 +1,7 @@
 """Give each row a set of classes that holds the true one."""
 
+import math
+from fractions import Fraction
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +15,7 @@ from skbacon._core.naming import public
 from skbacon._core.validation import check_flag, check_fraction
 from skbacon._core.warnings import warn_caller
 from skbacon._decisions.base import GuaranteedRule
-from skbacon._decisions.thresholds import coverage_threshold, rows_needed_to_cover
+from skbacon._decisions.thresholds import order_statistic_threshold
 
 
 @public
@@ -90,13 +92,15 @@ class SetPredictor(GuaranteedRule):
         check_fraction("coverage", self.coverage)
         check_flag("per_class", self.per_class)
         proba = self._start_fit(X)
-        truth, n_classes = find_columns(as_labels(y, len(proba)), self.classes_), proba.shape[1]
-        of_truth = proba[np.arange(len(truth)), truth]
-        groups = [of_truth[truth == k] for k in range(n_classes)] if self.per_class else [of_truth]
-        self.thresholds_ = np.full(
-            n_classes, [coverage_threshold(each, self.coverage) for each in groups]
+        n_rows, n_classes = proba.shape
+        columns = find_columns(as_labels(y, n_rows), self.classes_)
+        at_label = proba[np.arange(n_rows), columns]
+        samples = (
+            [at_label[columns == k] for k in range(n_classes)] if self.per_class else [at_label]
         )
-        self._warn_of_few_rows(np.array([len(each) for each in groups]))
+        thresholds = [_conformal_threshold(each, self.coverage) for each in samples]
+        self.thresholds_ = np.full(n_classes, thresholds)
+        self._warn_of_few_rows(np.array([len(each) for each in samples]))
         return self
 
     def predict_set(self, X: Any) -> Array:
@@ -118,14 +122,29 @@ class SetPredictor(GuaranteedRule):
         return Rule("set", _include, {"thresholds": self.thresholds_})
 
     def _warn_of_few_rows(self, counts: Array) -> None:
-        n_needed = rows_needed_to_cover(self.coverage)
+        n_needed = math.ceil(1 / _miscoverage(self.coverage)) - 1
         if counts.min() >= n_needed:
             return
-        lack = f", but there are {counts[0]:,}. So every set has every class."
+        need = f"A coverage of {self.coverage:g} takes at least {n_needed:,} rows"
         if self.per_class:
             few = preview(self.classes_[counts < n_needed])
-            lack = f" of each class. These have fewer, and so are in every set: {few}."
-        warn_caller(f"A coverage of {self.coverage:g} takes at least {n_needed:,} rows{lack}")
+            warn_caller(f"{need} of each class. These have fewer, and so are in every set: {few}.")
+        else:
+            warn_caller(f"{need}, but there are {counts[0]:,}. So every set has every class.")
+
+
+def _conformal_threshold(at_label: Array, coverage: float) -> float:
+    """What a new row's probability of its label reaches with a chance of `coverage`.
+
+    This is split conformal prediction. The threshold is 0 if the rows are too few.
+    """
+    rank = math.floor(_miscoverage(coverage) * (len(at_label) + 1))
+    return order_statistic_threshold(at_label, rank)
+
+
+def _miscoverage(coverage: float) -> Fraction:
+    """1 − `coverage`, exactly as it was typed. In floats, 1 − 0.9 is under a tenth."""
+    return 1 - Fraction(str(coverage))
 
 
 def _include(state: dict[str, Batch], proba: Batch) -> Batch:
