@@ -46,7 +46,7 @@ from ._plots.risk import RiskCoverageDisplay as RiskCoverageDisplay
 from ._plots.subgroups import SubgroupDisplay as SubgroupDisplay
 from ._report.compare import compare_calibrators as compare_calibrators
 from ._shift.drift_adapter import DriftAdapter as DriftAdapter
-from ._shift.prior_adapter import PriorAdapter as PriorAdapter
+from ._shift.label_shift import PriorAdapter as PriorAdapter
 from ._storage.calibrators import load_calibrator as load_calibrator
 from ._storage.calibrators import save_calibrator as save_calibrator
 from ._storage.export.api import to_onnx as to_onnx

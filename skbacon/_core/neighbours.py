@@ -1,18 +1,28 @@
-"""Labelled reference points, and the search for each class's nearest."""
+"""Nearest neighbours by cosine, and the main axes along which they are searched."""
 
 from typing import TypedDict
 
 import numpy as np
 from scipy import linalg
 
-from skbacon._core.arrays import Array, Batch, directions, largest, lengths, namespace, take_columns
+from skbacon._core.arrays import (
+    Array,
+    Batch,
+    directions,
+    largest,
+    largest_columns,
+    lengths,
+    namespace,
+    take_columns,
+)
 from skbacon._core.chunks import SMALL_CHUNK, row_chunks, sum_by
 
 # Added to the within-class covariance, in units of its typical eigenvalue.
 _SHRINKAGE = 0.05
 # A tensor's rows fetch their own references if those are at most this many values a row, and at
 # most this share of all. Otherwise one product with all the references is cheaper.
-_MAX_FETCHED_VALUES, _MAX_FETCHED_SHARE = 2**18, 0.25
+_MAX_FETCHED_VALUES = 2**18
+_MAX_FETCHED_SHARE = 0.25
 # Up to this many times the axes, a full eigendecomposition is faster than power iteration.
 _MAX_WIDTH_RATIO = 3
 _N_POWER_STEPS = 3
@@ -45,7 +55,8 @@ def fit_references(points: Array, y: Array, n_classes: int, is_kept: Array) -> R
     root = linalg.cholesky(covariance + _SHRINKAGE * typical * identity)
     whitening = linalg.solve_triangular(root, identity).astype(points.dtype)
 
-    means, rows = means @ whitening, np.flatnonzero(is_kept)
+    means = means @ whitening
+    rows = np.flatnonzero(is_kept)
     sizes = np.bincount(y[rows], minlength=n_classes)
     return References(
         whitening=whitening,
@@ -70,15 +81,54 @@ def search(references: References, queries: Batch, classes: Batch, n_neighbours:
     return 1 - largest(_all_cosines(references, queries, classes), n_neighbours)
 
 
+def nearest_points(queries: Array, points: Array, n_neighbours: int) -> tuple[Array, Array]:
+    """The numbers of each query's nearest points, in any order, and 1 − cosine to each."""
+    cosines = queries @ points.T
+    nearest = largest_columns(cosines, n_neighbours)
+    return nearest, 1 - take_columns(cosines, nearest)
+
+
+def neighbour_weights(cosines: Batch, n_neighbours: int, n_equal: int = 1) -> Batch:
+    """A weight for each cosine: how far it lies above that of the row's last neighbour.
+
+    The weights are continuous in the cosines, so rounding cannot swap one neighbour for another.
+    The nearest `n_equal` all get the weight of the last of them. A cosine of −inf gets none.
+    """
+    nearest = largest(cosines + 0, n_neighbours)  # On a copy, which it may overwrite.
+    if n_equal > 1:
+        cosines = namespace(cosines).minimum(cosines, nearest[:, n_equal - 1 : n_equal])
+    return (cosines - nearest[:, -1:].clip(-1, None)).clip(0, None)
+
+
+def main_axes(centred: Array, n_axes: int) -> Array:
+    """Orthonormal columns along which the rows vary most, the widest first.
+
+    Wide rows go through subspace iteration (Halko et al., 2011), which starts from the first rows.
+    """
+    n_rows, width = centred.shape
+    n_axes = min(n_axes, n_rows, width)
+    if width <= _MAX_WIDTH_RATIO * n_axes:
+        basis = np.eye(width, dtype=centred.dtype)
+    else:
+        basis = centred[:n_axes].T
+        for _ in range(_N_POWER_STEPS):
+            basis = linalg.qr(centred.T @ (centred @ basis), mode="economic")[0]
+        centred = centred @ basis
+    rotation = np.linalg.eigh(centred.T @ centred)[1]
+    return np.asarray(basis @ rotation[:, ::-1][:, :n_axes])
+
+
 def _search_by_class(references: References, queries: Array, classes: Array, k: int) -> Array:
-    """Multiply each class's points with only the queries that ask for it."""
+    """The `k` largest cosines. Each class's points meet only the queries that ask for it."""
     found = np.full((classes.size, k), -np.inf, queries.dtype)
-    asked = np.bincount(classes.ravel(), minlength=len(references["sizes"]))
-    by_class, ends = np.argsort(classes.ravel().astype(np.uint16), kind="stable"), np.cumsum(asked)
-    for label in np.flatnonzero(asked * references["sizes"]):
-        start, size = references["starts"][label], references["sizes"][label]
-        points, slots = references["points"][start : start + size], by_class[: ends[label]]
-        slots = slots[-asked[label] :]
+    n_asking = np.bincount(classes.ravel(), minlength=len(references["sizes"]))
+    by_class = np.argsort(classes.ravel().astype(np.uint16), kind="stable")
+    ends = np.cumsum(n_asking)
+    for label in np.flatnonzero(n_asking * references["sizes"]):
+        start = references["starts"][label]
+        size = references["sizes"][label]
+        points = references["points"][start : start + size]
+        slots = by_class[ends[label] - n_asking[label] : ends[label]]
         # Narrow points' cosines stay in the cache, and wide ones keep a product at full speed.
         for part in row_chunks(len(slots), size, values=max(SMALL_CHUNK, 2 * points.size)):
             cosines = queries[slots[part] // classes.shape[1]] @ points.T
@@ -87,7 +137,7 @@ def _search_by_class(references: References, queries: Array, classes: Array, k: 
 
 
 def _all_cosines(references: References, queries: Batch, classes: Batch) -> Batch:
-    """The cosines to every point of each query's classes, with shapes that no value sets."""
+    """The cosines to every point of each query's classes, in shapes that an export can fix."""
     xp = namespace(queries)
     points: Batch = references["points"]
     steps = xp.arange(references["largest_size"], dtype=xp.int64, device=queries.device)
@@ -104,18 +154,3 @@ def _all_cosines(references: References, queries: Batch, classes: Batch) -> Batc
         cosines = take_columns(queries @ points.T, rows)
     cosines = cosines.reshape(is_point.shape)
     return cosines.masked_fill(~is_point, -np.inf)
-
-
-def main_axes(centred: Array, n_axes: int) -> Array:
-    """Orthonormal columns along which the rows vary most, the widest first."""
-    n_rows, width = centred.shape
-    n_axes = min(n_axes, n_rows, width)
-    if width <= _MAX_WIDTH_RATIO * n_axes:
-        basis = np.eye(width, dtype=centred.dtype)
-    else:
-        basis = centred[:n_axes].T
-        for _ in range(_N_POWER_STEPS):
-            basis = linalg.qr(centred.T @ (centred @ basis), mode="economic")[0]
-        centred = centred @ basis
-    rotation = np.linalg.eigh(centred.T @ centred)[1]
-    return np.asarray(basis @ rotation[:, ::-1][:, :n_axes])

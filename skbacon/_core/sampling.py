@@ -1,11 +1,8 @@
-"""Choose the calibration rows to keep, in bounded memory, and split rows into folds.
+"""Sample a stream of rows in bounded memory, and split rows into folds."""
 
-Which rows are kept depends only on their content. So neither their order nor exact copies
-change a fit.
-"""
-
-from collections.abc import Iterable
-from typing import Any, TypedDict
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,40 +23,73 @@ N_FOLDS = 5
 def sample_rows(
     batches: Iterable[Rows], max_rows: int, *, links_groups: bool = True
 ) -> tuple[Rows, Array]:
-    """At most `max_rows` distinct rows in random order, and every label that was seen.
+    """A stratified sample of distinct labelled rows in random order, and every label that was seen.
 
-    Common classes give up rows first, and the weights restore each class's total. Rows that must
-    share a fold get one group. With `links_groups`, equal rows are copies of one input, so their
-    groups are related.
+    Which rows are kept depends only on their content, so neither their order nor exact copies
+    change a fit. Common classes give up rows first, and the weights restore each class's total.
+    Rows that must share a fold get one group. With `links_groups`, equal rows are copies of one
+    input, so their groups are related.
     """
-    parts: list[Rows] = []
-    totals: list[Any] = []
-    for chunk in (chunk for batch in batches for chunk in batch.map(to_numpy).chunks(max_rows)):
-        totals.append(pd.Series(chunk.weights, chunk.labels))
-        totals = [pd.concat(totals).groupby(level=0).sum()]
-        is_counted = chunk.weights > 0
-        chunk = chunk._replace(
-            fingerprints=fingerprint(chunk.values), n_merged=np.ones(chunk.n_rows)
-        )
-        parts.append(chunk if is_counted.all() else chunk.take(is_counted))
-        if sum(part.n_rows for part in parts) >= 2 * max_rows:
-            parts = [_prune(parts, max_rows, links_groups)]
-    kept = _prune(parts, max_rows, links_groups)
+    buffer = _Buffer(max_rows, partial(_select_distinct, links_groups=links_groups))
+    class_totals: Any = None
+    for batch in batches:
+        for chunk in batch.map(to_numpy).chunks(max_rows):
+            class_totals = pd.concat([class_totals, pd.Series(chunk.weights, chunk.labels)])
+            class_totals = class_totals.groupby(level=0).sum()
+            is_counted = chunk.weights > 0
+            chunk = chunk._replace(
+                fingerprints=fingerprint(chunk.values), n_merged=np.ones(chunk.n_rows)
+            )
+            buffer.add(chunk if is_counted.all() else chunk.take(is_counted))
+    kept = buffer.select()
     kept = kept.take(np.random.default_rng(0).permutation(kept.n_rows))
 
     kept_totals = pd.Series(kept.weights).groupby(kept.labels).transform("sum").to_numpy()
-    weights = kept.weights * (totals[0].reindex(kept.labels).to_numpy() / kept_totals)
+    weights = kept.weights * (class_totals.reindex(kept.labels).to_numpy() / kept_totals)
     if kept.groups is not None and not links_groups:
         groups = group_units(kept)
     else:
         groups = find_units(kept.fingerprints, kept.groups)
-    seen = np.array(totals[0].index.tolist())
+    seen = np.array(class_totals.index.tolist())
     return kept._replace(weights=weights, copies=kept.weights, groups=groups), seen
+
+
+def sample_stream(
+    batches: Iterable[Rows],
+    max_rows: int,
+    *,
+    latest: bool = False,
+    kept: Rows | None = None,
+    n_seen: int = 0,
+) -> tuple[Rows, int]:
+    """A uniform sample of the rows in random order, and the number of rows that were seen.
+
+    With `latest`, the sample is the last rows, the newest first. To go on with a stream, pass an
+    earlier result as `kept` and `n_seen`.
+    """
+    buffer = _Buffer(max_rows, _select_by_priority)
+    if kept is not None:
+        buffer.add(kept)
+    for batch in batches:
+        first = n_seen
+        n_seen += batch.n_rows
+        if latest:
+            priorities: Array = -np.arange(first, n_seen)
+        else:
+            priorities = np.random.default_rng(n_seen).random(batch.n_rows)
+        buffer.add(batch._replace(priorities=priorities).map(to_numpy))
+    return buffer.select(), n_seen
 
 
 def weighted_as_copies(rows: Rows) -> Rows:
     """A sample whose weights add up to the number of independent rows that it stands for."""
     return rows._replace(weights=rows.weights * rows.copies.sum() / rows.weights.sum())
+
+
+def first_of_each_class(y: Array, n_rows: int) -> Array:
+    """Pick `n_rows` rows, taking each class's next row in turn. They stay in their order."""
+    turns = pd.Series(y).groupby(y).cumcount().to_numpy()
+    return np.sort(np.argsort(turns, kind="stable")[:n_rows])
 
 
 def find_units(fingerprints: Array, groups: Array | None) -> Array:
@@ -73,18 +103,6 @@ def find_units(fingerprints: Array, groups: Array | None) -> Array:
     return np.asarray(pd.factorize(units)[0])
 
 
-def make_folds(units: Array, y: Array, n_folds: int = N_FOLDS) -> list[Array]:
-    """A mask of each fold's rows. Units, numbered from 0, go to them in turn, class by class."""
-    if units.max() == 0:
-        raise ValueError(
-            "Cross-fitting needs at least two rows, and two groups if there are groups."
-        )
-    first = y[np.unique(units, return_index=True)[1]]
-    order = np.argsort(pd.factorize(first if y.ndim == 1 else first.sum(1))[0], kind="stable")
-    folds = np.argsort(order)[units] % n_folds
-    return [folds == fold for fold in np.unique(folds)]
-
-
 def group_units(rows: Rows) -> Array:
     """Number the groups from 0, or the rows if there are none."""
     if rows.groups is None:
@@ -92,76 +110,58 @@ def group_units(rows: Rows) -> Array:
     return np.asarray(pd.factorize(rows.groups)[0])
 
 
-def first_of_each_class(y: Array, n_rows: int) -> Array:
-    """Pick `n_rows` rows, taking each class's next row in turn. They stay in their order."""
-    turns = pd.Series(y).groupby(y).cumcount().to_numpy()
-    return np.sort(np.argsort(turns, kind="stable")[:n_rows])
+def make_folds(units: Array, y: Array, n_folds: int = N_FOLDS) -> list[Array]:
+    """A mask of each fold's rows. Units, numbered from 0, go to them in turn, class by class."""
+    if units.max() == 0:
+        raise ValueError(
+            "Cross-fitting needs at least two rows, and two groups if there are groups."
+        )
+    first_labels = y[np.unique(units, return_index=True)[1]]
+    # Multilabel rows are stratified by their number of labels.
+    strata = first_labels if y.ndim == 1 else first_labels.sum(1)
+    order = np.argsort(pd.factorize(strata)[0], kind="stable")
+    folds = np.argsort(order)[units] % n_folds
+    return [folds == fold for fold in np.unique(folds)]
 
 
-def _prune(parts: list[Rows], max_rows: int, links_groups: bool) -> Rows:
+class _Buffer:
+    """Collects batches, and cuts them down to `max_rows` whenever it holds twice as many."""
+
+    def __init__(self, max_rows: int, select: Callable[[Rows, int], Rows]) -> None:
+        self._max_rows = max_rows
+        self._select = select
+        self._parts: list[Rows] = []
+
+    def add(self, batch: Rows) -> None:
+        self._parts.append(batch)
+        if sum(part.n_rows for part in self._parts) >= 2 * self._max_rows:
+            self._parts = [self.select()]
+
+    def select(self) -> Rows:
+        """Empty the buffer, and return the rows to keep. They are never a view of a batch."""
+        rows = concatenate(self._parts)
+        self._parts = []
+        return self._select(rows, self._max_rows)
+
+
+def _select_by_priority(rows: Rows, max_rows: int) -> Rows:
+    return rows.take(np.argsort(rows.priorities, kind="stable")[:max_rows])
+
+
+def _select_distinct(rows: Rows, max_rows: int, *, links_groups: bool) -> Rows:
     """Merge equal rows of equal label, and keep each class's first in a scrambled order."""
-    rows = concatenate(parts)
-    parts.clear()
-    assert rows.labels is not None
-    fingerprints, labels = np.asarray(rows.fingerprints), pd.factorize(rows.labels, sort=True)[0]
-    distinct = number_distinct(fingerprints) * (labels.max() + 1) + labels
+    labels = pd.factorize(rows.labels, sort=True)[0]
+    distinct = number_distinct(rows.fingerprints) * (labels.max() + 1) + labels
     _, first, copy_of = np.unique(distinct, return_index=True, return_inverse=True)
-    weights = np.bincount(copy_of, rows.weights)
+    order = np.argsort(rows.fingerprints[first].sum(1) * _SCRAMBLE % 1, kind="stable")
+    chosen = np.sort(order[first_of_each_class(labels[first[order]], max_rows)])
 
-    order = np.argsort(fingerprints[first].sum(1) * _SCRAMBLE % 1, kind="stable")
-    order = np.sort(order[first_of_each_class(labels[first[order]], max_rows)])
-    n_merged = np.bincount(copy_of, rows.n_merged)
-    kept = rows.take(first[order])._replace(weights=weights[order], n_merged=n_merged[order])
-    if rows.groups is None:
-        return kept
-    linked = find_units(fingerprints, rows.groups) if links_groups else copy_of
-    least = pd.Series(rows.groups).groupby(linked).transform("min").to_numpy()
-    return kept._replace(groups=least[first[order]])
-
-
-class Reservoir(TypedDict):
-    """Unlabelled rows as plain arrays, to which more can be added."""
-
-    scores: Array
-    vectors: dict[str, Array]
-    # The rows with the lowest are kept.
-    priorities: Array
-    n_seen: int
-
-
-def keep_rows(
-    kept: Reservoir | None, batches: Iterable[Rows], most: int, *, latest: bool
-) -> Reservoir:
-    """Add the batches, and keep `most` rows: the latest, or a uniform sample of all."""
-    parts, n_seen = [], 0
-    if kept is not None:
-        parts = [Rows(kept["scores"], kept["vectors"], priorities=kept["priorities"])]
-        n_seen = kept["n_seen"]
-    unlabelled = (Rows(batch.scores, batch.vectors) for batch in batches)
-    rows, n_seen = _sample(parts, n_seen, unlabelled, most, latest)
-    priorities = np.asarray(rows.priorities)
-    return Reservoir(scores=rows.scores, vectors=rows.vectors, priorities=priorities, n_seen=n_seen)
-
-
-def sample_uniformly(batches: Iterable[Rows], most: int) -> Rows:
-    """At most `most` of the rows that have weight, in random order."""
-    weighted = (batch.take(np.asarray(batch.weights) > 0) for batch in batches)
-    return _sample([], 0, weighted, most, latest=False)[0]
-
-
-def _sample(
-    parts: list[Rows], n_seen: int, batches: Iterable[Rows], most: int, latest: bool
-) -> tuple[Rows, int]:
-    for batch in batches:
-        numbers = np.arange(n_seen, n_seen := n_seen + batch.n_rows)
-        priorities = -numbers if latest else np.random.default_rng(n_seen).random(batch.n_rows)
-        parts.append(batch._replace(priorities=priorities).map(to_numpy))
-        if sum(part.n_rows for part in parts) >= 2 * most:
-            parts = [_lowest(parts, most)]
-    return _lowest(parts, most), n_seen
-
-
-def _lowest(parts: list[Rows], most: int) -> Rows:
-    rows = concatenate(parts)
-    # Indexing copies, so nothing that is kept is a view of the user's array.
-    return rows.take(np.argsort(np.asarray(rows.priorities), kind="stable")[:most])
+    groups = None
+    if rows.groups is not None:
+        linked = find_units(rows.fingerprints, rows.groups) if links_groups else copy_of
+        groups = pd.Series(rows.groups).groupby(linked).transform("min").to_numpy()[first[chosen]]
+    return rows.take(first[chosen])._replace(
+        weights=np.bincount(copy_of, rows.weights)[chosen],
+        n_merged=np.bincount(copy_of, rows.n_merged)[chosen],
+        groups=groups,
+    )

@@ -1,1 +1,1 @@
-"""Adapt a fitted calibrator to label shift and covariate shift."""
+"""Adapt a fitted calibrator to label shift, covariate shift and distorted inputs."""

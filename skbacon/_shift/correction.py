@@ -1,86 +1,123 @@
-"""Correct probabilities by a few labels: a temperature, class biases and a Gaussian process."""
+"""Learn from a few labelled rows: weigh the explanations again, and correct their mixture.
 
-from typing import Any, NamedTuple, TypedDict
+The correction is a temperature, class biases and a Gaussian process.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
 
-from skbacon._core.arrays import Array, Batch, log_softmax, namespace, row_sum, softmax
-from skbacon._shift.batch_space import BatchSpace, Voters, draw_together, to_points
+from skbacon._core.arrays import Array, log_softmax, row_sum, softmax
+from skbacon._core.rows import DECISION, Rows
+from skbacon._shift.diagnosis import fit_batch_space
+from skbacon._shift.label_shift import expectation_maximisation
+from skbacon._shift.mixture import (
+    DISTORTION,
+    BatchSpace,
+    Correction,
+    Explanation,
+    Mixture,
+    Voters,
+    explain_in_chunks,
+    kernel,
+    kernel_points,
+    mix,
+)
 
+# The explanations' weights from the unlabelled rows count for this many labels.
+_PRIOR_LABELS = 10.0
+_EM_STEPS = 50
+# The prior odds that labels will show nothing to correct, with and without a change in the rows.
+_ODDS_AFTER_CHANGE = 1.0
+_ODDS_WITHOUT_CHANGE = 10.0
 # The prior standard deviations of the slope and of each class's bias.
-_SLOPE_SD, _BIAS_SD = 0.2, 0.3
+_SLOPE_SD = 0.2
+_BIAS_SD = 0.3
 # Those of the Gaussian process. The result is averaged over them, and over no correction.
 _AMPLITUDES = np.array([0.5, 1.0, 2.0, 4.0, 8.0])
-# A large one must be earned, or a few unlucky labels would bend the probabilities.
+# Large ones are unlikely beforehand, or a few untypical labels would bend the probabilities.
 _AMPLITUDE_PRIOR = _AMPLITUDES**-2 / (_AMPLITUDES**-2).sum()
 # The mode is surer than the posterior, most of all with few labels. With these, it is halved.
 _FEW_LABELS = 10
 # The Hessian's diagonal overstates its log determinant (Hadamard's inequality).
 _DIAGONAL_SHARE = 0.8
-# The process is spanned by this many of the labelled rows.
+# The process is spanned by this many of the labelled rows (the Nyström approximation).
 _MAX_LANDMARKS = 200
 # Added to each probability, so that labels can raise a class that the model had ruled out.
 _FLOOR = 1e-6
 _MAX_STEPS = 30
+# Labels of one class look picked if there are this many, and their joint chance is below this.
+_FEWEST_PICKED = 5
+_PICKED_CHANCE = 1e-6
 
 
-class Correction(TypedDict):
-    """Scores gain ``slope · log p + bias + kernel(row, landmarks) @ coefficients``."""
-
-    space: BatchSpace
-    voters: Voters | None
-    # The landmarks' places, and their probabilities before the correction.
-    points: Array
-    proba: Array
-    floor: float
-    slope: float
-    bias: Array
-    coefficients: Array
-
-
-def apply_correction(state: Correction, vectors: Batch, log_proba: Batch) -> Batch:
-    """Correct the rows' log-probabilities, up to a constant."""
-    xp = namespace(log_proba)
-    proba = xp.exp(log_proba)
-    kernel = _kernel(
-        _place(state["space"], state["voters"], vectors), proba, state["points"], state["proba"]
+def learn_from_labels(
+    mixture: Mixture, labelled: Rows, unlabelled: Rows, *, has_changed: bool
+) -> Mixture:
+    """The mixture after the labels. The `unlabelled` rows give the space for the correction."""
+    log_proba = explain_in_chunks(mixture["geometric"], mixture["explanations"], labelled)
+    explanations = _reweigh(mixture["explanations"], log_proba, labelled.labels)
+    voters = explanations[DISTORTION]["voters"] if DISTORTION in explanations else None
+    space = fit_batch_space(unlabelled.vectors[DECISION]) if voters is None else voters["space"]
+    mixed = labelled._replace(scores=mix(explanations, log_proba))
+    odds_of_none = _ODDS_AFTER_CHANGE if has_changed else _ODDS_WITHOUT_CHANGE
+    return Mixture(
+        geometric=mixture["geometric"],
+        explanations=explanations,
+        correction=_fit_correction(space, voters, mixed, odds_of_none),
     )
-    shift = xp.astype(kernel @ state["coefficients"] + state["bias"], proba.dtype)
-    return (1 + state["slope"]) * xp.log(proba + state["floor"]) + shift
 
 
-def fit_correction(
-    space: BatchSpace,
-    voters: Voters | None,
-    vectors: Array,
-    log_proba: Array,
-    y: Array,
-    odds_of_none: float,
+def look_picked(y: Array, at_label: Array) -> bool:
+    """Whether labels are all of one class against their probabilities, as in a record of events."""
+    is_one_class = len(y) >= _FEWEST_PICKED and (y == y[0]).all()
+    return bool(is_one_class and np.prod(at_label, dtype=np.float64) < _PICKED_CHANCE)
+
+
+def _reweigh(
+    explanations: dict[str, Explanation], log_proba: dict[str, Array], y: Array
+) -> dict[str, Explanation]:
+    """Estimate the explanations' shares of the labels, under a Dirichlet prior at their weights."""
+    prior = np.array([each["weight"] for each in explanations.values()])
+    log_likelihoods = np.stack([each[np.arange(len(y)), y] for each in log_proba.values()], 1)
+    responsibilities = softmax(log_likelihoods + np.log(prior))
+    weights, _ = expectation_maximisation(
+        responsibilities, np.ones(len(y)), prior, _PRIOR_LABELS * prior, _EM_STEPS
+    )
+    return {
+        name: each | {"weight": float(weight)}
+        for (name, each), weight in zip(explanations.items(), weights, strict=True)
+    }
+
+
+def _fit_correction(
+    space: BatchSpace, voters: Voters | None, rows: Rows, odds_of_none: float
 ) -> Correction:
     """The posterior mean, by Laplace's approximation at each amplitude.
 
-    Any `voters` lie in `space`. `odds_of_none` are the prior odds that nothing needs correcting.
+    The rows' scores are log-probabilities, and any `voters` lie in `space`. `odds_of_none` are the
+    prior odds that nothing needs correcting.
     """
-    points = _place(space, voters, vectors)
-    proba = np.exp(log_proba).astype(points.dtype)
-    landmarks = np.random.default_rng(0).permutation(len(y))[:_MAX_LANDMARKS]
-    kernel = _kernel(points, proba, points[landmarks], proba[landmarks]).astype(np.float64)
-    values, axes = np.linalg.eigh(kernel[landmarks])
-    is_kept = values > 1e-4 * values[-1]
-    basis = axes[:, is_kept] / np.sqrt(values[is_kept])
-    features = np.c_[np.ones(len(y)), kernel @ basis]
-    problem = _Problem(np.log(proba + _FLOOR, dtype=np.float32), features.astype(np.float32), y)
+    points = kernel_points(space, voters, rows.vectors[DECISION])
+    proba = np.exp(rows.scores).astype(points.dtype)
+    landmarks = np.random.default_rng(0).permutation(rows.n_rows)[:_MAX_LANDMARKS]
+    similarities = kernel(points, proba, points[landmarks], proba[landmarks]).astype(np.float64)
+    eigenvalues, eigenvectors = np.linalg.eigh(similarities[landmarks])
+    is_kept = eigenvalues > 1e-4 * eigenvalues[-1]
+    basis = eigenvectors[:, is_kept] / np.sqrt(eigenvalues[is_kept])
+    features = np.c_[np.ones(rows.n_rows), similarities @ basis].astype(np.float32)
+    regression = _Regression(np.log(proba + _FLOOR, dtype=np.float32), features, rows.labels)
 
-    fits = [np.zeros(1 + features.shape[1] * proba.shape[1])]
-    evidence = [-problem.loss(fits[0])[0]]
+    modes = [np.zeros(1 + features.shape[1] * rows.n_classes)]
+    log_likelihoods = [-regression.loss_and_gradient(modes[0])[0]]
     for amplitude in _AMPLITUDES:
-        spreads = np.r_[_BIAS_SD, np.full(basis.shape[1], amplitude)].repeat(proba.shape[1])
-        fit, log_likelihood = _laplace(problem, np.r_[_SLOPE_SD, spreads] ** -2, fits[-1])
-        fits.append(fit)
-        evidence.append(log_likelihood)
-    mean = softmax(np.log([np.r_[odds_of_none, _AMPLITUDE_PRIOR]]) + evidence)[0] @ np.array(fits)
-    mean /= 1 + (_FEW_LABELS / len(y)) ** 2
+        prior_sds = np.r_[_BIAS_SD, np.full(basis.shape[1], amplitude)].repeat(rows.n_classes)
+        mode, log_likelihood = _laplace(regression, np.r_[_SLOPE_SD, prior_sds] ** -2, modes[-1])
+        modes.append(mode)
+        log_likelihoods.append(log_likelihood)
+    posterior = softmax(np.log([np.r_[odds_of_none, _AMPLITUDE_PRIOR]]) + log_likelihoods)[0]
+    mean = posterior @ np.array(modes) / (1 + (_FEW_LABELS / rows.n_rows) ** 2)
     weights = mean[1:].reshape(features.shape[1], -1)
     return Correction(
         space=space,
@@ -94,7 +131,7 @@ def fit_correction(
     )
 
 
-class _Problem(NamedTuple):
+class _Regression(NamedTuple):
     """A multinomial regression. Its parameters are the slope, and then each feature's weights."""
 
     logits: Array
@@ -103,17 +140,17 @@ class _Problem(NamedTuple):
 
     def log_proba(self, parameters: Array) -> Array:
         weights = parameters[1:].astype(np.float32).reshape(self.features.shape[1], -1)
-        return np.asarray(
-            log_softmax(float(1 + parameters[0]) * self.logits + self.features @ weights)
-        )
+        scores = float(1 + parameters[0]) * self.logits + self.features @ weights
+        return np.asarray(log_softmax(scores))
 
-    def loss(self, parameters: Array) -> tuple[float, Array]:
-        """The summed log loss, and its gradient."""
-        log_proba, truth = self.log_proba(parameters), (np.arange(len(self.y)), self.y)
+    def loss_and_gradient(self, parameters: Array) -> tuple[float, Array]:
+        """Of the summed log loss."""
+        log_proba = self.log_proba(parameters)
+        at_label = np.arange(len(self.y)), self.y
         errors = np.exp(log_proba.clip(-40, None))  # Subnormal numbers are slow.
-        errors[truth] -= 1
+        errors[at_label] -= 1
         gradient = np.r_[np.vdot(errors, self.logits), (self.features.T @ errors).ravel()]
-        return -float(log_proba[truth].sum(dtype=np.float64)), gradient
+        return -float(log_proba[at_label].sum(dtype=np.float64)), gradient
 
     def curvature(self, parameters: Array) -> Array:
         """The diagonal of the loss's Hessian."""
@@ -123,32 +160,23 @@ class _Problem(NamedTuple):
         return np.asarray(np.r_[(proba * centred**2).sum(), of_weights.ravel()])
 
 
-def _laplace(problem: _Problem, precision: Array, start: Array) -> tuple[Array, float]:
-    """The posterior's mode under a normal prior, and the log of the marginal likelihood."""
-    scale = (problem.curvature(start) + precision) ** -0.5
+def _laplace(regression: _Regression, precision: Array, start: Array) -> tuple[Array, float]:
+    """The posterior's mode under a normal prior, and the log of the marginal likelihood.
+
+    With up to 200 parameters a class, Newton's method would be too slow. L-BFGS works on
+    parameters of unit curvature.
+    """
+    scale = (regression.curvature(start) + precision) ** -0.5
 
     def objective(scaled: Array) -> tuple[float, Array]:
-        loss, gradient = problem.loss(parameters := scale * scaled)
+        parameters = scale * scaled
+        loss, gradient = regression.loss_and_gradient(parameters)
         return loss + precision @ parameters**2 / 2, scale * (gradient + precision * parameters)
 
     options: Any = {"maxiter": _MAX_STEPS, "ftol": 1e-4, "maxcor": 5}
     found = minimize(objective, start / scale, jac=True, method="L-BFGS-B", options=options)
     mode = scale * found.x
     # A row's probabilities sum to 1, so one class in K is not free.
-    free = 1 - 1 / problem.logits.shape[1]
-    log_determinant = free * np.log1p(problem.curvature(mode) / precision / free).sum()
+    free = 1 - 1 / regression.logits.shape[1]
+    log_determinant = free * np.log1p(regression.curvature(mode) / precision / free).sum()
     return mode, -found.fun - _DIAGONAL_SHARE * log_determinant / 2
-
-
-def _place(space: BatchSpace, voters: Voters | None, vectors: Batch) -> Batch:
-    """Points of at most about unit length, so that a far row gets no boundless correction."""
-    points = to_points(space, vectors)
-    points = points if voters is None else draw_together(voters, points)
-    return points / namespace(points).sqrt(0.25 + 0.75 * row_sum(points * points))
-
-
-def _kernel(points: Batch, proba: Batch, other_points: Batch, other_proba: Batch) -> Batch:
-    """Rows are alike if they lie near each other or in one direction, or share a likely class."""
-    xp, products = namespace(points), points @ other_points.T
-    squares = row_sum(points * points) + row_sum(other_points * other_points).T - 2 * products
-    return xp.exp(-squares) + products + xp.astype(proba, points.dtype) @ other_proba.T / 2

@@ -1,43 +1,78 @@
 """Adapt a fitted calibrator to rows from production, with or without a few labels."""
 
 from collections.abc import Iterable
-from typing import Any, Self
+from itertools import chain
+from typing import Any, Self, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import expit, logit, ndtri
 
 from skbacon._calibration.base import Classifier
 from skbacon._calibration.geometric.reference import Summary
-from skbacon._core.arrays import Array
+from skbacon._core.arrays import Array, softmax
+from skbacon._core.chunks import row_chunks
 from skbacon._core.description import Description
 from skbacon._core.estimator import all_or_nothing
 from skbacon._core.labels import find_columns
 from skbacon._core.meta_estimator import Wrapper
 from skbacon._core.naming import public
 from skbacon._core.priors import check_priors, read_priors
-from skbacon._core.rows import DECISION, Rows, Step
-from skbacon._core.sampling import Reservoir, keep_rows
+from skbacon._core.rows import CHUNK_ROWS, Rows, Step
+from skbacon._core.sampling import sample_stream
 from skbacon._core.validation import check_count
 from skbacon._core.warnings import warn_caller
 from skbacon._core.wrappers import innermost
-from skbacon._shift.accuracy import estimate_accuracy, expected_error
-from skbacon._shift.detection import MIN_ROWS
-from skbacon._shift.diagnosis import Diagnosis, diagnose, sample_of
-from skbacon._shift.labels import MAX_LABELS, Labelled, keep_labelled, learn, look_picked
-from skbacon._shift.mixture import EXPLANATIONS, Mixture, apply_mixture, explain_all, mix
+from skbacon._shift.correction import learn_from_labels, look_picked
+from skbacon._shift.diagnosis import Diagnosis, diagnose, sample_in_any_order
+from skbacon._shift.label_shift import MIN_ROWS
+from skbacon._shift.mixture import (
+    EXPLANATIONS,
+    Mixture,
+    apply_mixture,
+    explain_in_chunks,
+    mix,
+    mix_and_correct,
+)
 
 # More rows than this, or than this many a class, hardly improve the estimate of the shares.
-_MAX_ROWS, _MAX_ROWS_PER_CLASS = 10_000, 20
+_MAX_ROWS = 10_000
+_MAX_ROWS_PER_CLASS = 20
+# More labels than this cost time in every update, and are enough to fit a calibrator anew.
+_MAX_LABELS = 2000
+# The standard deviation of the estimated accuracy's error in log odds, beyond sampling noise. A
+# drift may be too slight to be found, and that of a part of the rows may pass for label shift.
+_ERROR_SDS = {"none": 0.05, "priors": 0.35, "inputs": 0.25}
+# It grows by up to this much with the rows' novelty.
+_NOVELTY_ERROR_SD = 0.15
+_Z_95 = float(ndtri(0.975))
+
+
+class _Unlabelled(TypedDict):
+    """The sample of the unlabelled rows as plain arrays, with what `sample_stream` needs."""
+
+    scores: Array
+    vectors: dict[str, Array]
+    priorities: Array
+    n_seen: int
+
+
+class _Labelled(TypedDict):
+    """The latest labelled rows as plain arrays, the oldest first. `y` holds their columns."""
+
+    scores: Array
+    vectors: dict[str, Array]
+    y: Array
 
 
 @public
 class DriftAdapter(Classifier, Wrapper):
     """Say what has changed in new rows, adapt the probabilities, and estimate the accuracy.
 
-    A batch that has moved has three explanations: the class shares have changed, the inputs are
-    distorted, or the rows are another part of the same population and the probabilities were
-    right as they stood. The adapter mixes them. It changes the probabilities only as far as the
-    rows speak against the last, and warns where they cannot tell.
+    A batch that has moved has three explanations: the class shares have changed (label shift), the
+    inputs are distorted, or the rows are another part of the same population and the probabilities
+    were right as they stood (covariate shift). The adapter mixes them. It changes the probabilities
+    only as far as the rows speak against the last, and warns where they cannot tell.
 
     Without labels, no method can see a change in what the labels mean, or any other that leaves
     the inputs looking the same. Give a few to `add_labels`. Rows that were picked by the model's
@@ -121,7 +156,8 @@ class DriftAdapter(Classifier, Wrapper):
         self
             The fitted adapter.
         """
-        return self._add_batch(X, None, None)
+        self._add_batch(X, None, None)
+        return self
 
     @all_or_nothing
     def partial_fit(self, X: Any, y: ArrayLike | None = None) -> Self:
@@ -140,11 +176,12 @@ class DriftAdapter(Classifier, Wrapper):
             The fitted adapter.
         """
         if not hasattr(self, "classes_"):
-            return self._add_batch(X, None, None)
+            return self.fit(X)
         self._wrapped()
         if (self.window is None) != self._is_sampling:
             raise ValueError("window has changed to or from None since the last batch. Call fit.")
-        return self._add_batch(X, self._kept, self._labelled)
+        self._add_batch(X, self._kept, self._labelled)
+        return self
 
     @all_or_nothing
     def add_labels(self, X: Any, y: ArrayLike) -> Self:
@@ -170,122 +207,142 @@ class DriftAdapter(Classifier, Wrapper):
         is_fitted = hasattr(self, "classes_")
         inner = self._wrapped() if is_fitted else self._wrap()
         summary = self._check(inner)
-        given = Rows.read(y)
-        if given.labels is None:
+        labels = Rows.read(y).labels
+        if labels is None:
             raise ValueError("add_labels needs y. Give rows without labels to partial_fit.")
-        columns = find_columns(given.labels, inner.classes.labels)
-        given = Rows(labels=columns)
+        given = Rows(labels=find_columns(labels, inner.classes.labels))
         stream = inner.read(X)
         given.check_length(stream.n_rows)
         batches = given.attach(stream.apply(summary.before))
-        labelled = keep_labelled(self._labelled if is_fitted else None, batches, self._most_labels)
+        self._keep_labelled(batches, self._labelled if is_fitted else None)
+        labelled = self._labelled_rows()
         if not is_fitted:
-            self._adapt(inner, summary, [Rows(labelled["scores"], labelled["vectors"])], None)
-        self._warn_of_picked_labels(summary, labelled, len(columns))
-        rows = sample_of(self._rows)
-        return self._learn(
-            summary, labelled, rows, explain_all(summary.map, self._explanations, rows)
-        )
+            self._diagnose(inner, [labelled], None)
+        self._warn_of_picked_labels(summary, labelled, len(labels))
+        rows = sample_in_any_order(self._unlabelled_rows())
+        self._fit_mixture(summary, rows, explain_in_chunks(summary.map, self._explanations, rows))
+        return self
 
-    def _warn_of_picked_labels(self, summary: Summary, labelled: Labelled, n_new: int) -> None:
-        """Check the new labels, and all that are kept, since they may come one at a time."""
-        y, rows = labelled["y"], Rows(labelled["scores"], labelled["vectors"])
-        if (y[-n_new:] != y[-1]).any():
-            return
-        log_proba = mix(self._explanations, explain_all(summary.map, self._explanations, rows))
-        own = np.exp(log_proba[:, y[-1]])
-        if look_picked(y[-n_new:], own[-n_new:]) or look_picked(y, own):
-            warn_caller(
-                f"The labels are all {self.classes_.tolist()[y[-1]]!r}, which the model finds very "
-                "improbable. If only that class is recorded, its probabilities are now far too "
-                "high: call fit, and add the labels of random rows, whatever their class."
-            )
-
-    def _add_batch(self, X: Any, kept: Reservoir | None, labelled: Labelled | None) -> Self:
-        summary = self._check(inner := self._wrap())
-        found = self._adapt(
-            inner, summary, inner.read(X, in_order=False).apply(summary.before), kept
-        )
-        if (n_rows := len(self._kept["scores"])) < MIN_ROWS:
+    def _add_batch(self, X: Any, kept: _Unlabelled | None, labelled: _Labelled | None) -> None:
+        """Adapt to `X`, beside the unlabelled and the labelled rows that were kept so far."""
+        inner = self._wrap()
+        summary = self._check(inner)
+        batches = inner.read(X, in_order=False).apply(summary.before)
+        diagnosis = self._diagnose(inner, batches, kept)
+        n_rows = len(self._kept["scores"])
+        if n_rows < MIN_ROWS:
             warn_caller(
                 f"{n_rows} rows are too few to tell what has changed, so the model is left as "
                 f"it is. Pass at least {MIN_ROWS}, or add batches with partial_fit."
             )
-        if found.is_ambiguous and labelled is None:
+        if diagnosis.is_ambiguous and labelled is None:
             warn_caller(
                 "These rows cannot tell whether they are another part of the same population, or "
                 "the class shares or the inputs have changed. The probabilities stay near the "
                 "calibrator's. Pass a few labels to add_labels, or priors= if you know the shares."
             )
-        if labelled is not None:  # The window may have shrunk.
-            labelled = keep_labelled(labelled, [], self._most_labels)
-        return self._learn(summary, labelled, found.rows, found.log_proba)
+        self._labelled: _Labelled | None = None
+        if labelled is not None:
+            self._keep_labelled([], labelled)  # The window may have shrunk.
+        self._fit_mixture(summary, diagnosis.rows, diagnosis.log_proba)
 
     def _check(self, inner: Description) -> Summary:
         """Check the parameters, and return the estimator's summary."""
         check_priors(self.priors)
         if self.window is not None:
             check_count("window", self.window, MIN_ROWS)
-        if inner.summary is None or not inner.can_adapt:
+        if not inner.can_adapt:
             raise _cannot_adapt(self.estimator)
         summary: Summary = inner.summary
         return summary
 
-    @property
-    def _most_labels(self) -> int:
-        return min(self.window or MAX_LABELS, MAX_LABELS)
-
-    def _adapt(
-        self,
-        inner: Description,
-        summary: Summary,
-        batches: Iterable[Rows],
-        kept: Reservoir | None,
+    def _diagnose(
+        self, inner: Description, batches: Iterable[Rows], kept: _Unlabelled | None
     ) -> Diagnosis:
         """Add unlabelled rows, and set what has changed in all that are kept."""
         self._set_classes(inner.classes)
         priors = None if self.priors is None else read_priors(self.priors, self._classes)
-        most = self.window or max(_MAX_ROWS, _MAX_ROWS_PER_CLASS * len(self.classes_))
-        self._is_sampling = self.window is None
-        self._kept: Reservoir = keep_rows(kept, batches, most, latest=not self._is_sampling)
-        self.n_samples_seen_ = self._kept["n_seen"]
-
+        self._keep_unlabelled(batches, kept)
         source = np.asarray(inner.implied_priors if priors is None else inner.priors)
-        found = diagnose(summary, self._rows, source, priors)
-        self.drift_, self.p_value_ = found.drift, found.p_value
+        found = diagnose(inner.summary, self._unlabelled_rows(), source, priors)
+        self.drift_ = found.drift
+        self.p_value_ = found.p_value
         self.priors_p_value_ = found.priors_p_value
         self.priors_: Array = np.asarray(inner.priors if found.shares is None else found.shares)
         self._explanations = found.explanations
         self._error = expected_error(found.drift, found.novelty)
         return found
 
-    @property
-    def _rows(self) -> Rows:
+    def _fit_mixture(self, summary: Summary, rows: Rows, log_proba: dict[str, Array]) -> None:
+        """Mix the explanations, learn from any labels, and estimate the accuracy on `rows`.
+
+        `log_proba` holds each explanation's log-probabilities of those rows.
+        """
+        mixture = Mixture(geometric=summary.map, explanations=self._explanations, correction=None)
+        self.n_labels_ = 0 if self._labelled is None else len(self._labelled["y"])
+        if self.n_labels_:
+            has_changed = self.drift_ != "none"
+            mixture = learn_from_labels(
+                mixture, self._labelled_rows(), rows, has_changed=has_changed
+            )
+        self._mixture = mixture
+        weights = {name: each["weight"] for name, each in mixture["explanations"].items()}
+        self.explanations_ = dict.fromkeys(EXPLANATIONS, 0.0) | weights
+
+        proba = _mixture_proba(mixture, rows, log_proba)
+        if self.n_labels_:
+            self.priors_ = proba.mean(0)
+        self.expected_accuracy_, self.expected_accuracy_interval_ = _estimate_accuracy(
+            proba, log_proba, self._error, summary.reference["counts"].sum(), self.n_labels_
+        )
+
+    def _keep_unlabelled(self, batches: Iterable[Rows], kept: _Unlabelled | None) -> None:
+        earlier = None
+        if kept is not None:
+            earlier = Rows(kept["scores"], kept["vectors"], priorities=kept["priorities"])
+        self._is_sampling = self.window is None
+        rows, self.n_samples_seen_ = sample_stream(
+            (Rows(batch.scores, batch.vectors) for batch in batches),
+            self.window or max(_MAX_ROWS, _MAX_ROWS_PER_CLASS * len(self.classes_)),
+            latest=not self._is_sampling,
+            kept=earlier,
+            n_seen=0 if kept is None else kept["n_seen"],
+        )
+        self._kept = _Unlabelled(
+            scores=rows.scores,
+            vectors=rows.vectors,
+            priorities=rows.priorities,
+            n_seen=self.n_samples_seen_,
+        )
+
+    def _keep_labelled(self, batches: Iterable[Rows], kept: _Labelled | None) -> None:
+        earlier = [] if kept is None else [Rows(kept["scores"], kept["vectors"], kept["y"])]
+        new = (Rows(batch.scores, batch.vectors, batch.labels) for batch in batches)
+        max_rows = min(self.window or _MAX_LABELS, _MAX_LABELS)
+        newest_first, _ = sample_stream(chain(earlier, new), max_rows, latest=True)
+        rows = newest_first.take(np.arange(newest_first.n_rows)[::-1])
+        self._labelled = _Labelled(scores=rows.scores, vectors=rows.vectors, y=rows.labels)
+
+    def _unlabelled_rows(self) -> Rows:
         return Rows(self._kept["scores"], self._kept["vectors"])
 
-    def _learn(
-        self,
-        summary: Summary,
-        labelled: Labelled | None,
-        rows: Rows,
-        log_proba: dict[str, Array],
-    ) -> Self:
-        """Mix the explanations, learn from any labels, and estimate the accuracy on `rows`."""
-        mixture = Mixture(geometric=summary.map, explanations=self._explanations, correction=None)
-        self._labelled, self.n_labels_ = labelled, 0
-        if labelled is not None:
-            mixture = learn(mixture, labelled, rows.vectors[DECISION], self.drift_ != "none")
-            self.n_labels_ = len(labelled["y"])
-        self._mixture = mixture
-        weights = {key: each["weight"] for key, each in mixture["explanations"].items()}
-        self.explanations_ = dict.fromkeys(EXPLANATIONS, 0.0) | weights
-        found = estimate_accuracy(
-            mixture, rows, log_proba, self._error, summary.reference["counts"].sum(), self.n_labels_
-        )
-        self.expected_accuracy_, self.expected_accuracy_interval_ = found.estimate, found.interval
-        if labelled is not None:
-            self.priors_ = found.shares
-        return self
+    def _labelled_rows(self) -> Rows:
+        assert self._labelled is not None
+        return Rows(self._labelled["scores"], self._labelled["vectors"], self._labelled["y"])
+
+    def _warn_of_picked_labels(self, summary: Summary, labelled: Rows, n_new: int) -> None:
+        """Check the new labels, and all that are kept, since they may come one at a time."""
+        y = labelled.labels
+        if (y[-n_new:] != y[-1]).any():
+            return
+        log_proba = explain_in_chunks(summary.map, self._explanations, labelled)
+        proba = np.exp(mix(self._explanations, log_proba)[:, y[-1]])
+        if look_picked(y[-n_new:], proba[-n_new:]) or look_picked(y, proba):
+            warn_caller(
+                f"The labels are all {self.classes_.tolist()[y[-1]]!r}, which the model finds very "
+                "improbable. If only that class is recorded, its probabilities are now far too "
+                "high: call fit, and add the labels of random rows, whatever their class."
+            )
 
     def __skbacon_description__(self) -> Description:
         inner = self._wrapped()
@@ -299,6 +356,46 @@ class DriftAdapter(Classifier, Wrapper):
         tags = super().__sklearn_tags__()
         tags.target_tags.required = False
         return tags
+
+
+def expected_error(drift: str, novelty: float) -> float:
+    """The standard deviation of the estimated accuracy's own error, in log odds."""
+    return _ERROR_SDS[drift] + _NOVELTY_ERROR_SD * min(novelty, 1)
+
+
+def _mixture_proba(mixture: Mixture, rows: Rows, log_proba: dict[str, Array]) -> Array:
+    """The adapted probabilities, without another pass of the map."""
+    scores = []
+    for chunk in row_chunks(rows.n_rows, 1, values=CHUNK_ROWS):
+        of_chunk = {name: each[chunk] for name, each in log_proba.items()}
+        scores.append(mix_and_correct(mixture, rows.take(chunk), of_chunk))
+    return np.asarray(softmax(np.concatenate(scores).astype(np.float64)))
+
+
+def _estimate_accuracy(
+    proba: Array, log_proba: dict[str, Array], error_sd: float, n_calibration: int, n_labels: int
+) -> tuple[float, tuple[float, float]]:
+    """The mean confidence, and a 95% interval that spans what each explanation expects."""
+    n_rows = len(proba)
+    at_prediction = np.arange(n_rows), proba.argmax(1)
+    confidence = proba[at_prediction]
+    estimate = float(confidence.mean())
+    by_explanation = [np.exp(each[at_prediction]).mean() for each in log_proba.values()]
+    # No rows show an error rate of less than half a row.
+    least = 0.5 / (n_rows + 1)
+    log_odds = logit(np.clip([estimate, *by_explanation], least, 1 - least))
+    centre = log_odds[0]
+    information = expit(centre) * expit(-centre)
+
+    # A variance below and one above. Labels narrow both, as they would a normal prior.
+    disagreements = np.array([log_odds.min(), log_odds.max()]) - centre
+    variances = error_sd**2 + (disagreements / _Z_95) ** 2
+    variances = 1 / (1 / variances + n_labels * information)
+    sampling_variance = np.mean(confidence * (1 - confidence)) * (1 / n_rows + 1 / n_calibration)
+    below, above = _Z_95 * np.sqrt(variances + sampling_variance / information**2)
+    low = min(float(expit(centre - below)), estimate)
+    high = max(float(expit(centre + above)), estimate)
+    return estimate, (low, high)
 
 
 def _cannot_adapt(estimator: Any) -> Exception:

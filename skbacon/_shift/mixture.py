@@ -1,4 +1,7 @@
-"""A geometric map adapted to new rows: a mixture of explanations, corrected by any labels."""
+"""An adapted geometric map, and the pure functions that apply it.
+
+It is a mixture of explanations of the new rows, corrected by any labels.
+"""
 
 from math import log
 from typing import TypedDict
@@ -6,20 +9,47 @@ from typing import TypedDict
 import numpy as np
 
 from skbacon._calibration.geometric.predict import GeometricMap, apply_geometric, keep_prediction
-from skbacon._core.arrays import Array, Batch, log_softmax, namespace
+from skbacon._core.arrays import Array, Batch, directions, log_softmax, namespace, row_sum
 from skbacon._core.chunks import stack_rows
+from skbacon._core.neighbours import neighbour_weights
 from skbacon._core.rows import DECISION, Rows
-from skbacon._shift.batch_space import Voters, add_votes
-from skbacon._shift.correction import Correction, apply_correction
 
-# The probabilities were right as they stood; the class shares changed; the inputs were distorted.
-EXPLANATIONS = POPULATION, PRIORS, DISTORTION = "population", "priors", "distortion"
+# Covariate shift: the rows are another part of the population, and the probabilities still hold.
+POPULATION = "population"
+# Label shift: the class shares have changed, and each class looks as it did.
+PRIORS = "priors"
+# The inputs of each class have changed, as with another scanner.
+DISTORTION = "distortion"
+EXPLANATIONS = POPULATION, PRIORS, DISTORTION
+
+
+class BatchSpace(TypedDict):
+    """Where new rows are compared. A point is ``(vector - centre) @ axes``, of mean square 1."""
+
+    centre: Array
+    axes: Array
+
+
+class Voters(TypedDict):
+    """Unlabelled rows, whose probabilities their neighbours take on in part."""
+
+    space: BatchSpace
+    directions: Array
+    # Their probabilities and their points, each blended with its neighbours'.
+    proba: Array
+    points: Array
+    n_neighbours: int
+    # Scores become ``own_power · log p + vote_power · log votes + bias``.
+    own_power: float
+    vote_power: float
+    bias: Array
 
 
 class Explanation(TypedDict):
-    """Scores are ``slope · map(outputs − offsets) + bias``, and then the neighbours vote."""
+    """Scores are ``slope · map(rows − offsets) + bias``, and then the neighbours vote."""
 
     weight: float
+    # What is taken from each layer's vectors, and what that takes from the scores.
     offsets: dict[str, Array]
     score_offset: Array | None
     slope: float
@@ -27,58 +57,49 @@ class Explanation(TypedDict):
     voters: Voters | None
 
 
+class Correction(TypedDict):
+    """Scores gain ``slope · log p + bias + kernel(row, landmarks) @ coefficients``."""
+
+    space: BatchSpace
+    voters: Voters | None
+    # The landmarks' points, and their probabilities before the correction.
+    points: Array
+    proba: Array
+    floor: float
+    slope: float
+    bias: Array
+    coefficients: Array
+
+
 class Mixture(TypedDict):
-    """The weighted mean of the explanations' probabilities."""
+    """The weighted mean of the explanations' probabilities, and then the correction."""
 
     geometric: GeometricMap
     explanations: dict[str, Explanation]
     correction: Correction | None
 
 
-def unmoved(bias: Array, weight: float = 1.0) -> Explanation:
-    """The explanation that only adds a bias."""
-    return Explanation(
-        weight=weight, offsets={}, score_offset=None, slope=1.0, bias=bias, voters=None
-    )
-
-
-def apply_mixture(state: Mixture, outputs: Rows) -> Rows:
+def apply_mixture(state: Mixture, rows: Rows) -> Rows:
     """Turn logits and vectors into calibrated scores for the new rows."""
-    log_proba = explain(state["geometric"], state["explanations"], outputs)
-    return outputs._replace(scores=finish(state, outputs, log_proba))
+    log_proba = _explain(state["geometric"], state["explanations"], rows)
+    return rows._replace(scores=mix_and_correct(state, rows, log_proba))
 
 
-def finish(state: Mixture, outputs: Rows, log_proba: dict[str, Batch]) -> Batch:
+def explain_in_chunks(
+    geometric: GeometricMap, explanations: dict[str, Explanation], rows: Rows
+) -> dict[str, Array]:
+    """Each explanation's log-probabilities, in bounded working memory."""
+    parts = (_explain(geometric, explanations, chunk).values() for chunk in rows.chunks())
+    stacked = stack_rows((np.stack(list(part), 1) for part in parts), rows.n_rows)
+    return dict(zip(explanations, stacked.swapaxes(0, 1), strict=True))
+
+
+def mix_and_correct(state: Mixture, rows: Rows, log_proba: dict[str, Batch]) -> Batch:
     """The scores, given each explanation's log-probabilities."""
     scores = mix(state["explanations"], log_proba)
     if state["correction"] is not None:
-        scores = apply_correction(state["correction"], outputs.vectors[DECISION], scores)
-    return keep_prediction(state["geometric"], scores, outputs.scores)
-
-
-def explain(
-    geometric: GeometricMap, explanations: dict[str, Explanation], outputs: Rows
-) -> dict[str, Batch]:
-    """Each explanation's log-probabilities. Those that move no rows share one pass of the map."""
-    xp, passes, found = namespace(outputs.scores), {}, {}
-    for name, each in explanations.items():
-        key = name if each["offsets"] else None
-        if key not in passes:
-            passes[key] = _map_moved(geometric, each, outputs)
-        scores = passes[key] * each["slope"] + xp.astype(each["bias"], passes[key].dtype)
-        found[name] = log_softmax(scores)
-        if each["voters"] is not None:
-            found[name] = add_votes(each["voters"], outputs.vectors[DECISION], found[name])
-    return found
-
-
-def explain_all(
-    geometric: GeometricMap, explanations: dict[str, Explanation], outputs: Rows
-) -> dict[str, Array]:
-    """`explain`, in bounded working memory."""
-    parts = (explain(geometric, explanations, chunk).values() for chunk in outputs.chunks())
-    stacked = stack_rows((np.stack(list(part), 1) for part in parts), outputs.n_rows)
-    return dict(zip(explanations, stacked.swapaxes(0, 1), strict=True))
+        scores = _apply_correction(state["correction"], rows.vectors[DECISION], scores)
+    return keep_prediction(state["geometric"], scores, rows.scores)
 
 
 def mix(explanations: dict[str, Explanation], log_proba: dict[str, Batch]) -> Batch:
@@ -90,10 +111,90 @@ def mix(explanations: dict[str, Explanation], log_proba: dict[str, Batch]) -> Ba
     return total
 
 
-def _map_moved(geometric: GeometricMap, explanation: Explanation, outputs: Rows) -> Batch:
-    if explanation["offsets"]:
-        moved = {key: outputs.vectors[key] - by for key, by in explanation["offsets"].items()}
-        outputs = Rows(outputs.scores - explanation["score_offset"], outputs.vectors | moved)
-    free = geometric.copy()
-    free["keep_margin"] = None
-    return apply_geometric(free, outputs).scores
+def to_points(space: BatchSpace, vectors: Batch) -> Batch:
+    """Place decision vectors in the space."""
+    vectors = namespace(vectors).astype(vectors, space["axes"].dtype, copy=False)
+    return (vectors - space["centre"]) @ space["axes"]
+
+
+def add_votes(voters: Voters, vectors: Batch, log_proba: Batch) -> Batch:
+    """Pool each row's log-probabilities with those of its nearest voters."""
+    xp = namespace(log_proba)
+    weights = _weigh_voters(voters, to_points(voters["space"], vectors))
+    votes = xp.astype(weights @ voters["proba"], log_proba.dtype)
+    log_votes = xp.log(blend(xp.exp(log_proba), votes, 1.0).clip(1e-30, None))
+    pooled = voters["own_power"] * log_proba + voters["vote_power"] * log_votes
+    return log_softmax(pooled + xp.astype(voters["bias"], log_proba.dtype))
+
+
+def vote_weights(cosines: Batch, n_neighbours: int) -> Batch:
+    """Equal for the nearest `n_neighbours`, and falling to 0 at twice as many.
+
+    They sum to about 1, or to less for a row whose neighbours are nearly tied.
+    """
+    weights = neighbour_weights(cosines, 2 * n_neighbours, n_equal=n_neighbours)
+    return weights / (row_sum(weights) + 1e-3)
+
+
+def blend(own: Batch, votes: Batch, share: float) -> Batch:
+    """Give the votes their `share`, and the row's own probabilities what is left of 1."""
+    return own * (1 - share * row_sum(votes)).clip(0, None) + share * votes
+
+
+def kernel_points(space: BatchSpace, voters: Voters | None, vectors: Batch) -> Batch:
+    """Points of at most about unit length, so that a far row's correction is bounded."""
+    points = to_points(space, vectors)
+    if voters is not None:  # Halfway to its neighbours, so that clusters tighten.
+        points = (points + _weigh_voters(voters, points) @ voters["points"]) / 2
+    return points / namespace(points).sqrt(0.25 + 0.75 * row_sum(points * points))
+
+
+def kernel(points: Batch, proba: Batch, other_points: Batch, other_proba: Batch) -> Batch:
+    """Rows are alike if they lie near each other or in one direction, or share a likely class."""
+    xp = namespace(points)
+    products = points @ other_points.T
+    squares = row_sum(points * points) + row_sum(other_points * other_points).T - 2 * products
+    return xp.exp(-squares) + products + xp.astype(proba, points.dtype) @ other_proba.T / 2
+
+
+def _explain(
+    geometric: GeometricMap, explanations: dict[str, Explanation], rows: Rows
+) -> dict[str, Batch]:
+    """Each explanation's log-probabilities. Those that move no rows share one pass of the map."""
+    xp = namespace(rows.scores)
+    # The network's prediction is kept once, after the mixing.
+    unconstrained = geometric.copy()
+    unconstrained["keep_margin"] = None
+    unmoved = None
+    log_proba = {}
+    for name, each in explanations.items():
+        if each["offsets"]:
+            scores = apply_geometric(unconstrained, _move_back(each, rows)).scores
+        else:
+            if unmoved is None:
+                unmoved = apply_geometric(unconstrained, rows).scores
+            scores = unmoved
+        scores = log_softmax(scores * each["slope"] + xp.astype(each["bias"], scores.dtype))
+        if each["voters"] is not None:
+            scores = add_votes(each["voters"], rows.vectors[DECISION], scores)
+        log_proba[name] = scores
+    return log_proba
+
+
+def _move_back(explanation: Explanation, rows: Rows) -> Rows:
+    moved = {name: rows.vectors[name] - offset for name, offset in explanation["offsets"].items()}
+    return Rows(rows.scores - explanation["score_offset"], rows.vectors | moved)
+
+
+def _weigh_voters(voters: Voters, points: Batch) -> Batch:
+    return vote_weights(directions(points) @ voters["directions"].T, voters["n_neighbours"])
+
+
+def _apply_correction(state: Correction, vectors: Batch, log_proba: Batch) -> Batch:
+    """Correct the rows' log-probabilities, up to a constant."""
+    xp = namespace(log_proba)
+    proba = xp.exp(log_proba)
+    points = kernel_points(state["space"], state["voters"], vectors)
+    similarities = kernel(points, proba, state["points"], state["proba"])
+    shift = xp.astype(similarities @ state["coefficients"] + state["bias"], proba.dtype)
+    return (1 + state["slope"]) * xp.log(proba + state["floor"]) + shift

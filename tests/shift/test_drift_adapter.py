@@ -90,22 +90,30 @@ def test_drift_is_found_and_repaired_for_later_rows(problem, model, kind):
     assert low < adapter.score(X[:1000], y[:1000]) < high < low + 0.25
 
 
-def test_a_sicker_cohort_keeps_its_risk_with_a_warning():
+@pytest.mark.parametrize(
+    ("centre", "drift", "lowest"),
+    [
+        # Label shift would put the share of the ill over a half, and make most predictions wrong.
+        (-3.5, "priors", (0.1, 0.4)),
+        # No label shift moves the scores this far, and a distortion leaves most predictions right.
+        (-2.5, "inputs", (0.78, 0.86)),
+    ],
+)
+def test_a_sicker_cohort_keeps_its_risk_with_a_warning(centre, drift, lowest):
     random = np.random.default_rng(0)
     z = random.normal(-4.5, 1.2, (20_000, 1))
     model = LogitCalibrator().fit(z, random.random(len(z)) < expit(z[:, 0]))
-    for centre in -3.5, -2.5:
-        z = random.normal(centre, 1.2, (4000, 1))
-        with pytest.warns(UserWarning, match="cannot tell"):
-            adapter = DriftAdapter(model).fit(z)
-        assert adapter.predict_proba(z)[:, 1].mean() == pytest.approx(expit(z).mean(), rel=0.15)
-        low, high = adapter.expected_accuracy_interval_
-        assert low < 1 - expit(z).mean() < high
-        # Were the share of the ill now over a half, most predictions would be wrong.
-        assert low < 0.5 or adapter.drift_ == "inputs"
-        with pytest.warns(UserWarning) as warnings:  # noqa: PT030
-            PriorAdapter(model).fit(z)
-        assert any("cannot tell" in str(each.message) for each in warnings)
+    z = random.normal(centre, 1.2, (4000, 1))
+    with pytest.warns(UserWarning, match="cannot tell"):
+        adapter = DriftAdapter(model).fit(z)
+    assert adapter.drift_ == drift
+    assert adapter.predict_proba(z)[:, 1].mean() == pytest.approx(expit(z).mean(), rel=0.15)
+    low, high = adapter.expected_accuracy_interval_
+    assert low < 1 - expit(z).mean() < high
+    assert lowest[0] < low < lowest[1]
+    with pytest.warns(UserWarning) as warnings:  # noqa: PT030
+        PriorAdapter(model).fit(z)
+    assert any("cannot tell" in str(each.message) for each in warnings)
 
 
 def test_a_subpopulation_keeps_its_probabilities(problem, model):
@@ -130,14 +138,14 @@ def test_the_interval_holds_where_a_part_of_the_batch_passes_for_new_shares():
 
 
 @pytest.mark.parametrize("scale", [30, 1e30])
-def test_one_wild_row_changes_nothing(problem, model, scale):
+def test_one_outlier_changes_nothing(problem, model, scale):
     X = drifted(problem)[:300]
     wild, usual = (DriftAdapter(model).fit(rows) for rows in (np.r_[scale * X[:1], X[1:]], X[1:]))
     assert_allclose(wild.predict_proba(X), usual.predict_proba(X), atol=0.02)
 
 
 @pytest.mark.parametrize("scale", [30, 1e30])
-def test_one_wild_row_is_no_drift(problem, model, scale):
+def test_one_outlier_is_no_drift(problem, model, scale):
     X = np.r_[scale * problem.X_test[:1], problem.X_test[1:300]].astype(np.float32)
     adapter = DriftAdapter(model).fit(X)
     assert adapter.drift_ == "none"
@@ -154,7 +162,7 @@ def test_a_long_tail_of_risks_is_no_drift():
     assert monitor(model, z[5000:], np.arange(10).repeat(1000))["drift"].tolist() == found
 
 
-def test_a_rare_and_distant_class_is_not_wild():
+def test_a_rare_and_distant_class_is_no_outlier():
     random, layer = np.random.default_rng(0), OutputLayer(np.eye(2, 3))
     y = random.random(2000) < np.repeat([0.02, 0.08], 1000)
     X = 30 * np.eye(2, 3)[1 * y] + random.normal(size=(2000, 3))

@@ -9,14 +9,11 @@ from numpy.typing import ArrayLike
 from scipy.special import expit, log_expit
 
 from skbacon._calibration.base import Calibrator, watch_own_rows
-from skbacon._calibration.multilabel.fit import fit_multilabel
-from skbacon._calibration.multilabel.predict import SOURCES, apply_multilabel
+from skbacon._calibration.multilabel.regression import SOURCES, apply_multilabel, fit_multilabel
 from skbacon._calibration.network import NetworkEstimator
 from skbacon._core.arrays import Array, to_numpy
 from skbacon._core.chunks import to_dense
-from skbacon._core.description import (
-    Description,
-)
+from skbacon._core.description import Description
 from skbacon._core.estimator import all_or_nothing
 from skbacon._core.fingerprints import are_known, fingerprint, remember
 from skbacon._core.frames import column_names, in_order_of
@@ -24,7 +21,7 @@ from skbacon._core.labels import Classes, read_indicators
 from skbacon._core.naming import public
 from skbacon._core.options import Options
 from skbacon._core.rows import DECISION, Rows, Step, Stream, apply_steps
-from skbacon._core.sampling import find_units, sample_uniformly
+from skbacon._core.sampling import find_units, sample_stream
 from skbacon._core.steps import logit_step
 from skbacon._core.validation import (
     FULL_INPUTS,
@@ -39,7 +36,9 @@ from skbacon._network.dense import extract_dense, is_loader
 from skbacon._network.extractor import RunRequest
 
 # The fit keeps a sample of this many rows at most, and fewer if they would exceed these values.
-_MAX_ROWS, _MAX_VALUES, _MIN_ROWS = 50_000, 2**22, 1000
+_MAX_ROWS = 50_000
+_MAX_VALUES = 2**22
+_MIN_ROWS = 1000
 # Every row is compared with thousands of references, so a chunk has few.
 _CHUNK_ROWS = 512
 
@@ -155,27 +154,18 @@ class MultilabelCalibrator(NetworkEstimator, Calibrator):
         self._fit(self._read_labelled(X, self._read_labels(y, sample_weight, groups)))
         return self
 
-    def _to_labels(self, scores: Array) -> Array:
-        return (scores > 0).astype(int)
-
-    def _to_proba(self, scores: Array) -> Array:
-        return np.asarray(expit(scores.astype(np.float64)))
-
-    def _to_log_proba(self, scores: Array) -> Array:
-        return np.asarray(log_expit(scores.astype(np.float64)))
-
     def _read_labels(
         self, y: Any, sample_weight: ArrayLike | None, groups: ArrayLike | None
     ) -> Rows:
-        self._label_names = None if (names := column_names(y)) is None else np.array(names)
+        names = column_names(y)
+        self._label_names = None if names is None else np.array(names)
         y = None if y is None else np.atleast_1d(to_numpy(to_dense(y)))
         return Rows(labels=y).with_metadata(sample_weight, groups)
 
     def _read_labelled(self, X: Any, given: Rows) -> Stream:
         check_option("input", self.input, *FULL_INPUTS)
         self._input = self.input  # So that set_params without a new fit cannot mix two models.
-        if self.network is None:
-            self._score_names = column_names(X)
+        self._score_names = column_names(X) if self.network is None else None
         stream = self._run_to_fit(X, given)
 
         def with_indicators() -> Iterator[Rows]:
@@ -193,17 +183,20 @@ class MultilabelCalibrator(NetworkEstimator, Calibrator):
         names = numbers if names is None else np.asarray(names)
         self._set_classes(Classes(names, numbers, names))
 
-        most = int(np.clip(_MAX_VALUES // stream.n_columns, _MIN_ROWS, _MAX_ROWS))
-        outputs = sample_uniformly(stream.batches, most)
-        outputs = apply_steps([logit_step(stream.layer)], outputs) if stream.layer else outputs
+        max_rows = int(np.clip(_MAX_VALUES // stream.n_columns, _MIN_ROWS, _MAX_ROWS))
+        weighted = (batch.take(batch.weights > 0) for batch in stream.batches)
+        rows, _ = sample_stream(weighted, max_rows)
+        fingerprints = fingerprint(rows.values)
         is_proba = stream.layer is None and self._input == "proba"
-        if stream.layer is None and not is_proba:
-            warn_if_probabilities(outputs.scores, rows_sum_to_one=False)
-        fingerprints = fingerprint(outputs.values)
-        # Equal vectors are copies of one input. Equal scores need not be.
-        units = find_units(fingerprints, outputs.groups) if stream.layer else self._units(outputs)
-        y, weights = np.asarray(outputs.labels), np.asarray(outputs.weights)
-        self._map = fit_multilabel(outputs, y, weights, units, is_proba=is_proba)
+        if stream.layer is not None:
+            rows = apply_steps([logit_step(stream.layer)], rows)
+            # Equal vectors are copies of one input. Equal scores need not be.
+            units = find_units(fingerprints, rows.groups)
+        else:
+            units = self._units(rows)
+            if not is_proba:
+                warn_if_probabilities(rows.scores, rows_sum_to_one=False)
+        self._map = fit_multilabel(rows, units, is_proba=is_proba)
         self.weights_ = dict(zip(SOURCES, self._map["weights"].tolist(), strict=True))
         self._known_rows = remember(fingerprints, None, len(self._map["points"]))
 
@@ -224,7 +217,7 @@ class MultilabelCalibrator(NetworkEstimator, Calibrator):
             )
         return watch_own_rows(
             stream.map(self._checked),
-            lambda outputs: are_known(self._known_rows, to_numpy(outputs.values)),
+            lambda rows: are_known(self._known_rows, to_numpy(rows.values)),
             self._known_rows["chance"],
             warns=True,
         )
@@ -234,32 +227,47 @@ class MultilabelCalibrator(NetworkEstimator, Calibrator):
             return super()._extract(X, request)
         if is_list_of_outputs(X):
             X = join_outputs(X)
-        X, names = in_order_of(X, self._score_names), self._score_names
+        names = self._score_names
+        X = in_order_of(X, names)
+        # A bare array has its columns in the order in which they came to fit.
         if names and column_names(X) is None and np.shape(X)[1:] == (len(names),):
-            X = pd.DataFrame(as_floats(X, "X"), columns=names)  # As they came to fit.
+            X = pd.DataFrame(as_floats(X, "X"), columns=names)
         X = in_order_of(X, self._label_names)
-        if not is_loader(X) and (X := as_floats(X, "X")).ndim != 2:
-            raise ValueError(
-                f"X has shape {X.shape}. Reshape your data to one column for each label."
-            )
+        if not is_loader(X):
+            X = as_floats(X, "X")
+            if X.ndim != 2:
+                raise ValueError(
+                    f"X has shape {X.shape}. Reshape your data to one column for each label."
+                )
         options = self._options()._replace(class_axis=-1)
         stream = extract_dense(None, X, options, request, has_axis=True)
-        return stream.map(lambda outputs: outputs._replace(shape=None))
+        return stream.map(lambda rows: rows._replace(shape=None))
 
     def _options(self) -> Options:
         options = Options(self.layer, self.batch_size, self.outputs, self.position)
         return options._replace(head_is_optional=True, is_multilabel=True)
 
-    def _checked(self, outputs: Rows) -> Rows:
-        if DECISION not in outputs.vectors:
-            cells = to_numpy(outputs.scores).reshape(-1, 1)
+    def _checked(self, rows: Rows) -> Rows:
+        if DECISION not in rows.vectors:
+            cells = to_numpy(rows.scores).reshape(-1, 1)
             # A logit of −inf masks its label.
             check_scores(cells.clip(0, None) if self._input == "logits" else cells, self._input)
-        return outputs
+        return rows
+
+    def _to_labels(self, scores: Array) -> Array:
+        return (scores > 0).astype(int)
+
+    def _to_proba(self, scores: Array) -> Array:
+        return np.asarray(expit(scores.astype(np.float64)))
+
+    def _to_log_proba(self, scores: Array) -> Array:
+        return np.asarray(log_expit(scores.astype(np.float64)))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
-        tags.classifier_tags.multi_label, tags.classifier_tags.multi_class = True, False
-        tags.target_tags.multi_output, tags.target_tags.single_output = True, False
+        tags.classifier_tags.multi_label = True
+        tags.classifier_tags.multi_class = False
+        tags.target_tags.multi_output = True
+        tags.target_tags.single_output = False
         return tags

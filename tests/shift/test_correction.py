@@ -9,7 +9,7 @@ from scipy.special import log_softmax
 from sklearn.metrics import log_loss
 
 from skbacon import Abstainer, DriftAdapter, GeometricCalibrator, LogitCalibrator
-from skbacon._shift.correction import _laplace, _Problem
+from skbacon._shift.correction import _laplace, _Regression
 from tests.storage.test_stored import FIXTURES, load
 
 pytestmark = pytest.mark.filterwarnings("ignore:These rows cannot tell")
@@ -125,7 +125,7 @@ def test_the_mode_is_that_of_the_penalised_regression():
         log_proba = log_softmax((1 + w[0]) * logits + features @ w[1:].reshape(2, 3), axis=1)
         return precision @ w**2 / 2 - log_proba[np.arange(50), y].sum()
 
-    mode, _ = _laplace(_Problem(logits, features, y), precision, np.zeros(7))
+    mode, _ = _laplace(_Regression(logits, features, y), precision, np.zeros(7))
     assert_allclose(mode, minimize(loss, np.zeros(7)).x, atol=0.02)
 
 

@@ -1,0 +1,363 @@
+"""Label shift: new class shares, while each class looks as it did.
+
+PriorAdapter estimates the shares. Two tests tell whether they have changed, and whether anything
+else has.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import chdtrc
+from sklearn.exceptions import ConvergenceWarning
+
+from skbacon._calibration.base import Classifier
+from skbacon._calibration.geometric.predict import GeometricMap, apply_geometric, base_logits
+from skbacon._calibration.geometric.reference import Reference, drift_features
+from skbacon._core.arrays import Array, Batch, softmax
+from skbacon._core.description import Description, to_proba
+from skbacon._core.estimator import all_or_nothing
+from skbacon._core.labels import Classes
+from skbacon._core.meta_estimator import Wrapper
+from skbacon._core.naming import public
+from skbacon._core.priors import log_ratio, read_priors
+from skbacon._core.rows import Rows, Step
+from skbacon._core.sampling import sample_stream
+from skbacon._core.validation import check_weights
+from skbacon._core.warnings import warn_caller
+from skbacon._core.wrappers import innermost
+
+# A p-value under this counts as a change.
+LEVEL = 0.01
+# With fewer rows, neither a mean nor its noise can be estimated.
+MIN_ROWS = 30
+# Under this sensitivity, an estimate of the shares magnifies any other change more than fivefold.
+MIN_SENSITIVITY = 0.2
+
+_MAX_EM_STEPS = 5000
+_EM_TOLERANCE = 1e-6
+# The class totals must be off by this many standard deviations of chance to count at all.
+_MIN_DEVIATIONS = 1.0
+# With this many rows a class or fewer, a row's own vote for its class sways the estimate, so a
+# small change is shrunk harder.
+_FEW_ROWS_PER_CLASS = 10
+# Enough rows to find a drift that would mislead the estimate.
+_ROWS_TO_TEST = 4000
+# In the drift test the shares need only be rough, since it allows for their error.
+_ROUGH_EM_STEPS = 20
+# A smaller drift than this changes no probability enough to matter, however many rows show it.
+_MIN_DRIFT_SIZE = 0.003
+
+
+@public
+class PriorAdapter(Classifier, Wrapper):
+    """Apply known class shares to a fitted classifier, or estimate them without labels.
+
+    Probabilities are multiplied by ``priors_ / source_priors_`` and normalised. That is
+    right under label shift: the classes' shares have changed, and each class looks the same. The
+    estimate is only as good as the classifier's calibration. If the inputs may have drifted,
+    use :class:`DriftAdapter`: this warns of that only for a :class:`GeometricCalibrator` or a
+    :class:`LogitCalibrator`, which can tell.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A fitted classifier with ``predict_proba``, Pipelines and searches included. It is
+        never refitted, and clones share it.
+    priors : "uniform", dict, Series or array-like, default=None
+        The new shares. By default `fit` estimates them by expectation-maximisation, shrunk
+        toward the old shares unless the class totals are off beyond chance.
+    source_priors : "uniform", dict, Series or array-like, default=None
+        The shares that the classifier's probabilities assume. By default its ``priors_``.
+        For a network, with or without :class:`TemperatureScaler`, give its training shares.
+
+    Attributes
+    ----------
+    priors_ : ndarray of shape (n_classes,)
+        The new shares, in the order of `classes_`.
+    source_priors_ : ndarray of shape (n_classes,)
+        The old shares.
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+
+    References
+    ----------
+    Saerens, Latinne and Decaestecker, "Adjusting the Outputs of a Classifier to New a
+    Priori Probabilities", Neural Computation, 2002.
+
+    Examples
+    --------
+    >>> from skbacon import PriorAdapter, TemperatureScaler
+    >>> X = [[2, 0]] * 10 + [[0, 2]] * 10
+    >>> model = TemperatureScaler().fit(X, [0] * 9 + [1, 0] + [1] * 9)
+    >>> X_new = [[2, 0]] * 700 + [[0, 2]] * 300
+    >>> PriorAdapter(model, source_priors="uniform").fit(X_new).priors_.round(2)
+    array([0.75, 0.25])
+    """
+
+    def __init__(self, estimator: Any, *, priors: Any = None, source_priors: Any = None) -> None:
+        self.estimator = estimator
+        self.priors = priors
+        self.source_priors = source_priors
+
+    @all_or_nothing
+    def fit(
+        self, X: Any = None, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Estimate the class shares of unlabelled inputs, unless `priors` gives them.
+
+        Parameters
+        ----------
+        X : array-like, default=None
+            Inputs of the classifier. Not needed if `priors` is given.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row counts.
+
+        Returns
+        -------
+        self
+            The fitted adapter.
+        """
+        self._is_estimated = self.priors is None
+        inner = self._wrap()
+        self._set_classes(Classes.of_columns(np.asarray(self.estimator.classes_)))
+        self.source_priors_ = self._find_source_priors(inner)
+        if self.priors is not None:
+            self.priors_ = read_priors(self.priors, self._classes)
+            return self
+        if X is None:
+            raise ValueError("Pass unlabelled inputs X to estimate the shares from, or priors=.")
+        proba = self._predict_and_test(inner, X)
+        weights = check_weights(sample_weight, len(proba))
+        found = estimate_shares(proba, weights, self.source_priors_)
+        if not found.has_converged:
+            warn_caller(
+                "The class shares did not converge: the classifier barely tells the classes apart. "
+                "Pass priors= if you know them.",
+                ConvergenceWarning,
+            )
+        elif found.p_value < LEVEL and sensitivity_of(proba, weights) < MIN_SENSITIVITY:
+            warn_caller(
+                "These rows cannot tell new class shares from another part of the same "
+                "population, such as sicker patients: the classifier tells the classes apart too "
+                "little. The shares may be far off. Pass priors= if you know them, or use "
+                "DriftAdapter, which prefers the smaller change and learns from a few labels."
+            )
+        self.priors_ = found.shares
+        return self
+
+    def _predict_and_test(self, inner: Description, X: Any) -> Array:
+        """The classifier's probabilities, with a warning if it can tell that the inputs drifted."""
+        if not inner.can_adapt:
+            return inner.predict(X)
+        summary = inner.summary
+        stream = inner.read(X)
+        last_steps = [Step(apply_geometric, summary.map), *summary.after]
+        proba = []
+
+        # One pass of the network gives both the probabilities and the sample.
+        def predicted_batches() -> Iterator[Rows]:
+            for batch in stream.apply(summary.before):
+                proba.append(stream.replay(batch).scores(last_steps, to_proba))
+                yield Rows(batch.scores, batch.vectors)
+
+        sample, _ = sample_stream(predicted_batches(), _ROWS_TO_TEST)
+        drift = measure_drift(summary.reference, summary.map, sample)
+        if drift.is_found:
+            warn_caller(
+                f"The inputs have drifted (p = {drift.p_value:.1g}), which PriorAdapter will "
+                "mistake for new class shares. Use DriftAdapter, which tells the two apart."
+            )
+        return np.concatenate(proba)
+
+    def __skbacon_description__(self) -> Description:
+        inner = self._wrapped()
+        if inner.rule is not None:
+            inner = inner.refusing_export(self, "A decision rule must be the outermost wrapper.")
+        offset = Step(_add_offset, {"offset": log_ratio(self.priors_, self.source_priors_)})
+        return inner._replace(
+            steps=[*inner.steps, offset],
+            predicts_most_probable=True,
+            priors=self.priors_,
+            implied_priors=self.priors_,
+            is_wrapped=True,
+        )
+
+    def _relies_on(self, inner: Description) -> Mapping[str, Any]:
+        if inner.is_multilabel or (inner.source.options and inner.source.options.class_axis):
+            raise ValueError(
+                "PriorAdapter needs one row a sample, with probabilities that sum to 1. Flatten "
+                "tokens or pixels to rows."
+            )
+        return {"source priors": self._find_source_priors(inner).round(12).tolist()}
+
+    def _find_source_priors(self, inner: Description) -> Array:
+        # An estimate must start from the shares that the probabilities really have.
+        declared = inner.implied_priors if self._is_estimated else inner.priors
+        classes = Classes.of_columns(np.asarray(self.estimator.classes_))
+        if self.source_priors is not None:
+            source = read_priors(self.source_priors, classes, "source_priors")
+        elif declared is not None:
+            source = read_priors(declared, Classes.of_columns(classes.labels))
+        else:
+            raise ValueError(
+                f"The {type(innermost(self.estimator)[0]).__name__} has no priors_. Pass "
+                "source_priors=, the class shares of the rows that the network was trained on."
+            )
+        if not source.all():
+            raise ValueError("source_priors must be positive: a share of 0 cannot be undone.")
+        return source
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = False
+        return tags
+
+
+class SharesEstimate(NamedTuple):
+    """The estimated class shares of a batch."""
+
+    shares: Array
+    # Of the hypothesis that they are still the source's.
+    p_value: float
+    has_converged: bool
+
+
+def estimate_shares(
+    proba: Array, weights: Array, source: Array, n_source: float = np.inf
+) -> SharesEstimate:
+    """The most probable shares under a Dirichlet prior about `source`, which `proba` assumes.
+
+    The prior is as wide as the class totals show it to be, beyond chance. So the shares stay as
+    they were if nothing has changed. `source` was counted on `n_source` rows.
+    """
+    proba = proba.astype(np.float64, copy=False)
+    n_rows = weights.sum()
+    n_classes = len(source)
+    p_value = shares_p_value(proba, weights, source, 1 / n_rows + 1 / n_source)
+    totals = weights @ proba / n_rows
+    sensitivity = sensitivity_of(proba, weights)
+    chi_squared = n_rows * ((totals - source) ** 2 / source).sum() / sensitivity
+    freedom = n_classes - 1
+    excess = chi_squared - freedom - _MIN_DEVIATIONS * np.sqrt(2 * freedom)
+    if excess <= 0:
+        return SharesEstimate(source, p_value, has_converged=True)
+
+    # In rows a class, by the method of moments. One row keeps a class from being driven to zero.
+    strength = max(n_rows * sensitivity * freedom / n_classes / excess, 1)
+    strength *= 1 + (strength - 1) * min(_FEW_ROWS_PER_CLASS * n_classes / n_rows, 1)
+    prior = strength * n_classes * source
+    shares, has_converged = expectation_maximisation(proba, weights, source, prior, _MAX_EM_STEPS)
+    return SharesEstimate(shares, p_value, has_converged)
+
+
+def expectation_maximisation(
+    proba: Array, weights: Array, source: Array, prior: Array | float, max_steps: int
+) -> tuple[Array, bool]:
+    """The likeliest shares, with `prior` extra rows in each class, and whether they converged.
+
+    `proba` are the rows' probabilities under the shares `source`.
+    """
+    shares = source
+    for _ in range(max_steps):
+        previous = shares
+        ratio = shares / source
+        counts = ratio * ((weights / (proba @ ratio)) @ proba) + prior
+        shares = counts / counts.sum()
+        if np.abs(shares / previous - 1).max() < _EM_TOLERANCE:
+            return shares, True
+    return shares, False
+
+
+def sensitivity_of(proba: Array, weights: Array) -> float:
+    """The share of a label shift that shows in the class totals, from 0 to 1.
+
+    It is also the share of a count's variance that they have. It is a mean over the classes, since
+    a class's own is too noisy when it has few rows.
+    """
+    totals, variances = _class_moments(proba, weights)
+    is_seen = (totals > 0) & (totals < 1)
+    ratios = variances[is_seen] / (totals * (1 - totals))[is_seen]
+    return float(np.clip(ratios.mean(), 1e-6, 1)) if is_seen.any() else 1.0
+
+
+def shares_p_value(proba: Array, weights: Array, source: Array, variance: float) -> float:
+    """Test for label shift: compare the class totals with `source`, on the scale of counts.
+
+    `variance` is 1/n, summed over the two samples.
+    """
+    totals, variances = _class_moments(proba, weights)
+    scaled_variances = variances / source
+    # A row's probabilities sum to 1, which takes one degree of freedom from the totals.
+    trace_of_square = (scaled_variances**2).sum() * len(source) / (len(source) - 1)
+    statistic = ((totals - source) ** 2 / source).sum() / variance
+    return _satterthwaite_p_value(statistic, scaled_variances.sum(), trace_of_square)
+
+
+class Drift(NamedTuple):
+    """How far a batch's mean lies from any mixture of the calibration classes' means."""
+
+    p_value: float
+    # The squared distance beyond chance, over the variance of one row.
+    size: float
+
+    @property
+    def is_found(self) -> bool:
+        """Whether it is beyond chance, and large enough to matter."""
+        return self.p_value < LEVEL and self.size > _MIN_DRIFT_SIZE
+
+
+def measure_drift(reference: Reference, state: GeometricMap, rows: Rows) -> Drift:
+    """Test whether the inputs have changed by more than label shift would explain.
+
+    From each row the class means that it should have are subtracted. Under any shares the mean of
+    the rest is about normal, with the noise of the batch's mean and of the class means. Its
+    covariance is taken from the batch, which the whitening has not seen.
+    """
+    n_rows = rows.n_rows
+    if n_rows < MIN_ROWS:
+        return Drift(1.0, 0.0)
+    logits = base_logits(state, rows.scores)
+    proba = softmax(logits)
+    source = reference["shares"]
+    shares, _ = expectation_maximisation(
+        proba.astype(np.float64), np.ones(n_rows), source, 1.0, _ROUGH_EM_STEPS
+    )
+    proba *= (shares / source).astype(proba.dtype)
+    proba /= proba.sum(1, keepdims=True)
+
+    features = drift_features(state, rows, logits) @ reference["transform"]
+    residuals = features - proba @ reference["centres"]
+    mean = residuals.mean(0, dtype=np.float64)
+    residuals -= mean.astype(residuals.dtype)
+    covariance = (residuals.T @ residuals) / (n_rows - 1) + np.diag(reference["prior_noise"])
+    trace = float(covariance.trace())
+
+    # A class with no rows counts as half a row. With few rows for the axes, those were fitted to
+    # the same noise as the means.
+    counts = reference["counts"]
+    noise_of_means = (proba.mean(0) ** 2 / np.maximum(counts, 0.5)).sum()
+    noise = 1 / n_rows + noise_of_means * (1 + len(mean) / counts.sum())
+    statistic = float(mean @ mean) / noise
+    p_value = _satterthwaite_p_value(statistic, trace, float(np.square(covariance).sum()))
+    return Drift(p_value, max(statistic - trace, 0) * noise / max(trace, 1e-300))
+
+
+def _add_offset(state: dict[str, Batch], rows: Rows) -> Rows:
+    return rows._replace(scores=rows.scores + state["offset"])
+
+
+def _class_moments(proba: Array, weights: Array) -> tuple[Array, Array]:
+    """The weighted mean and variance of each class's probability."""
+    means = weights @ proba / weights.sum()
+    return means, np.einsum("i,ij,ij->j", weights, proba, proba) / weights.sum() - means**2
+
+
+def _satterthwaite_p_value(statistic: float, trace: float, trace_of_square: float) -> float:
+    """The tail of a normal vector's squared length, from two traces of its covariance."""
+    if not trace_of_square > 0:  # The rows are all alike.
+        return float(statistic <= 1e-12)
+    return float(chdtrc(trace**2 / trace_of_square, statistic * trace / trace_of_square))
