@@ -4,7 +4,7 @@ import numpy as np
 
 from skbacon._core.arrays import Array
 from skbacon._monitoring.predictions import Predictions
-from skbacon._shift.labels import look_picked
+from skbacon._shift.correction import look_picked
 
 # The alternatives to the model are powers of its probabilities, and shifts of one class's log
 # odds. All are far from the model, so its small errors raise no alarm however many labels come.

@@ -24,8 +24,7 @@ from skbacon._monitoring.estimates import LabelledRows, make_ratios, read_chance
 from skbacon._monitoring.intervals import Ratio, ratio_intervals
 from skbacon._monitoring.periods import read_periods
 from skbacon._monitoring.predictions import Predictions, find_positive, read_proba
-from skbacon._shift.detection import LEVEL, MIN_ROWS, measure_drift
-from skbacon._shift.priors import shares_p_value
+from skbacon._shift.label_shift import LEVEL, MIN_ROWS, measure_drift, shares_p_value
 
 _UNKNOWN = "unknown"
 # Drift is tested on this many rows of each period.

@@ -22,11 +22,8 @@ from skbacon import (
 from skbacon._core.arrays import Array
 from skbacon._core.chunks import take_rows
 from skbacon._core.warnings import silenced
-from skbacon._decisions.thresholds import (
-    guaranteed_threshold,
-    recall_threshold,
-    rows_needed_without_errors,
-)
+from skbacon._decisions.guaranteed_threshold import recall_threshold
+from skbacon._decisions.thresholds import guaranteed_threshold, rows_needed_without_errors
 from skbacon._metrics.audit.findings import count_untested
 from skbacon._metrics.bins import make_bins, make_curves
 from skbacon._metrics.errors import weighted_gap

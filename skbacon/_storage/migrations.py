@@ -17,7 +17,7 @@ from skbacon._core.arrays import lengths
 from skbacon._core.fingerprints import fingerprint, remember
 from skbacon._core.neighbours import References
 from skbacon._core.rows import DECISION
-from skbacon._shift.accuracy import expected_error
+from skbacon._shift.drift_adapter import expected_error
 from skbacon._shift.mixture import DISTORTION, POPULATION, PRIORS
 
 State = dict[str, Any]

@@ -41,7 +41,7 @@ from skbacon import (
     to_torch,
 )
 from skbacon._core.description import Rule
-from skbacon._core.meta_estimator import DecisionRule
+from skbacon._decisions.base import DecisionRule
 from tests import networks
 from tests.problems import as_module, make_problem
 from tests.storage.test_stored import FIXTURES, load
