@@ -35,8 +35,8 @@ from ._metrics.summary import risk_summary as risk_summary
 from ._monitoring.choosing import choose_rows_to_label as choose_rows_to_label
 from ._monitoring.estimates import estimate_performance as estimate_performance
 from ._monitoring.monitor import monitor as monitor
+from ._network.extractor import decision_vectors as decision_vectors
 from ._network.net import DecisionNetClassifier as DecisionNetClassifier
-from ._network.vectors import decision_vectors as decision_vectors
 from ._plots.angles import AngleDisplay as AngleDisplay
 from ._plots.class_error import ClassErrorDisplay as ClassErrorDisplay
 from ._plots.decision_curve import DecisionCurveDisplay as DecisionCurveDisplay
@@ -49,10 +49,10 @@ from ._shift.drift_adapter import DriftAdapter as DriftAdapter
 from ._shift.label_shift import PriorAdapter as PriorAdapter
 from ._storage.calibrators import load_calibrator as load_calibrator
 from ._storage.calibrators import save_calibrator as save_calibrator
-from ._storage.export.api import to_onnx as to_onnx
-from ._storage.export.api import to_torch as to_torch
-from ._storage.npz import load_decision_vectors as load_decision_vectors
-from ._storage.npz import save_decision_vectors as save_decision_vectors
+from ._storage.export import to_onnx as to_onnx
+from ._storage.export import to_torch as to_torch
 from ._storage.vectors import DecisionVectors as DecisionVectors
+from ._storage.vectors import load_decision_vectors as load_decision_vectors
+from ._storage.vectors import save_decision_vectors as save_decision_vectors
 
 __version__: str

@@ -1,6 +1,7 @@
 """Small networks of real architectures, with random weights."""
 
 import torch
+import torchvision
 import transformers
 from torch import nn
 
@@ -14,10 +15,9 @@ VOCABULARY = 50
 
 
 def bert(kind=transformers.BertForSequenceClassification, **options):
-    options = {"num_labels": 3} if "id2label" not in options else options
-    return kind(
-        transformers.BertConfig(vocab_size=VOCABULARY, initializer_range=0.4, **_SIZES, **options)
-    )
+    labels = {} if "id2label" in options else {"num_labels": 3}
+    settings = _SIZES | labels | options
+    return kind(transformers.BertConfig(vocab_size=VOCABULARY, initializer_range=0.4, **settings))
 
 
 def gpt2(kind=transformers.GPT2LMHeadModel, vocabulary=VOCABULARY):
@@ -41,6 +41,11 @@ def alone(network, X):
     rows = (ids[mask.bool()] for ids, mask in zip(X["input_ids"], X["attention_mask"], strict=True))
     with torch.no_grad():
         return [network.eval()(input_ids=ids[None]).logits[0] for ids in rows]
+
+
+def resnet():
+    """ResNet-18 with one block a stage instead of two."""
+    return torchvision.models.ResNet(torchvision.models.resnet.BasicBlock, [1] * 4, num_classes=3)
 
 
 def segmenter(n_classes=3):

@@ -7,6 +7,8 @@ It rests on torch's experimental Python backend, which cannot be removed again. 
 process of its own: ``pytest -p tests.simulated_device tests/network/test_devices.py``.
 """
 
+import gc
+
 import torch
 from torch.utils import backend_registration
 from torch.utils._python_dispatch import return_and_correct_aliasing
@@ -106,6 +108,10 @@ def pytest_configure():
     library.impl("_copy_from", _copy_from, "PrivateUse1")
     library.impl("convolution_overrideable", _convolve, "PrivateUse1")
     _libraries.append(library)
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # The process ends now, and scanning the libraries' objects would take seconds.
 
 
 def _check_devices(func, args, kwargs):

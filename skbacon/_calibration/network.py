@@ -2,25 +2,28 @@
 
 from typing import Any
 
-import numpy as np
 from sklearn.utils.validation import validate_data
 
 from skbacon._core.description import Source
 from skbacon._core.estimator import Estimator
-from skbacon._core.layer import OutputLayer
 from skbacon._core.options import Options
 from skbacon._core.rows import Rows, Stream
 from skbacon._core.wrappers import innermost
 from skbacon._network.extractor import RunRequest, extract, is_torch_network
-
-# Weights that are computed, as a cosine head's are, differ this much between devices.
-_ROUNDING = 1e-5
+from skbacon._network.signature import check_layer
 
 
 class NetworkEstimator(Estimator):
     """An estimator that finds its network's output layer in `fit`, and reads it there later."""
 
     network: Any
+    # Where the fit found a torch network's head and inner layers.
+    _readout: dict[str, Any] | None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if vars(self).get("_readout"):
+            self._readout = _complete_readout(dict(vars(self)))
 
     def _options(self) -> Options:
         """How the network is to be read."""
@@ -39,11 +42,7 @@ class NetworkEstimator(Estimator):
     def _run_fitted(self, X: Any, *, in_order: bool = True) -> Stream:
         """Start a pass, unless the network's output layer is not the fitted one."""
         stream = self._extract(X, RunRequest(None, in_order, self._readout))
-        if not _are_alike(stream.layer, self.output_layer_):
-            raise ValueError(
-                "The network's output layer has changed since fit: it was trained "
-                f"further, cast or replaced. Fit this {type(self).__name__} again."
-            )
+        check_layer(self.network, stream.layer, self.output_layer_)
         return stream
 
     def _extract(self, X: Any, request: RunRequest) -> Stream:
@@ -64,10 +63,31 @@ class NetworkEstimator(Estimator):
         return Source(self._options(), self.network, self._readout, self.output_layer_)
 
 
-def _are_alike(found: OutputLayer | None, fitted: OutputLayer | None) -> bool:
-    if found == fitted:
-        return True
-    if found is None or fitted is None or found.weight.shape != fitted.weight.shape:
-        return False
-    pairs = (found.weight, fitted.weight), (found.bias, fitted.bias)
-    return all(np.abs(new - old).max() <= _ROUNDING * np.abs(old).max() for new, old in pairs)
+def _complete_readout(state: dict[str, Any]) -> dict[str, Any]:
+    """Add what earlier releases did not record of a torch network's head."""
+    readout: dict[str, Any] = state["_readout"]
+    head = readout["head"] if "head" in readout else _head_of_0_1(state)
+    if head is not None:
+        # Release 0.2.0 knew no cap, and took a named head without the scale that came after it.
+        head = {"cap": None, "gives_output": "cap" in head} | head
+    return readout | {"head": head}
+
+
+def _head_of_0_1(state: dict[str, Any]) -> dict[str, Any] | None:
+    """The one layer that has the head's shape. With several, the model cannot be exported."""
+    network = innermost(state["network"])[0]
+    shapes = []
+    if is_torch_network(network):
+        from torch import nn
+
+        from skbacon._network.modules import module_of
+
+        parts = (p for p in module_of(network).modules() if isinstance(p, nn.Linear | nn.Conv2d))
+        shapes = [list(part.weight.flatten(1).shape) for part in parts]
+    elif getattr(network, "digests", None) is None:  # Nor the stand-in of a torch network.
+        return None
+    n_classes, width = state["output_layer_"].weight.shape
+    found = [each for each in shapes if each in ([n_classes, width], [n_classes // 2, width])]
+    # No weight has 0 rows.
+    shape = found[0] if len(found) == 1 else [0, width]
+    return {"shape": shape, "number": -1, "position": None, "norm": None}

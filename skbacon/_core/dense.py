@@ -1,4 +1,4 @@
-"""Tokens and pixels as rows, grouped by sample, and back."""
+"""Turn the tokens or pixels of samples into labelled rows, and rows back into samples."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -21,11 +21,8 @@ def label_positions(batches: Iterable[Rows], class_axis: int, ignore_index: Any)
         if batch.labels is None:
             raise ValueError("This requires y to be passed, but the target y is None.")
         labels = batch.labels
-        labels = (
-            np.array([to_numpy(each) for each in labels])
-            if isinstance(labels, list | tuple)
-            else labels
-        )
+        if isinstance(labels, list | tuple):
+            labels = np.array([to_numpy(each) for each in labels])
         if labels.size > batch.n_rows:
             labels = without_class_axis(labels, class_axis, ignore_index)
         # Masks often come with an axis for their one channel.
@@ -35,7 +32,8 @@ def label_positions(batches: Iterable[Rows], class_axis: int, ignore_index: Any)
                 f"{class_axis} its scores have shape {batch.shape[1:]}. Pass the axis of the "
                 "classes, such as 1 for torch's images, and labels of the scores' size."
             )
-        n_samples, size = batch.shape[0], batch.n_rows // batch.shape[0]
+        n_samples = batch.shape[0]
+        size = batch.n_rows // n_samples
         groups = n_seen + np.arange(n_samples) if batch.groups is None else batch.groups
         n_seen += n_samples
         yield batch._replace(
@@ -46,15 +44,17 @@ def label_positions(batches: Iterable[Rows], class_axis: int, ignore_index: Any)
 def thin(batches: Iterable[Rows], ignore_index: Any, most: int) -> Iterator[Rows]:
     """Drop ignored positions, and keep about `most` of each class in each group of a batch.
 
-    Neighbouring positions say much the same. Weights stand in for those that are dropped.
+    Neighbouring positions are strongly correlated. Those kept take the others' weight.
     """
-    random, n_kept = np.random.default_rng(0), 0
+    random = np.random.default_rng(0)
+    n_kept = 0
     for batch in (chunk for each in batches for chunk in each.chunks(LARGE_CHUNK // 8)):
         assert batch.groups is not None
         labels, is_labelled = read_dense_labels(np.asarray(batch.labels), ignore_index)
         if not len(labels):
             continue
-        codes, groups = pd.factorize(labels)[0], pd.factorize(batch.groups[is_labelled])[0]
+        codes = pd.factorize(labels)[0]
+        groups = pd.factorize(batch.groups[is_labelled])[0]
         keys = groups * (codes.max() + 1) + codes
         counts = np.bincount(keys)
         is_kept = random.random(len(keys)) * counts[keys] < most

@@ -41,8 +41,8 @@ class OutputLayer:
         weight = np.atleast_2d(to_numpy(weight))
         if weight.ndim != 2 or not weight.size:
             raise ValueError(f"weight must have shape (n_classes, n_features), got {weight.shape}.")
-        narrow = weight.dtype in (np.float16, np.float32)
-        weight = np.array(weight, np.float32 if narrow else np.float64, order="C")
+        is_narrow = weight.dtype in (np.float16, np.float32)
+        weight = np.array(weight, np.float32 if is_narrow else np.float64, order="C")
         bias = np.zeros(len(weight)) if bias is None else to_numpy(bias)
         bias = np.array(bias, weight.dtype, ndmin=1)
         if bias.shape != weight.shape[:1]:
@@ -51,7 +51,8 @@ class OutputLayer:
                 "must have shape (n_classes, n_features): transpose it if need be."
             )
         if len(weight) == 1:
-            weight, bias = np.r_[-weight, weight] / 2, np.r_[-bias, bias] / 2
+            weight = np.r_[-weight, weight] / 2
+            bias = np.r_[-bias, bias] / 2
         for name, values in ("weight", weight), ("bias", bias):
             check_finite(values, name)
             values.flags.writeable = False

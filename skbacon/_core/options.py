@@ -12,13 +12,14 @@ RETURNS = "logits", "proba", "log_proba"
 
 
 class Options(NamedTuple):
-    """The public parameters of these names, and what an estimator needs."""
+    """How to read a network."""
 
+    # These four are the public parameters of the same names.
     layer: Any = None
     batch_size: int = 256
     outputs: Any = None
     position: str | None = None
-    # Take the output as it is, and look for no head.
+    # What the output is, if it is to be taken as it is, with no search for a head.
     returns: str | None = None
     inner_layers: Any = ()
     # Every position is a row, and the output has the classes along this axis.
@@ -45,11 +46,8 @@ class Options(NamedTuple):
             return None
         given = list(self.outputs.values()) if isinstance(self.outputs, Mapping) else self.outputs
         numbers = np.asarray(to_numpy(given))
-        if (
-            numbers.ndim != 1
-            or numbers.dtype.kind not in "iu"
-            or len(set(numbers)) < max(len(numbers), 2)
-        ):
+        are_integers = numbers.ndim == 1 and numbers.dtype.kind in "iu"
+        if not are_integers or len(numbers) < 2 or len(set(numbers)) < len(numbers):
             raise ValueError(
                 "outputs must be two or more distinct output numbers, or a dict from label to "
                 f"number, got {self.outputs!r:.80}."

@@ -1,4 +1,9 @@
-"""Make pickles of torch networks load in other processes, and on machines without their GPU."""
+"""Make pickles of torch networks load in other processes, and on machines without their GPU.
+
+An estimator pickles its state through `portable`, which puts a stand-in wherever there is a module
+or a tensor on a GPU, or a skorch net. The stand-in pickles a copy that is on the CPU, with the call
+that restores it. Pickles name those functions, so each is marked as stored.
+"""
 
 import copy
 import threading
@@ -22,6 +27,7 @@ Copied = TypeVar("Copied")
 Movable = TypeVar("Movable", nn.Module, Tensor)
 
 _lock = threading.RLock()
+# Set while `model_on_cpu` copies a model, so that the copy does not return to the GPU.
 _stays_on_cpu = ContextVar("stays_on_cpu", default=False)
 # One stand-in for each object, so that estimators that share a network still do once loaded.
 _stand_ins: "weakref.WeakValueDictionary[int, _StandIn]" = weakref.WeakValueDictionary()
@@ -132,12 +138,12 @@ def set_net_state(set_state: Callable[..., None], net: Any, state: State) -> Non
     for their format. The flag protects nothing there, as the enclosing pickle is already trusted.
     A net's own ``torch_load_kwargs``, which also govern ``load_params``, stay as they are.
     """
-    own = state.get("torch_load_kwargs")
-    state = state | {"torch_load_kwargs": own or {"weights_only": False}}
+    own_options = state.get("torch_load_kwargs")
+    state = state | {"torch_load_kwargs": own_options or {"weights_only": False}}
     if state["device"] is not None and not _is_present(state["device"]):
         state["device"] = "cpu"
     set_state(net, state)
-    vars(net)["torch_load_kwargs"] = own
+    vars(net)["torch_load_kwargs"] = own_options
     if torch.device(net.device).type == "cpu":
         return
     trained = [vars(net).get(name) for name in net.cuda_dependent_attributes_]
@@ -168,7 +174,8 @@ class SkorchRepair:
 
         with _lock:
             if not cls._n_open:
-                original = cls._original = NeuralNet.__setstate__
+                original = NeuralNet.__setstate__
+                cls._original = original
                 NeuralNet.__setstate__ = lambda net, state: set_net_state(original, net, state)
             cls._n_open += change
             if not cls._n_open:
@@ -198,7 +205,7 @@ def _needs_stand_in(value: Any, seen: set[int]) -> bool:
         return _sole_device(value) is not None
     if _is_pipeline(value):
         return _sole_device(value.model) is not None
-    if _is_net(value):
+    if _is_net(value):  # A DecisionNetClassifier pickles itself in this way.
         return not is_instance(value, "skbacon._network.net", "DecisionNetClassifier")
     kind: Any = type(value)
     if kind in (list, tuple):
@@ -274,8 +281,8 @@ def _copy_to_cpu(value: Copied, holders: Iterable[Any], keep: Any = None) -> Cop
     return copy.deepcopy(value, copies | {id(keep): keep}) if copies else value
 
 
-def _on_cpu(tensor: torch.Tensor) -> torch.Tensor:
+def _on_cpu(tensor: Tensor) -> Tensor:
     values = tensor.detach().cpu()
-    if type(values) is torch.Tensor and isinstance(tensor, nn.Parameter):
+    if type(values) is Tensor and isinstance(tensor, nn.Parameter):
         return nn.Parameter(values, tensor.requires_grad)
     return values

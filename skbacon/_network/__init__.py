@@ -1,1 +1,1 @@
-"""Run any network on any input, and yield batches of Rows."""
+"""Run any network on any input, and yield batches of Rows. Start at `extractor.py`."""

@@ -1,10 +1,12 @@
 """Every form of input to a torch network, as batches of inputs and targets."""
 
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
+import joblib
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset, RandomSampler, default_collate
@@ -12,6 +14,8 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, RandomSampler
 from skbacon._core.arrays import Array, to_numpy
 from skbacon._core.chunks import count_rows, row_chunks, take_rows, to_dense
 from skbacon._core.validation import as_floats
+from skbacon._network.modules import is_skorch, placement
+from skbacon._network.pipelines import is_pipeline, pipeline_batches
 
 _TARGET_KEYS = "labels", "label"
 
@@ -22,14 +26,33 @@ class Batches(NamedTuple):
     # Pairs of an input and a target, which may be None.
     pairs: Iterable[tuple[Any, Any]]
     n_rows: int | None
-    # The loader of a stream, whose order cannot be known in advance.
-    stream: DataLoader[Any] | None = None
-    # Whether the padding is ours, so that the network must never see it.
+    # The loader of an IterableDataset, whose order cannot be known in advance.
+    iterable_loader: DataLoader[Any] | None = None
+    # Whether skbacon added the padding itself. The network must then not see it.
     must_unpad: bool = False
 
 
-def input_batches(X: Any, batch_size: int, *, in_order: bool) -> Batches:
+def open_input(network: Any, X: Any, batch_size: int, *, in_order: bool) -> Batches:
     """Cut `X` into batches. With `in_order`, a loader that shuffles or drops rows is refused."""
+    is_encoded = isinstance(X, DataLoader) or (isinstance(X, Mapping) and "text" not in X)
+    if is_pipeline(network) and not is_encoded:
+        return Batches(pipeline_batches(network, X, batch_size), len(X), must_unpad=True)
+    if is_skorch(network) and not isinstance(X, DataLoader):
+        return _skorch_batches(network, X, batch_size, in_order=in_order)
+    return _module_batches(X, batch_size, in_order=in_order)
+
+
+def _skorch_batches(net: Any, X: Any, batch_size: int, *, in_order: bool) -> Batches:
+    """Use the net's own dataset and loader, which may transform or collate the rows."""
+    dataset = net.get_dataset(X)
+    options = net.get_params_for("iterator_valid") | {"batch_size": batch_size}
+    batches = _module_batches(net.iterator_valid(dataset, **options), batch_size, in_order=in_order)
+    if dataset is not X or getattr(dataset, "y", True) is None:  # skorch makes up targets.
+        return batches._replace(pairs=((inputs, None) for inputs, _ in batches.pairs))
+    return batches
+
+
+def _module_batches(X: Any, batch_size: int, *, in_order: bool) -> Batches:
     if isinstance(X, tuple) and X and np.ndim(X[0]) > 1:
         raise TypeError("Pass several inputs as a dict of the network's arguments, not a tuple.")
     if isinstance(X, Dataset) or _is_lazy_sequence(X):
@@ -50,6 +73,33 @@ def input_batches(X: Any, batch_size: int, *, in_order: bool) -> Batches:
     return Batches((_without_target(part) for part in parts), n_rows)
 
 
+def checked_pairs(batches: Batches, y: Array | None) -> Iterator[tuple[Any, Any]]:
+    """Yield the pairs, but refuse an IterableDataset that turns out not to be in the order of y."""
+    if batches.iterable_loader is None or y is None:
+        yield from batches.pairs
+        return
+    first_digest = None
+    start = 0
+    # The dataset may name the classes otherwise than y does, but must do so one to one.
+    labels_by_target: dict[Any, set[Any]] = {}
+    for inputs, target in batches.pairs:
+        first_digest = first_digest or _digest(inputs)
+        targets = np.asarray(to_numpy(target))
+        if targets.ndim == 1 and getattr(y, "ndim", None) == 1:
+            pairs = pd.DataFrame(zip(targets, y[start:], strict=False)).drop_duplicates()
+            for key, label in pairs.itertuples(index=False):
+                labels_by_target.setdefault(key, set()).add(label)
+            start += len(targets)
+            if len(labels_by_target) > 1 and max(map(len, labels_by_target.values())) > 1:
+                _refuse_shuffling("its own labels do not match y")
+        yield inputs, target
+    if len(labels_by_target) < 2:
+        # With no targets to go by, it is started again. One that is used up stays empty.
+        again = next(iter(batches.iterable_loader), None)
+        if again is not None and _digest(split_pair(again)[0]) != first_digest:
+            _refuse_shuffling("it starts with other rows each time")
+
+
 def split_pair(item: Any) -> tuple[Any, Any]:
     """The input and the target within what a Dataset yields."""
     if not isinstance(item, list | tuple):
@@ -60,7 +110,9 @@ def split_pair(item: Any) -> tuple[Any, Any]:
             "Yield (input, target), with a dict as the input if the network takes several."
         )
     inputs, target = _without_target(item[0])
-    return inputs, item[1] if len(item) == 2 else target
+    if len(item) == 2:
+        target = item[1]
+    return inputs, target
 
 
 def to_numbers(rows: Any) -> Array:
@@ -75,18 +127,6 @@ def to_numbers(rows: Any) -> Array:
         return as_floats(np.array(rows, object), "X")  # A frame of mixed or nullable columns.
     except ValueError as error:
         raise TypeError(f"{error} Tokenise or encode it first.") from error
-
-
-def placement(module: nn.Module) -> tuple[torch.device, torch.dtype]:
-    """The device and the type of floats that a module's input needs."""
-    floats = (
-        each for each in chain(module.parameters(), module.buffers()) if each.is_floating_point()
-    )
-    first = next(floats, torch.empty(0))
-    # accelerate leaves offloaded weights on the meta device, and moves the input itself.
-    device = torch.device("cpu") if first.is_meta else first.device
-    # A module that has only buffers, as a quantised one has, takes the default type.
-    return device, first.dtype if isinstance(first, nn.Parameter) else torch.float32
 
 
 def prepare(batch: Any, module: nn.Module) -> Any:
@@ -105,7 +145,9 @@ def prepare(batch: Any, module: nn.Module) -> Any:
     )
     device, dtype = placement(module)
     # Cast first, since some devices have no float64.
-    return (batch.to(dtype) if as_float else batch).to(device)
+    if as_float:
+        batch = batch.to(dtype)
+    return batch.to(device)
 
 
 def count_batch(batch: Any) -> int:
@@ -121,7 +163,7 @@ def _without_target(batch: Any) -> tuple[Any, Any]:
 
 
 def _collate(rows: Sequence[Any]) -> Any:
-    """Stack rows. torch's own would turn a tokenizer's lists of ids on their side."""
+    """Stack rows. torch's default would transpose a tokenizer's lists of ids."""
     if isinstance(rows[0], tuple) and rows[0] and isinstance(rows[0][0], Mapping):
         return [_collate(column) for column in zip(*rows, strict=True)]
     if not isinstance(rows[0], Mapping):
@@ -160,7 +202,22 @@ def _check_order(loader: DataLoader[Any]) -> int | None:
     return len(rows) if has_lists else None
 
 
-def _refuse_order() -> None:
+def _digest(inputs: Any) -> str:
+    if isinstance(inputs, dict):
+        return str([_digest(value) for value in inputs.values()])
+    if isinstance(inputs, list | tuple):
+        return str([_digest(value) for value in inputs])
+    return str(joblib.hash(to_numpy(inputs)))
+
+
+def _refuse_shuffling(evidence: str) -> NoReturn:
+    raise ValueError(
+        f"The IterableDataset seems to shuffle: {evidence}. Its rows would not line up with y. "
+        "Yield (input, label) pairs, and leave y out."
+    )
+
+
+def _refuse_order() -> NoReturn:
     raise ValueError(
         "The DataLoader shuffles or drops rows, so they would not line up with y or with the "
         "result. Use shuffle=False and drop_last=False with no sampler, or pass its dataset. To "

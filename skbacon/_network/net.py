@@ -24,9 +24,9 @@ from skbacon._core.naming import public, stored
 from skbacon._core.pickling import get_net_state, set_net_state
 from skbacon._core.validation import wrong_sums
 from skbacon._core.warnings import warn_caller
+from skbacon._network.extractor import decision_vectors
 from skbacon._network.heads import output_scores
 from skbacon._network.inputs import split_pair, to_numbers
-from skbacon._network.vectors import decision_vectors
 
 # The key of the labels in a state dict's metadata, which a module that loads it ignores.
 _LABELS_KEY = "skbacon_output_labels"
@@ -93,7 +93,9 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
         load_best: bool = True,
         **skorch_options: Any,
     ) -> None:
-        super().__init__(module, criterion=criterion, device=_resolve(device), **skorch_options)
+        super().__init__(
+            module, criterion=criterion, device=_resolve_device(device), **skorch_options
+        )
         self.load_best = load_best
 
     def decision_vectors(self, X: Any) -> Array:
@@ -143,7 +145,7 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
         return [*super().get_default_callbacks(), ("keep_best", _KeepBest())]
 
     def set_params(self, **params: Any) -> Self:
-        device = {"device": _resolve(params["device"])} if "device" in params else {}
+        device = {"device": _resolve_device(params["device"])} if "device" in params else {}
         super().set_params(**params | device)
         return self
 
@@ -154,10 +156,10 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
         return self
 
     def fit_loop(self, X: Any, y: Any = None, epochs: int | None = None, **fit_params: Any) -> Self:
-        # Not before now, since a callback such as InputShapeSetter may have rebuilt the module.
         classes = fit_params.pop("_classes", None)
         if y is not None:
             y = as_labels(y, len(self.get_dataset(X)))
+        # Not sooner, since a callback such as InputShapeSetter may have rebuilt the module.
         if not (hasattr(self, "output_labels_") and hasattr(self, "_probe_")):
             known = getattr(self, "output_labels_", self.classes)
             self._name_outputs(X, y, known if classes is None else classes)
@@ -175,11 +177,8 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
         if not hasattr(self, "output_labels_"):
             return super().save_params(*args, **kwargs)  # type: ignore[no-any-return]
         labels = self.output_labels_.tolist()
-        if (
-            kwargs.get("use_safetensors")
-            and self.classes is None
-            and labels != [*range(len(labels))]
-        ):
+        are_numbers = labels == list(range(len(labels)))
+        if kwargs.get("use_safetensors") and self.classes is None and not are_numbers:
             raise ValueError(
                 "safetensors cannot hold the labels, so they would be lost. Make the net with "
                 f"classes={labels!r:.80}, here and where it is loaded."
@@ -211,15 +210,14 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
     def predict_proba(self, X: Any) -> Array:
         proba: Array = super().predict_proba(X)
         # For a loss that it does not know, skorch returns the module's output as it is.
-        is_plain = self.predict_nonlinearity == "auto" and not isinstance(
-            self.criterion_, nn.NLLLoss | nn.CrossEntropyLoss
-        )
-        if is_plain and (proba.min() < 0 or len(wrong_sums(proba))):
+        knows_loss = isinstance(self.criterion_, nn.NLLLoss | nn.CrossEntropyLoss)
+        is_raw = self.predict_nonlinearity == "auto" and not knows_loss
+        if is_raw and (proba.min() < 0 or len(wrong_sums(proba))):
             proba = softmax(proba)
         labels = getattr(self, "output_labels_", self.classes)
-        return (
-            proba if labels is None or hasattr(self, "_encoded_") else proba[:, np.argsort(labels)]
-        )
+        if labels is None or hasattr(self, "_encoded_"):
+            return proba
+        return proba[:, np.argsort(labels)]
 
     def predict(self, X: Any) -> Array:
         columns = super().predict(X)
@@ -254,6 +252,7 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
             raise ValueError("X is empty: it has 0 samples, and at least 1 is needed.")
         batch = next(iter(self.get_iterator(dataset, training=False)))
         scores = self.evaluation_step(batch)
+        # One training row, on which the output layer is found later.
         self._probe_: Any = Subset([(_first_row(split_pair(batch)[0]), 0)], [0])  # type: ignore[arg-type]
         self._check_loss(to_numpy(scores[0]).astype(np.float64))
         seen = np.arange(scores.shape[1]) if y is None else y
@@ -262,9 +261,9 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
     def _check_loss(self, scores: Array) -> None:
         """Refuse a loss that does not suit the module's `scores` on the probe."""
         loss = self.criterion_
-        if isinstance(loss, nn.BCELoss | nn.BCEWithLogitsLoss) or (
-            isinstance(loss, nn.NLLLoss) and scores.min() < 0
-        ):
+        is_binary = isinstance(loss, nn.BCELoss | nn.BCEWithLogitsLoss)
+        # skorch takes the logarithm of the module's output before an NLLLoss.
+        if is_binary or (isinstance(loss, nn.NLLLoss) and scores.min() < 0):
             raise ValueError(
                 f"{type(loss).__name__} does not suit this module. Leave criterion out: the "
                 "default takes logits, log-probabilities or a single logit."
@@ -301,7 +300,8 @@ class _KeepBest(Callback):  # type: ignore[misc]
     """End with the best validation weights, and stop if training diverges."""
 
     def on_train_begin(self, net: Any, **_: Any) -> None:
-        self.loss_, self.weights_ = math.inf, None
+        self.loss_ = math.inf
+        self.weights_: Any = None
         overridden = any(getattr(each, "load_best", False) for _, each in net.callbacks_)
         self.active_ = net.load_best and not overridden
 
@@ -322,7 +322,7 @@ class _KeepBest(Callback):  # type: ignore[misc]
         self.weights_ = None
 
 
-def _resolve(device: Any) -> Any:
+def _resolve_device(device: Any) -> Any:
     if device != "auto":
         return device
     return "cuda" if torch.cuda.is_available() else "cpu"

@@ -11,8 +11,8 @@ import numpy as np
 from skbacon._core.arrays import Array, is_instance
 from skbacon._core.chunks import count_rows, take_rows
 
-# Texts run with others of their length, which are looked for among this many batches.
-_SORTED_BATCHES = 8
+# Texts run unpadded, with others of their length. This many batches are grouped at a time.
+_GROUPED_BATCHES = 8
 
 
 def is_pipeline(network: object) -> bool:
@@ -34,9 +34,12 @@ def configured_labels(network: Any) -> Array | None:
 def check_is_single_label(network: Any) -> None:
     """Refuse a transformers model whose outputs are sigmoids that may hold at once."""
     config = _config(network)
-    ending = getattr(network, "_postprocess_params", {}).get("function_to_apply")
-    is_multilabel = getattr(config, "problem_type", None) == "multi_label_classification"
-    if (ending.name == "SIGMOID" if ending else is_multilabel) and config.num_labels > 1:
+    activation = getattr(network, "_postprocess_params", {}).get("function_to_apply")
+    if activation:
+        is_multilabel = activation.name == "SIGMOID"
+    else:
+        is_multilabel = getattr(config, "problem_type", None) == "multi_label_classification"
+    if is_multilabel and config.num_labels > 1:
         raise ValueError(
             "The model is multilabel, by its problem_type or function_to_apply, so a softmax of "
             "its logits means nothing. Use MultilabelCalibrator."
@@ -48,15 +51,17 @@ def pipeline_batches(pipeline: Any, X: Any, batch_size: int) -> Iterator[tuple[A
     if isinstance(X, str | Mapping):
         raise TypeError("X must be a list of texts, images or dicts. For one, pass [X].")
     if _is_kind(pipeline, "text_classification", "TextClassificationPipeline"):
-        encode, step = _encode_texts, _SORTED_BATCHES * batch_size
+        encode = _encode_texts
+        step = _GROUPED_BATCHES * batch_size
     elif _is_kind(pipeline, "image_classification", "ImageClassificationPipeline"):
-        encode, step = _encode_images, batch_size
+        encode = _encode_images
+        step = batch_size
     else:
         raise TypeError(
             f"A {type(pipeline).__name__} does not classify texts or images. Pass its model as "
             "the network, and the tokenizer's output as X."
         )
-    # The first batch is short, since some mistakes show only after it.
+    # The first group is a single batch, so that mistakes that show only after it are refused soon.
     bounds = sorted({0, *range(batch_size, count_rows(X), step), count_rows(X)})
     return ((encode(pipeline, list(take_rows(X, slice(*each)))), None) for each in pairwise(bounds))
 
@@ -72,9 +77,12 @@ def _config(network: Any) -> Any:
 def _encode_texts(pipeline: Any, texts: list[Any], /) -> dict[str, Any]:
     from torch.nn.utils.rnn import pad_sequence
 
-    if wrong := [text for text in texts if not isinstance(text, str | dict)]:
+    wrong = [text for text in texts if not isinstance(text, str | dict)]
+    if wrong:
         raise TypeError(f"A text pipeline takes strings or dicts, but X has {wrong[0]!r:.60}.")
-    options, limit, rows = pipeline._preprocess_params, _max_tokens(pipeline.model), []
+    options = pipeline._preprocess_params
+    limit = _max_tokens(pipeline.model)
+    rows = []
     for text in texts:
         row = pipeline.preprocess(text, **options)
         if 0 < limit < row["input_ids"].shape[1]:  # The pipeline itself would fail.
@@ -85,7 +93,7 @@ def _encode_texts(pipeline: Any, texts: list[Any], /) -> dict[str, Any]:
 
 def _max_tokens(model: Any) -> int:
     """The model's number of positions, which is below 1 if it has no limit."""
-    # RoBERTa and its kin number them from the one after the padding's.
+    # Models like RoBERTa number the positions from padding_idx + 1.
     table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
     padding = getattr(table, "padding_idx", None)
     n_positions = getattr(model.config.get_text_config(), "max_position_embeddings", 0) or 0

@@ -1,4 +1,4 @@
-"""Token inputs: which are padding, and how a padded row comes to give what it gives alone."""
+"""Find the padding among tokens, and keep it from changing a row's result."""
 
 import inspect
 from collections.abc import Iterator, Mapping
@@ -11,7 +11,6 @@ from skbacon._core.arrays import is_instance
 from skbacon._core.rows import Rows
 from skbacon._core.warnings import warn_caller
 
-_SPECIAL = "bos_token_id", "eos_token_id"
 # These encoder-decoders make the decoder's input from the encoder's when they are given none.
 _OWN_DECODER_INPUT = "bart", "bigbird_pegasus", "fsmt", "led", "mbart", "mvp", "plbart"
 
@@ -24,11 +23,11 @@ class TokenRules(NamedTuple):
     side: str | None = None
     # A sequence classifier may look for its last token by the padding's id, and not by the mask.
     reads_pad_id: bool = False
-    # Arguments that turn off the cache of keys and values.
-    arguments: tuple[str, ...] = ()
+    # The arguments that switch the cache of keys and values.
+    cache_arguments: tuple[str, ...] = ()
     # Leading padding cannot be told from the start of a text without a mask.
     needs_mask: bool = False
-    # The ids that start and end a text, with which tokenizers that have no padding token pad.
+    # The ids that start and end a text. A tokenizer that has no padding token pads with them.
     special_ids: tuple[int, ...] = ()
     # The token from which an encoder-decoder starts its answer.
     decoder_start_id: int | None = None
@@ -36,61 +35,59 @@ class TokenRules(NamedTuple):
 
 def token_rules(module: nn.Module, position: str | None) -> TokenRules:
     """Read the rules from the transformers model that `module` is, or holds."""
-    parts = list(module.modules())
-    models: Iterator[Any] = (
-        part
-        for part in parts
-        if is_instance(part, "transformers.modeling_utils", "PreTrainedModel")
-    )
-    declared = (
-        getattr(getattr(part, "config", part), "pad_token_id", getattr(part, "padding_idx", None))
-        for part in parts
-    )
-    pad_id = next((each for each in declared if isinstance(each, int)), None)
-    model: Any = next(models, None)
+    parts: list[Any] = list(module.modules())
+    pad_id = next((each for each in map(_declared_pad_id, parts) if isinstance(each, int)), None)
+    model: Any = next(filter(_is_transformers_model, parts), None)
     if model is None:
         return TokenRules(pad_id)
-    # A user's own wrapper may count on the padding's side, unless the token is ours to pick.
-    outer: Any = getattr(module, "config", ())
-    if outer is not model.config:
-        return TokenRules(pad_id, position and "right")
-    config, taken = model.config.get_text_config(), inspect.signature(model.forward).parameters
+    outer_config: Any = getattr(module, "config", ())
+    if outer_config is not model.config:
+        # A user's own wrapper may rely on the padding's side, unless position= picks the token.
+        return TokenRules(pad_id, side=None if position is None else "right")
+
+    config = model.config.get_text_config()
+    parameters = inspect.signature(model.forward).parameters
     is_classifier = any("SequenceClassification" in kind.__name__ for kind in type(model).__mro__)
     if is_classifier:
         own = getattr(config, "pad_token_id", None)
         pad_id = own if own in range(getattr(config, "vocab_size", 0)) else None
+    special_ids = (getattr(config, key, None) for key in ("bos_token_id", "eos_token_id"))
     return TokenRules(
         pad_id,
-        "left" if getattr(config, "summary_type", None) == "last" else "right",
-        is_classifier,
-        tuple(name for name in ("use_cache", "use_mems") if name in taken),
-        pad_id == getattr(config, "bos_token_id", None),
-        tuple(each for key in _SPECIAL if isinstance(each := getattr(config, key, None), int)),
-        _decoder_start_id(model),
+        side="left" if getattr(config, "summary_type", None) == "last" else "right",
+        reads_pad_id=is_classifier,
+        cache_arguments=tuple(name for name in ("use_cache", "use_mems") if name in parameters),
+        needs_mask=pad_id == getattr(config, "bos_token_id", None),
+        special_ids=tuple(each for each in special_ids if isinstance(each, int)),
+        decoder_start_id=_decoder_start_id(model),
     )
 
 
-def decoder_start(inputs: Any, rules: TokenRules) -> dict[str, Tensor]:
-    """The argument that has an encoder-decoder score its answer's first token, if it needs one."""
+def added_arguments(inputs: Any, rules: TokenRules) -> dict[str, Any]:
+    """Turn the cache off, and have an encoder-decoder score the first token of its answer."""
+    added: dict[str, Any] = dict.fromkeys(rules.cache_arguments, False)
     named = inputs if isinstance(inputs, dict) else {"input_ids": inputs}
-    is_given = named.keys() & {"decoder_input_ids", "decoder_inputs_embeds"}
-    if rules.decoder_start_id is None or is_given:
-        return {}
-    rows = next(iter(named.values()))
-    starts = rows.new_full((rows.shape[0], 1), rules.decoder_start_id, dtype=torch.int64)
-    return {"decoder_input_ids": starts}
+    has_decoder_input = named.keys() & {"decoder_input_ids", "decoder_inputs_embeds"}
+    if rules.decoder_start_id is not None and not has_decoder_input:
+        first = next(iter(named.values()))
+        shape = (first.shape[0], 1)
+        added["decoder_input_ids"] = first.new_full(
+            shape, rules.decoder_start_id, dtype=torch.int64
+        )
+    return added
 
 
 def warn_if_padding_is_hidden(inputs: Any, rules: TokenRules) -> None:
     """Warn of rows that look padded, where neither a mask nor the padding's id shows which are."""
     ids: Any = inputs.get("input_ids") if isinstance(inputs, dict) else inputs
-    is_unknown = rules.pad_id is None
-    if not (is_unknown or rules.needs_mask) or token_mask(inputs, None) is not None:
+    lacks_pad_id = rules.pad_id is None
+    if not (lacks_pad_id or rules.needs_mask) or token_mask(inputs, None) is not None:
         return
     if not (rules.special_ids and are_token_ids(ids) and ids.shape[1] > 1):
         return
     is_special = torch.isin(ids, ids.new_tensor(rules.special_ids))
-    for side in [is_special, is_special.flip(1)] if is_unknown else [is_special]:
+    sides = [is_special, is_special.flip(1)] if lacks_pad_id else [is_special]
+    for side in sides:
         # A tokenizer that starts or ends texts with such a token gives every row exactly one.
         if side[:, :2].all(1).any() or side[:, 0].any() != side[:, 0].all():
             warn_caller(
@@ -121,32 +118,39 @@ def move_padding(inputs: Any, rules: TokenRules) -> tuple[Any, Tensor | None]:
         if not key.startswith(("decoder", "pixel"))
     }
     places = None if "decoder_input_ids" in named else _rotation(mask, -shifts)
-    return named if isinstance(inputs, dict) else named["input_ids"], places
+    moved = named if isinstance(inputs, dict) else named["input_ids"]
+    return moved, places
 
 
-def restore_padding(outputs: Rows, places: Tensor | None) -> Rows:
-    """Put the outputs for every token back where those tokens were."""
-    if places is None or outputs.shape != tuple(places.shape):
-        return outputs
-    restored = outputs.map(lambda rows: _gather(rows.unflatten(0, places.shape), places))
-    return restored.map(lambda rows: rows.flatten(0, 1))._replace(shape=outputs.shape)
+def restore_padding(rows: Rows, places: Tensor | None) -> Rows:
+    """Put each token's row back where that token was before `move_padding`."""
+    if places is None or rows.shape != tuple(places.shape):
+        return rows
+
+    def restore(values: Tensor) -> Tensor:
+        return _gather(values.unflatten(0, places.shape), places).flatten(0, 1)
+
+    return rows.map(restore)._replace(shape=rows.shape)
 
 
 def unpadded_parts(inputs: dict[str, Tensor], size: int) -> Iterator[tuple[Tensor, Any]]:
     """Yield the numbers and the inputs of up to `size` rows of one length, with no padding."""
     mask = inputs["attention_mask"] != 0
+    by_token = [key for key, each in inputs.items() if each.shape[:2] == mask.shape]
     lengths, counts = mask.sum(1).unique(return_counts=True)
     for length in lengths[counts.argsort(descending=True, stable=True)]:
         for rows in (mask.sum(1) == length).nonzero()[:, 0].split(size):
             part = {key: each[rows] for key, each in inputs.items()}
-            keys = (key for key, each in inputs.items() if each.shape[:2] == mask.shape)
-            yield rows, part | {k: part[k][mask[rows]].unflatten(0, (len(rows), -1)) for k in keys}
+            for key in by_token:
+                part[key] = part[key][mask[rows]].unflatten(0, (len(rows), -1))
+            yield rows, part
 
 
 def token_mask(inputs: Any, pad_id: int | None, prefix: str = "") -> Tensor | None:
     """True where a token is not padding, or None if the input does not show it."""
     named = inputs if isinstance(inputs, Mapping) else {"input_ids": inputs}
-    mask, ids = named.get(f"{prefix}attention_mask"), named.get(f"{prefix}input_ids")
+    mask = named.get(f"{prefix}attention_mask")
+    ids = named.get(f"{prefix}input_ids")
     if isinstance(mask, Tensor) and mask.ndim == 2:
         return mask != 0
     if pad_id is not None and not prefix and are_token_ids(ids):
@@ -177,12 +181,23 @@ def at_position(states: Tensor, position: str, mask: Tensor | None) -> Tensor:
             "position= cannot skip the padding. Pass an attention_mask of the head's tokens."
         )
     steps = torch.arange(1, mask.shape[1] + 1, device=mask.device)
-    return at_tokens(states, (mask * (steps if position == "last" else steps.flip(0))).argmax(1))
+    if position == "first":
+        steps = steps.flip(0)
+    return at_tokens(states, (mask * steps).argmax(1))
 
 
 def at_tokens(states: Tensor, tokens: Tensor) -> Tensor:
     """Each row's state at its own token."""
     return _gather(states, tokens[:, None])[:, 0]
+
+
+def _is_transformers_model(part: nn.Module) -> bool:
+    return is_instance(part, "transformers.modeling_utils", "PreTrainedModel")
+
+
+def _declared_pad_id(part: nn.Module) -> Any:
+    config = getattr(part, "config", part)
+    return getattr(config, "pad_token_id", getattr(part, "padding_idx", None))
 
 
 def _decoder_start_id(model: Any) -> int | None:
@@ -201,6 +216,7 @@ def _decoder_start_id(model: Any) -> int | None:
 
 
 def _rotation(mask: Tensor, shifts: Tensor) -> Tensor:
+    """Each row's column numbers, rotated by its shift."""
     width = mask.shape[1]
     places = torch.arange(width, device=mask.device) + shifts[:, None]
     return places + width * ((places < 0).long() - (places >= width).long())

@@ -18,21 +18,27 @@ from skbacon._core.limits import MAX_FILE_BYTES
 from skbacon._core.naming import public
 from skbacon._core.wrappers import innermost
 from skbacon._storage.old_paths import OLD_MODULES
-from skbacon._storage.stand_ins import (
-    with_stand_ins,
-    without_stand_ins,
-)
+from skbacon._storage.stand_ins import with_stand_ins, without_stand_ins
 from skbacon._storage.writing import replacing
 
 # The archive's member that holds its version. Files from before 0.3.0 have none.
 _HEADER = "skbacon.json"
+# Besides skbacon's estimators, and what skops trusts by itself, a file may hold these.
 _FOREIGN_DATA = {"datetime.date", "datetime.datetime", "numpy.dtype"}
 _OWN_DATA = {"AbsentNetwork", "LabelledValues", "OutputLayer"}
 _OWN_MODULES = {"skbacon", "skbacon._stored", *OLD_MODULES}
 # What zipfile and skops raise, depending on where a file is damaged.
-_DAMAGE = (
-    *(zipfile.BadZipFile, zlib.error, json.JSONDecodeError, UnicodeError, EOFError, OSError),
-    *(RuntimeError, LookupError, TypeError, AttributeError),
+_DAMAGE_ERRORS = (
+    zipfile.BadZipFile,
+    zlib.error,
+    json.JSONDecodeError,
+    UnicodeError,
+    EOFError,
+    OSError,
+    RuntimeError,
+    LookupError,
+    TypeError,
+    AttributeError,
 )
 
 
@@ -75,10 +81,11 @@ def save_calibrator(model: Any, path: str | os.PathLike[str]) -> None:
     skops = _import_skops()
     with replacing(path) as draft:
         skops.dump(with_stand_ins(model), draft, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
-        if foreign := _foreign(skops.get_untrusted_types(file=draft)):
+        untrusted = _list_untrusted(skops.get_untrusted_types(file=draft))
+        if untrusted:
             raise TypeError(
-                f"The model holds {foreign}, which a file that runs no code cannot. Run that step "
-                "beforehand or move it into the network, or pickle the model."
+                f"The model holds {untrusted}, which could not be loaded without running code. Run "
+                "that step beforehand or move it into the network, or pickle the model."
             )
         with zipfile.ZipFile(draft, "a") as archive:
             header = {"format": FORMAT_VERSION, "release": skbacon.__version__}
@@ -131,14 +138,16 @@ def load_calibrator(path: str | os.PathLike[str], network: Any = None) -> Any:
         try:
             _check_archive(file, path)
             file.seek(0)
-            names = skops.get_untrusted_types(data=(content := file.read()))
-            if foreign := _foreign(names):
+            content = file.read()
+            names = skops.get_untrusted_types(data=content)
+            untrusted = _list_untrusted(names)
+            if untrusted:
                 raise ValueError(
-                    f"{path} holds {foreign}, and skbacon trusts only its own calibrators. If you "
-                    "trust the file, load it with skops."
+                    f"{path} holds {untrusted}, and skbacon trusts only its own calibrators. If "
+                    "you trust the file, load it with skops."
                 )
             model = skops.loads(content, trusted=names)
-        except _DAMAGE as error:
+        except _DAMAGE_ERRORS as error:
             raise ValueError(
                 f"{path} is truncated, damaged or not a skops file ({error}). Copy it again, "
                 "or write it with save_calibrator or --save."
@@ -147,7 +156,8 @@ def load_calibrator(path: str | os.PathLike[str], network: Any = None) -> Any:
         raise ValueError(
             f"{path} holds a {type(model).__name__}, and not one of skbacon's fitted calibrators."
         )
-    check_is_fitted(model := without_stand_ins(model, network, path))
+    model = without_stand_ins(model, network, path)
+    check_is_fitted(model)
     return model
 
 
@@ -163,8 +173,8 @@ def _check_archive(file: io.BufferedReader, path: object) -> None:
         )
 
 
-def _foreign(names: list[str]) -> str:
-    """Those of a file's classes and functions that are not to be trusted."""
+def _list_untrusted(names: list[str]) -> str:
+    """The first few of a file's classes and functions that are not trusted, as text."""
     return ", ".join([name for name in names if not _is_trusted(name)][:5])
 
 
@@ -178,7 +188,7 @@ def _is_trusted(name: str) -> bool:
 
 
 def _import_skops() -> Any:
-    """``skops.io``, which imports every module of scikit-learn, but not those that load torch."""
+    """Import ``skops.io``. It imports all of scikit-learn, so hide the parts that load torch."""
     backends = {f"sklearn.externals.array_api_compat.{name}" for name in ("torch", "dask", "cupy")}
     hidden = set() if "skops.io" in sys.modules else backends - sys.modules.keys()
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]

@@ -13,74 +13,11 @@ from skbacon._core.estimator import Estimator
 from skbacon._core.layer import OutputLayer
 from skbacon._core.naming import stored
 from skbacon._core.wrappers import innermost, unwrap
-from skbacon._network import arrays
+from skbacon._network.arrays import output_layer_of
 from skbacon._network.extractor import is_torch_network
+from skbacon._network.signature import changed_head_error, check_stored_weights, head_digests
 
 State = dict[str, Any]
-
-
-@stored
-class AbsentNetwork:
-    """What a file knows of the network, or the other library's classifier, that it leaves out."""
-
-    def __init__(self, network: Any, readout: Mapping[str, Any] | None) -> None:
-        transformers, last = unwrap(network)
-        self.name = type(network).__name__
-        self.steps = [type(each).__name__ for each in transformers]
-        self.layer, self.digests = _array_layer(last), None
-        if is_torch_network(last):
-            from skbacon._network.modules import module_of
-            from skbacon._network.signature import head_digests
-
-            self.digests = head_digests(module_of(last), (readout or {}).get("head") or {})
-        # A wrapper reads these of its estimator while it is loaded.
-        for name in "classes_", "priors_":
-            if readout is None and hasattr(last, name):
-                setattr(self, name, np.asarray(getattr(last, name)))
-
-    def predict_proba(self, X: Any) -> Array:
-        """Refuse, since this file was opened without `load_calibrator`."""
-        raise ValueError(f"The {self.name} is not in the file. Use load_calibrator(path, network).")
-
-    def check(self, network: Any) -> None:
-        """Refuse a network that is not the one that was left out."""
-        transformers, last = unwrap(network)
-        if (steps := [type(each).__name__ for each in transformers]) != self.steps:
-            raise ValueError(
-                f"The network that was calibrated had the steps {self.steps} before it, but this "
-                f"one has {steps}. Pass the whole {self.name}."
-            )
-        is_same = _array_layer(last) == self.layer
-        if self.digests is not None and (is_same := is_torch_network(last)):
-            from skbacon._network.modules import module_of
-            from skbacon._network.signature import has_digests
-
-            is_same = has_digests(module_of(last), self.digests)
-        if is_same and hasattr(self, "classes_"):
-            is_same = np.array_equal(getattr(last, "classes_", ()), self.classes_)
-        if not is_same:
-            raise other_layer_error(network, self.name)
-
-
-@stored
-class LabelledValues:
-    """A pandas Series or DataFrame as arrays, or a dict with keys that JSON would change."""
-
-    def __init__(self, value: Any) -> None:
-        self.is_dict = isinstance(value, Mapping)
-        if self.is_dict:
-            self.index, self.values = list(value), list(value.values())
-        else:
-            self.index, self.values = value.index.tolist(), value.to_numpy()
-        self.columns = value.columns.tolist() if isinstance(value, pd.DataFrame) else None
-
-    def restore(self) -> Any:
-        """The object that this stands for."""
-        if self.is_dict:
-            return dict(zip(self.index, self.values, strict=True))
-        if self.columns is None:
-            return pd.Series(self.values, self.index)
-        return pd.DataFrame(self.values, self.index, self.columns)
 
 
 def with_stand_ins(model: Any) -> Any:
@@ -89,11 +26,16 @@ def with_stand_ins(model: Any) -> Any:
 
     def leave_out(state: State) -> State:
         key = next((key for key in ("network", "estimator_", "estimator") if key in state), None)
-        if key is None or not _is_foreign(network := state[key]):
+        if key is None or not _is_left_out(state[key]):
             return state
+        network = state[key]
+        head = (state.get("_readout") or {}).get("head")
+        layer = state.get("output_layer_")
+        if layer is not None:
+            last = innermost(network)[0]
+            check_stored_weights(last, layer=layer, outputs=state["outputs"], head=head)
         if id(network) not in absent or key == "network":
-            readout = None if key == "estimator" else state.get("_readout") or {}
-            absent[id(network)] = AbsentNetwork(network, readout)
+            absent[id(network)] = AbsentNetwork(network, head, is_wrapped=key == "estimator")
         if len(absent) > 1:
             raise ValueError("The model reads several networks. Save each one's part on its own.")
         # HoldoutCalibrator's untrained `estimator` may hold a module as well.
@@ -129,29 +71,77 @@ def without_stand_ins(model: Any, network: Any, path: object) -> Any:
         return model
     if not held:
         raise ValueError(f"{path} calibrates scores, and reads no network. Leave network out.")
-    if _array_layer(innermost(network)[0]) != _array_layer(innermost(held[0])[0]):
-        raise other_layer_error(network, type(held[0]).__name__)
+    # The file holds its own network, an OutputLayer, and the one that was passed must agree.
+    check_stored_weights(innermost(network)[0], layer=output_layer_of(innermost(held[0])[0]))
     return model
 
 
-def other_layer_error(network: Any, name: str) -> ValueError:
-    """The error for a network other than the calibrated one, which was of the class `name`."""
-    return ValueError(
-        f"This {type(network).__name__} does not have the output layer of the {name} that was "
-        "calibrated: it is another network, or was trained further or cast. Pass that network "
-        "itself, not its path or its weights, or fit a calibrator on this one."
-    )
+@stored
+class AbsentNetwork:
+    """What a file knows of the network, or the other library's classifier, that it leaves out."""
+
+    def __init__(self, network: Any, head: Mapping[str, Any] | None, *, is_wrapped: bool) -> None:
+        transformers, last = unwrap(network)
+        self.name = type(network).__name__
+        self.steps = _class_names(transformers)
+        self.layer = output_layer_of(last)
+        self.digests = head_digests(last, head) if is_torch_network(last) else None
+        # An adapter or a rule reads these of the classifier that it wraps while it is loaded.
+        for name in "classes_", "priors_":
+            if is_wrapped and hasattr(last, name):
+                setattr(self, name, np.asarray(getattr(last, name)))
+
+    def predict_proba(self, X: Any) -> Array:
+        """Refuse, since this file was opened without `load_calibrator`."""
+        raise ValueError(f"The {self.name} is not in the file. Use load_calibrator(path, network).")
+
+    def check(self, network: Any) -> None:
+        """Refuse a network that is not the one that was left out."""
+        transformers, last = unwrap(network)
+        steps = _class_names(transformers)
+        if steps != self.steps:
+            raise ValueError(
+                f"The network that was calibrated had the steps {self.steps} before it, but this "
+                f"one has {steps}. Pass the whole {self.name}."
+            )
+        check_stored_weights(last, layer=self.layer, digests=self.digests)
+        classes = getattr(self, "classes_", None)
+        if classes is not None and not np.array_equal(getattr(last, "classes_", ()), classes):
+            raise changed_head_error(last)
+
+
+@stored
+class LabelledValues:
+    """A pandas Series or DataFrame as arrays, or a dict with keys that JSON would change."""
+
+    def __init__(self, value: Any) -> None:
+        self.is_dict = isinstance(value, Mapping)
+        if self.is_dict:
+            self.index = list(value)
+            self.values = list(value.values())
+        else:
+            self.index = value.index.tolist()
+            self.values = value.to_numpy()
+        self.columns = value.columns.tolist() if isinstance(value, pd.DataFrame) else None
+
+    def restore(self) -> Any:
+        """The object that this stands for."""
+        if self.is_dict:
+            return dict(zip(self.index, self.values, strict=True))
+        if self.columns is None:
+            return pd.Series(self.values, self.index)
+        return pd.DataFrame(self.values, self.index, self.columns)
 
 
 def _rebuild(model: Any, convert: Callable[[Any], Any], edit: Callable[[State], State]) -> Any:
-    """Copy a tree of estimators. `convert` may replace a value, and `edit` one of our states."""
+    """Copy a tree of estimators. `convert` may replace any value, `edit` an Estimator's state."""
     # Each original is kept beside its copy, so that its id is not used again.
     copies: dict[int, tuple[Any, Any]] = {}
 
     def visit(value: Any) -> Any:
         if id(value) not in copies:
-            found = convert(value)
-            copies[id(value)] = value, (rebuild(value) if found is value else found)
+            converted = convert(value)
+            copies[id(value)] = value, (rebuild(value) if converted is value else converted)
         return copies[id(value)][1]
 
     def rebuild(value: Any) -> Any:
@@ -181,8 +171,8 @@ def _state_of(estimator: Estimator) -> State:
 
 def _storable(value: Any) -> Any:
     # skops writes keys as JSON does, and would read "false" as True.
-    has_odd_keys = isinstance(value, dict) and any(isinstance(k, bool | np.bool_) for k in value)
-    if has_odd_keys or isinstance(value, pd.Series | pd.DataFrame):
+    has_bool_keys = isinstance(value, dict) and any(isinstance(k, bool | np.bool_) for k in value)
+    if has_bool_keys or isinstance(value, pd.Series | pd.DataFrame):
         return LabelledValues(value)
     if isinstance(value, Mapping) and type(value) is not dict:
         return dict(value)
@@ -192,12 +182,12 @@ def _storable(value: Any) -> Any:
     return np.asarray(to_numpy(value)) if is_array else value
 
 
-def _is_foreign(model: Any) -> bool:
+def _is_left_out(model: Any) -> bool:
     return not isinstance(innermost(model)[0], OutputLayer | Estimator | None)
 
 
-def _array_layer(network: Any) -> OutputLayer | None:
-    return arrays.parts_of(network)[1] if isinstance(network, arrays.ArrayNetwork) else None
+def _class_names(estimators: list[Any]) -> list[str]:
+    return [type(each).__name__ for each in estimators]
 
 
 def _parts_by_name(network: Any, state: State) -> State:
@@ -208,8 +198,7 @@ def _parts_by_name(network: Any, state: State) -> State:
             return [by_name(each) for each in value]
         if not is_instance(value, "torch.nn", "Module"):
             return value
-        from skbacon._network.modules import module_of
-        from skbacon._network.names import find_part
+        from skbacon._network.modules import find_part, module_of
 
         return find_part(module_of(innermost(network)[0]), value, "The calibrator")[0]
 

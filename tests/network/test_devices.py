@@ -59,7 +59,7 @@ NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUD
 @pytest.mark.skipif(IS_SIMULATED, reason="this is that process")
 @pytest.mark.skipif(not simulated_device.IS_SUPPORTED, reason="torch has no Python backend")
 def test_all_of_these_on_a_simulated_device():
-    options = ["-q", "-p", "tests.simulated_device", "-p", "no:cacheprovider"]
+    options = ["-q", "-rs", "-p", "tests.simulated_device", "-p", "no:cacheprovider"]
     run = subprocess.run(
         [sys.executable, "-m", "pytest", *options, __file__],
         cwd=Path(__file__).parents[2],
@@ -68,7 +68,7 @@ def test_all_of_these_on_a_simulated_device():
         text=True,
     )
     assert run.returncode == 0, run.stdout + run.stderr
-    assert " passed" in run.stdout
+    assert "needs CUDA or the simulated device" not in run.stdout
 
 
 def allow_tf32(convolutions, products):
@@ -251,7 +251,8 @@ def test_to_onnx_under_tf32(device, tmp_path):
     images = torch.randn(300, 64, 2, 2) + 100
     network[2].bias.data -= network(images).detach().mean(0)
     labels = draw_labels(network(images))
-    model = scaled(moved(network, device)).fit(images, labels)
+    model = make_pipeline(LogitTransformer(moved(network, device)), TemperatureScaler())
+    model.fit(images, labels)
     rounded = model.predict_proba(images[:32])
 
     to_onnx(model, tmp_path / "model.onnx", images.to(device))

@@ -9,7 +9,7 @@ from sklearn.metrics import log_loss
 from torch import nn
 
 from skbacon import GeometricCalibrator, load_decision_vectors, save_decision_vectors
-from tests.networks import bert, draw_labels, tokens
+from tests.networks import bert, draw_labels, resnet, tokens
 from tests.problems import as_module, make_problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -19,10 +19,6 @@ def pooled(network, X, layers, tmp_path):
     y = np.arange(len(X["input_ids"] if isinstance(X, dict) else X)) % 3
     save_decision_vectors(tmp_path / "v.npz", network, X, y, X, y, inner_layers=layers)
     return load_decision_vectors(tmp_path / "v.npz")
-
-
-def resnet():
-    return torchvision.models.ResNet(torchvision.models.resnet.BasicBlock, [1] * 4, num_classes=3)
 
 
 def mlp(n_in):
@@ -39,6 +35,11 @@ def headed():
     ("make", "X", "expected"),
     [
         (resnet, torch.ones(3, 3, 64, 64), ["layer1.0", "layer2.0", "layer3.0"]),
+        (
+            lambda: torchvision.models.resnet18(num_classes=3),
+            torch.ones(3, 3, 32, 32),
+            ["layer1.1", "layer2.1", "layer3.1"],
+        ),
         (headed, torch.ones(3, 3, 64, 64), ["layer2.0", "layer3.0", "fc.0:input"]),
         (lambda: mlp(5), torch.ones(3, 5), ["0:input", "2:input"]),
         (

@@ -149,8 +149,9 @@ def test_a_stored_fit_that_dropped_the_scale_still_does():
     network, X = build("granite", CAUSAL), tokens(4)
     step = LogitTransformer(network, position="last", layer="lm_head").fit(X)
     scaled, layer = step.transform(X), step.output_layer_
-    del step._readout["head"]["cap"]  # As 0.2.0 left it.
+    del step._readout["head"]["cap"], step._readout["head"]["gives_output"]  # As 0.2.0 left it.
     step.output_layer_ = type(layer)(8 * layer.weight)
+    step.__setstate__(step.__getstate__() | {"_format_version": 2})
     assert_allclose(softmax(step.transform(X), axis=1), softmax(8 * scaled, axis=1), atol=1e-4)
 
 

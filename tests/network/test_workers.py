@@ -1,6 +1,7 @@
 """Nets whose classes no other process can import, as a script's and a notebook's are."""
 
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import GridSearchCV, cross_val_score, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils.parallel import Parallel, delayed
 from skorch import NeuralNetClassifier
 from torch import nn
 
@@ -42,9 +44,17 @@ class Net(nn.Module):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def _end_workers():
-    yield
-    get_reusable_executor().shutdown(kill_workers=True)
+def first_load():
+    """What a new worker makes of a standard pickle. All the tests share these workers."""
+
+    def load(content):
+        shape = pickle.loads(content).transform(X[:1]).shape
+        return shape, "skbacon._network.net" in sys.modules
+
+    get_reusable_executor(reuse=True).shutdown(kill_workers=True)  # Another module's are not new.
+    model = LogitTransformer(make_net(NeuralNetClassifier, nn.Linear(4, 3)).fit(X, y)).fit(X)
+    yield Parallel(n_jobs=2)([delayed(load)(pickle.dumps(model))])[0]
+    get_reusable_executor(reuse=True).shutdown(kill_workers=True)
 
 
 @pytest.fixture
@@ -59,6 +69,12 @@ def module_class(monkeypatch):
 def make_net(kind, module):
     options = {"lr": 0.5, "max_epochs": 5, "train_split": None, "verbose": 0}
     return kind(module, criterion=nn.CrossEntropyLoss, **options)
+
+
+def test_a_plain_net_loads_where_skbacons_own_was_never_imported(first_load):
+    shape, was_imported = first_load
+    assert shape == (1, 3)
+    assert not was_imported
 
 
 @KINDS

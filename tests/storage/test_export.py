@@ -11,7 +11,6 @@ import onnxruntime
 import pandas as pd
 import pytest
 import torch
-import torchvision
 import transformers
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, softmax
@@ -51,6 +50,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWa
 LAYER, X, Y, X_TEST, Y_TEST = make_problem(400, hidden=2, n_test=600)
 X, X_TEST, NAMES = X.astype("f4"), X_TEST.astype("f4"), np.array(["d", "b", "ä", "c"])
 Z, Z_TEST = ((x @ LAYER.weight.T).astype("f4") for x in (X, X_TEST))
+Z_MASKED = np.where(np.arange(4) == (Y[:, None] + 1) % 4, -np.inf, Z)
 
 
 def on_vectors(*steps):
@@ -76,8 +76,7 @@ def mlp():
 
 
 def masked():
-    scores = np.where(np.arange(4) == (Y[:, None] + 1) % 4, -np.inf, Z)
-    return LogitCalibrator().fit(scores, Y), scores[::-1] + np.float32(0.1) * Z
+    return LogitCalibrator().fit(Z_MASKED, Y), Z_MASKED[::-1] + np.float32(0.1) * Z
 
 
 def pixels():
@@ -165,10 +164,9 @@ def test_the_module_agrees_and_never_leaves_its_device(case):
     assert_array_equal(model.predict_proba(inputs), expected)
 
 
+# Tracing takes seconds, so each of the later tests of ONNX files covers another kind of model.
 @pytest.mark.parametrize(
-    "case",
-    ["many classes", "bacon by sum", "masked", "drift with labels", "multilabel", "pixels"],
-    indirect=True,
+    "case", ["many classes", "bacon by sum", "multilabel", "pixels"], indirect=True
 )
 def test_the_file_agrees_at_any_batch_size(case, tmp_path):
     model, inputs = case
@@ -206,12 +204,15 @@ def test_autocast_leaves_the_calibrator_in_full_precision():
     assert_array_equal(inside, module(inputs))
 
 
-def test_an_abstainer_adds_an_output_and_the_file_needs_only_onnxruntime(tmp_path):
-    rule = Abstainer(geometric(), max_error=0.05).fit(X_TEST, NAMES[Y_TEST])
-    accepted = rule.accept(X_TEST)
+@pytest.mark.parametrize("case", ["drift with labels"], indirect=True)
+def test_an_abstainer_adds_an_output_and_the_file_needs_only_onnxruntime(case, tmp_path):
+    adapter, inputs = case
+    rule = Abstainer(adapter, max_error=0.02).fit(inputs, np.roll(NAMES, 1)[Y_TEST])
+    accepted = rule.accept(inputs)
     assert 0.2 < accepted.mean() < 1
-    assert_array_equal(to_torch(rule)(torch.tensor(X_TEST))[1], accepted)
-    to_onnx(rule, path := tmp_path / "model.onnx", X_TEST)
+    assert_array_equal(to_torch(rule)(torch.tensor(inputs))[1], accepted)
+    to_onnx(rule, path := tmp_path / "model.onnx", inputs)
+    assert_allclose(run(path, inputs)[0], adapter.predict_proba(inputs), atol=2e-4)
     script = """
 import json, sys
 sys.modules.update(torch=None, skbacon=None)
@@ -221,18 +222,17 @@ accepted = session.run(["accepted"], {"input": numpy.array(json.load(sys.stdin),
 print(json.dumps([accepted.tolist(), session.get_modelmeta().custom_metadata_map["classes"]]))
 """
     printed = subprocess.check_output(
-        [sys.executable, "-c", script, path], input=json.dumps(X_TEST.tolist()), text=True
+        [sys.executable, "-c", script, path], input=json.dumps(inputs.tolist()), text=True
     )
     found, classes = json.loads(printed)
     assert (found, json.loads(classes)) == (accepted.tolist(), ["b", "c", "d", "ä"])
 
 
 def test_a_resnet(tmp_path):
-    network, images = torchvision.models.resnet18(num_classes=3).eval(), torch.randn(124, 3, 32, 32)
-    model = GeometricCalibrator(network).fit(
-        images[:120], networks.draw_labels(network(images[:120]))
-    )
-    assert model.inner_layers_ == ["layer1.1", "layer2.1", "layer3.1"]
+    network = networks.resnet().eval()
+    images = torch.randn(124, 3, 32, 32)
+    model = GeometricCalibrator(network, inner_layers=["layer1.0"])
+    model.fit(images[:120], networks.draw_labels(network(images[:120])))
     to_onnx(model, path := tmp_path / "model.onnx", images[:2])
     assert_allclose(run(path, images[120:])[0], model.predict_proba(images[120:]), atol=2e-4)
 
@@ -246,7 +246,7 @@ def test_a_resnet(tmp_path):
     ],
     ids=["bert", "gpt2 classifier", "language model"],
 )
-def test_transformers_models_at_any_length(build, options, tmp_path):
+def test_transformers_models_at_any_length(build, options):
     network, known, longer = build(), networks.tokens(200), networks.tokens(5, 13)
     y = networks.draw_labels(
         torch.tensor(LogitTransformer(network, **options).fit_transform(known))
@@ -255,9 +255,71 @@ def test_transformers_models_at_any_length(build, options, tmp_path):
     assert model.inner_layers_
     expected = model.predict_proba(longer)
     assert_allclose(to_torch(model)(**longer), expected, atol=2e-4)
-    if build is networks.bert:
-        to_onnx(model, path := tmp_path / "model.onnx", networks.tokens(2, 6))
-        assert_allclose(run(path, longer)[0], expected, atol=2e-4)
+
+
+def test_the_file_of_a_transformers_model_takes_any_length(tmp_path):
+    network = networks.bert(num_hidden_layers=1).eval()
+    known = networks.tokens(200)
+    model = GeometricCalibrator(network, inner_layers=["bert.encoder.layer.0"])
+    model.fit(known, networks.draw_labels(network(**known).logits))
+    to_onnx(model, path := tmp_path / "model.onnx", networks.tokens(2, 6))
+    longer = networks.tokens(5, 13)
+    assert_allclose(run(path, longer)[0], model.predict_proba(longer), atol=2e-4)
+
+
+class SoftCapped(nn.Linear):
+    def forward(self, x):
+        return 2 * torch.tanh(super().forward(x) / 2)
+
+
+class ScaledAtOneToken(nn.Linear):
+    """It scores every token, and itself picks the second."""
+
+    def forward(self, x):
+        return (super().forward(x.unflatten(1, (4, 4))) * 5)[:, 1]
+
+
+@pytest.mark.parametrize(
+    ("make", "outputs"),
+    [
+        (lambda: SoftCapped(16, 1), None),
+        (lambda: ScaledAtOneToken(4, 2), None),
+        (lambda: ScaledAtOneToken(4, 5), [1, 3]),
+    ],
+    ids=["one capped logit", "scaled token", "some outputs of a scaled token"],
+)
+def test_a_head_is_read_as_in_prediction(make, outputs):
+    step = LogitTransformer(make(), outputs=outputs)
+    y = networks.draw_labels(torch.tensor(step.fit_transform(X)))
+    model = make_pipeline(step, TemperatureScaler()).fit(X, y)
+    assert_allclose(to_torch(model)(torch.tensor(X_TEST)), model.predict_proba(X_TEST), atol=1e-5)
+
+
+def test_a_head_that_does_not_run_as_in_fit_is_named():
+    model = GeometricCalibrator(as_module(LAYER)).fit(X, Y)
+    with pytest.raises(ValueError, match="did not run its output layer"):
+        to_torch(model)(torch.ones(2, 5, 16))
+
+
+def test_a_model_of_0_1_with_two_layers_like_its_head_predicts_but_is_not_exported():
+    network = nn.Sequential(as_module(LAYER), nn.Linear(4, 4), nn.Linear(4, 4))
+    step = LogitTransformer(network)
+    model = make_pipeline(step, TemperatureScaler()).fit(X, Y)
+    expected = model.predict_proba(X_TEST)
+    step.__setstate__(step.__getstate__() | {"_readout": {"inner": {}}, "_format_version": 2})
+    assert_array_equal(model.predict_proba(X_TEST), expected)
+    with pytest.raises(ValueError, match="fit the calibrator again"):
+        to_torch(model)(torch.tensor(X_TEST))
+
+
+def test_a_net_that_changes_its_input_outside_its_module_is_refused():
+    class Halving(skbacon.DecisionNetClassifier):
+        def infer(self, x, **fit_params):
+            return super().infer(x / 2, **fit_params)
+
+    model = GeometricCalibrator(Halving(as_module(LAYER), device="cpu").initialize()).fit(X, Y)
+    with pytest.raises(TypeError, match="A Halving cannot be exported"):
+        to_torch(model)
 
 
 @pytest.mark.parametrize(
@@ -309,6 +371,17 @@ def test_a_network_that_was_trained_further_is_noticed():
         to_torch(model)
 
 
+def test_a_scikit_learn_model_that_was_trained_further_is_noticed(tmp_path):
+    network = MLPClassifier((8,), max_iter=20, random_state=0).fit(X_TEST, Y_TEST)
+    model = GeometricCalibrator(network, outputs=[0, 1]).fit(X[Y < 2], Y[Y < 2])
+    assert_allclose(to_torch(model)(torch.tensor(X_TEST)), model.predict_proba(X_TEST), atol=2e-4)
+    network.partial_fit(X, Y)
+    with pytest.raises(ValueError, match="changed since fit"):
+        to_torch(model)
+    with pytest.raises(ValueError, match="changed since fit"):
+        skbacon.save_calibrator(model, tmp_path / "model.skops")
+
+
 def test_a_rule_of_costs_exports_its_action():
     rule = skbacon.MinimumCostClassifier(geometric(), np.c_[1 - np.eye(4), [0.1] * 4]).fit()
     actions = skbacon.to_torch(rule)(torch.tensor(X_TEST))[1]
@@ -348,11 +421,11 @@ def test_a_type_that_onnxruntime_lacks_is_named(name, tmp_path):
         to_onnx(model, tmp_path / "model.onnx", images)
 
 
-def test_the_file_takes_columns_in_the_fitted_order(tmp_path):
-    frame = pd.DataFrame(Z, columns=NAMES)
-    model = TemperatureScaler().fit(frame, NAMES[Y])
-    to_onnx(model, path := tmp_path / "model.onnx", frame.iloc[:4, ::-1])
-    assert_allclose(run(path, Z)[0], model.predict_proba(frame), atol=1e-5)
+def test_the_file_takes_masked_columns_in_the_fitted_order(tmp_path):
+    model = LogitCalibrator().fit(pd.DataFrame(Z_MASKED, columns=NAMES), NAMES[Y])
+    new = pd.DataFrame(Z_MASKED[::-1] + np.float32(0.1) * Z, columns=NAMES)
+    to_onnx(model, path := tmp_path / "model.onnx", new.iloc[:4, ::-1])
+    assert_allclose(run(path, new.to_numpy())[0], model.predict_proba(new), atol=2e-4)
 
 
 def test_a_new_rule_needs_no_change_to_the_exporter():

@@ -1,4 +1,4 @@
-"""The public exports. They import torch only when they are called."""
+"""Export a fitted model to torch or ONNX. `tracing.py`, which needs torch, does the work."""
 
 import os
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,9 @@ from skbacon._storage.writing import replacing
 
 if TYPE_CHECKING:
     from torch import nn
+
+# The most rows of an ONNX file's example that are traced and checked.
+_MAX_EXAMPLE_ROWS = 32
 
 
 @public
@@ -51,7 +54,7 @@ def to_torch(model: Any) -> "nn.Module":
     >>> module(torch.tensor([[2.0, 0.0]]))
     tensor([[0.7500, 0.2500]])
     """
-    from skbacon._storage.export.module import CalibratedModule
+    from skbacon._storage.tracing import CalibratedModule
 
     return CalibratedModule(_describe_exportable(model))
 
@@ -91,22 +94,21 @@ def to_onnx(model: Any, path: str | os.PathLike[str], example: Any) -> None:
     [[0.75, 0.25]]
     """
     from skbacon._core.pickling import model_on_cpu
-    from skbacon._storage.export import graph
-    from skbacon._storage.export.module import CalibratedModule
+    from skbacon._storage.tracing import CalibratedModule, check_onnx, example_inputs, write_onnx
 
     # A GPU may round float32 to TF32, which is too coarse to check the file against.
     model = model_on_cpu(model, _describe_exportable(model).source.network)
     described = describe(model)
     with replacing(path) as draft, silenced():
-        if hasattr(example, "__getitem__") and count_rows(example) > graph.MAX_EXAMPLE_ROWS:
-            example = take_rows(example, slice(graph.MAX_EXAMPLE_ROWS))
+        if hasattr(example, "__getitem__") and count_rows(example) > _MAX_EXAMPLE_ROWS:
+            example = take_rows(example, slice(_MAX_EXAMPLE_ROWS))
         names = getattr(model, "feature_names_in_", described.source.column_labels)
         example = in_order_of(example, names)
         expected = model.predict_proba(example)
         module = CalibratedModule(described).cpu()
-        inputs = graph.example_inputs(described.source, module, example)
-        graph.write_graph(module, inputs, model.classes_, draft)
-        graph.check_graph(draft, inputs, expected)
+        inputs = example_inputs(described.source, module, example, _MAX_EXAMPLE_ROWS)
+        write_onnx(module, inputs, model.classes_, draft)
+        check_onnx(draft, inputs, expected)
 
 
 def _describe_exportable(model: Any) -> Description:

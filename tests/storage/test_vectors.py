@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from torch import nn
 
 from skbacon import load_decision_vectors, save_decision_vectors
-from skbacon._storage import npz
+from skbacon._storage import vectors
 
 NAMES = np.array(["d", "c", "b", "a"])
 
@@ -87,7 +87,7 @@ def test_a_header_that_claims_terabytes_allocates_nothing(path):
 
 def test_a_file_that_unpacks_past_the_limit(path, monkeypatch):
     np.savez_compressed(path, val_features=np.zeros((1000, 1000)))
-    monkeypatch.setattr(npz, "MAX_FILE_BYTES", 10 * path.stat().st_size)
+    monkeypatch.setattr(vectors, "MAX_FILE_BYTES", 10 * path.stat().st_size)
     with pytest.raises(ValueError, match="past the limit"):
         load_decision_vectors(path)
 

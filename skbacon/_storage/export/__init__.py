@@ -1,1 +1,0 @@
-"""Export a fitted model to torch or ONNX."""
