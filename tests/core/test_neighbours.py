@@ -1,74 +1,29 @@
-"""The calibrators inside other libraries' tools."""
-
-import pickle
-import subprocess
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
-import skops.io
-from mapie.classification import SplitConformalClassifier
-from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.base import clone
-from sklearn.calibration import CalibrationDisplay
-from sklearn.frozen import FrozenEstimator
+from sklearn.neighbors import NearestNeighbors
 
-import skbacon
-from tests.fixtures.make import fit_all
-from tests.problems import D, make_problem
-
-LAYER, X, Y, X_TEST, Y_TEST = make_problem(n_classes=3)
-NAMES = ["parametric", "kde", "temperature", "geometric", "adapter", "holdout"]
+from skbacon._core.arrays import directions
+from skbacon._core.neighbours import main_axes, nearest_points, neighbour_weights
 
 
-@pytest.fixture(scope="module")
-def models():
-    return fit_all(LAYER, X, Y)
+def test_the_nearest_points_are_scikit_learns():
+    queries, points = np.split(directions(np.random.default_rng(0).normal(size=(60, 5))), [10])
+    distances, expected = NearestNeighbors(metric="cosine").fit(points).kneighbors(queries, 3)
+    nearest, gaps = nearest_points(queries, points, 3)
+    assert_array_equal(np.sort(nearest), np.sort(expected))
+    assert_allclose(np.sort(gaps), distances)
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_frozen_estimator(models, name):
-    frozen = clone(FrozenEstimator(models[name])).fit(X_TEST, Y_TEST)
-    assert_array_equal(frozen.predict_proba(X), models[name].predict_proba(X))
+def test_weights_fall_to_zero_at_the_last_neighbour():
+    cosines = np.array([[0.5, 0.9, -np.inf, 0.1, 0.7]])
+    assert_allclose(neighbour_weights(cosines, 4), [[0.4, 0.8, 0, 0, 0.6]])
+    assert_allclose(neighbour_weights(cosines, 4, n_equal=2), [[0.4, 0.6, 0, 0, 0.6]])
+    assert_allclose(neighbour_weights(cosines, 5), [[1.5, 1.9, 0, 1.1, 1.7]])
 
 
-def test_calibration_display():
-    layer, X, y, X_test, y_test = make_problem(n_classes=2)
-    for model in fit_all(layer, X, np.array(["no", "yes"])[y]).values():
-        labels = model.classes_[y_test]
-        options = {"n_bins": 4, "strategy": "quantile", "ax": Figure().subplots()}
-        display = CalibrationDisplay.from_estimator(model, X_test, labels, **options)
-        assert_allclose(display.prob_true, display.prob_pred, atol=0.1)
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_mapie(models, name):
-    conformal = SplitConformalClassifier(models[name], confidence_level=0.95, prefit=True)
-    _, sets = conformal.conformalize(X_TEST[:1000], Y_TEST[:1000]).predict_set(X_TEST[1000:])
-    assert sets[np.arange(1000), Y_TEST[1000:], 0].mean() == pytest.approx(0.95, abs=0.03)
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_skops_needs_to_trust_only_public_classes(models, name):
-    saved = skops.io.dumps(models[name])
-    untrusted = skops.io.get_untrusted_types(data=saved)
-    assert {each.rpartition(".")[2] for each in untrusted} <= set(skbacon.__all__)
-    loaded = skops.io.loads(saved, trusted=untrusted)
-    assert_array_equal(loaded.predict_proba(X), models[name].predict_proba(X))
-
-
-def test_a_new_process_loads_and_works_on_arrays_without_torch():
-    script = """
-import pickle, sys, skbacon
-from tests.problems import D, make_problem
-print(pickle.load(sys.stdin.buffer).predict_proba([[2, 0]]).round(6).tolist())
-skbacon.compare_calibrators(*make_problem(), n_bootstrap=2)
-print(sorted({"torch", "skorch", "matplotlib", "dask"} & set(sys.modules)))
-"""
-    saved = pickle.dumps(skbacon.TemperatureScaler().fit(*D))
-    printed = subprocess.check_output(
-        [sys.executable, "-c", script], input=saved, cwd=Path(__file__).parents[2]
-    )
-    assert printed.decode().splitlines() == ["[[0.75, 0.25]]", "[]"]
+@pytest.mark.parametrize("width", [10, 100])
+def test_the_main_axes_are_the_singular_vectors(width):
+    rows = np.random.default_rng(0).normal(size=(300, width)) * 0.5 ** np.arange(width)
+    expected = np.linalg.svd(rows, full_matrices=False)[2][:4]
+    assert_allclose(np.abs(expected @ main_axes(rows, 4)), np.eye(4), atol=0.05)
