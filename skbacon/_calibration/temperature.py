@@ -4,7 +4,7 @@ from typing import Any, NotRequired, Self, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.optimize import brentq, minimize_scalar
+from scipy.optimize import minimize_scalar
 from scipy.special import expit, logsumexp
 
 from skbacon._calibration.base import collect_paired
@@ -28,6 +28,7 @@ from skbacon._core.arrays import (
 from skbacon._core.chunks import row_chunks
 from skbacon._core.description import Description
 from skbacon._core.estimator import all_or_nothing
+from skbacon._core.logistic import fit_intercept
 from skbacon._core.mislabelling import warn_if_mislabelled
 from skbacon._core.naming import public
 from skbacon._core.rows import Rows, Step, Stream
@@ -297,14 +298,9 @@ def _fit_zero(logits: Array, beta: float, weights: Array, is_allowed: Array) -> 
     log_odds = np.log(is_zero[rows].sum(1)) - logsumexp(beta * logits[rows], axis=1)
     # If no label was at a zero, half a row is assumed to have been.
     observed = weights[~is_allowed].sum() or 0.5
-
-    def excess(score: float) -> float:
-        return float(weights[rows] @ expit(score + log_odds) - observed)
-
-    if excess(beta * highest) <= 0:
+    if weights[rows] @ expit(beta * highest + log_odds) <= observed:
         return float(highest)
-    lowest = np.log(observed / weights[rows].sum()) - log_odds.max() - 1
-    return float(brentq(excess, lowest, beta * highest) / beta)
+    return fit_intercept(log_odds, observed, weights[rows]) / beta
 
 
 def _fit_unshown(rows: Rows) -> UnshownMap:

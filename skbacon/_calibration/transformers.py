@@ -208,11 +208,11 @@ class AngleTransformer(OutputTransformer):
         if self.use_bias not in (True, False, "auto"):
             raise ValueError(f'use_bias must be True, False or "auto", got {self.use_bias!r}.')
         stream = super()._start_fit(X, y)
-        assert stream.layer is not None
+        assert self.output_layer_ is not None
         first, stream = stream.peek()
         self.uses_bias_ = bool(self.use_bias)
-        if self.use_bias == "auto":
-            self.uses_bias_ = _needs_bias(stream.layer, first.take(slice(_ROWS_TO_JUDGE)))
+        if isinstance(self.use_bias, str):
+            self.uses_bias_ = _needs_bias(self.output_layer_, first)
         self._steps()  # It refuses a weight row that has no direction.
         return stream
 
@@ -226,7 +226,7 @@ def _needs_bias(layer: OutputLayer, rows: Rows) -> bool:
     """Whether the vectors all point one way, and only the bias tells their classes apart."""
     if not layer.bias.any():
         return False
-    rows = rows.map(to_numpy)
+    rows = rows.take(slice(_ROWS_TO_JUDGE)).map(to_numpy)
     logits = apply_steps([logit_step(layer)], rows).scores
     predicted = logits.argmax(1)
     is_changed = (logits - layer.bias).argmax(1) != predicted

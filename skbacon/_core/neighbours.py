@@ -100,17 +100,18 @@ def neighbour_weights(cosines: Batch, n_neighbours: int, n_equal: int = 1) -> Ba
     return (cosines - nearest[:, -1:].clip(-1, None)).clip(0, None)
 
 
-def main_axes(centred: Array, n_axes: int) -> Array:
+def main_axes(centred: Array, n_axes: int, start: Array | None = None) -> Array:
     """Orthonormal columns along which the rows vary most, the widest first.
 
     Wide rows go through subspace iteration (Halko et al., 2011), which starts from the first rows.
+    With `start`, rows of any width do, from its columns.
     """
     n_rows, width = centred.shape
     n_axes = min(n_axes, n_rows, width)
-    if width <= _MAX_WIDTH_RATIO * n_axes:
+    if start is None and width <= _MAX_WIDTH_RATIO * n_axes:
         basis = np.eye(width, dtype=centred.dtype)
     else:
-        basis = centred[:n_axes].T
+        basis = centred[:n_axes].T if start is None else start
         for _ in range(_N_POWER_STEPS):
             basis = linalg.qr(centred.T @ (centred @ basis), mode="economic")[0]
         centred = centred @ basis

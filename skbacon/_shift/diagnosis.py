@@ -211,7 +211,9 @@ def fit_batch_space(vectors: Array) -> BatchSpace:
     """Whiten the main axes by half, so that neither the widest nor the noisiest decide alone."""
     centre = vectors.mean(0)
     centred = vectors - centre
-    axes = main_axes(centred, _N_AXES)
+    # A batch comes in any order, so its first rows may be a poor start.
+    start = np.random.default_rng(0).normal(size=(centred.shape[1], min(*centred.shape, _N_AXES)))
+    axes = main_axes(centred, _N_AXES, start.astype(centred.dtype))
     spreads = lengths((centred @ axes).T)[:, 0]
     is_kept = spreads > 1e-3 * spreads[0]
     if not is_kept.any():  # The rows are all alike.

@@ -48,6 +48,8 @@ def _to_format_4(names: list[str], state: State) -> State:
     if "AngleTransformer" in names:
         state["use_bias"] = False
         state |= {"uses_bias_": False} if "output_layer_" in state else {}
+    if "MultilabelCalibrator" in names:
+        state = {"ignore_index": None, "_score_names": None} | state
     if "DenseCalibrator" in names:
         del state["position"]
     return state

@@ -8,6 +8,7 @@ from scipy.optimize import LinearConstraint, minimize
 
 from skbacon._core.arrays import Array, Batch, row_max, row_sum, softmax
 from skbacon._core.chunks import map_rows, row_chunks
+from skbacon._core.design_effect import design_effect, effective_size
 from skbacon._core.rows import Rows
 
 # The ridge penalty on the weights, in nats. It equals that of extra rows with this much log loss
@@ -64,9 +65,7 @@ def count_independent(logits: Array, rows: Rows) -> float:
     """How many unrelated rows would say as much, given that the rows of a group err together."""
     confidence = map_rows(lambda chunk: row_max(softmax(chunk)), logits)[:, 0]
     errors = rows.weights * ((logits.argmax(1) == rows.labels) - confidence) / np.sqrt(rows.copies)
-    inflation = (np.bincount(rows.groups, errors) ** 2).sum() / max(errors @ errors, 1e-300)
-    n_effective = rows.weights.sum() ** 2 / (rows.weights**2 / rows.copies).sum()
-    return float(n_effective / max(inflation, 1))
+    return effective_size(rows.weights, rows.copies) / design_effect(errors, rows.groups)
 
 
 def plain_pool(n_sources: int, n_classes: int) -> Pool:

@@ -100,9 +100,6 @@ class MultilabelCalibrator(NetworkEstimator, Calibrator):
     """
 
     _shared = ("network", "layer")
-    # Models that were stored by release 0.2.0 have neither.
-    ignore_index: Any = None
-    _score_names: list[Any] | None = None
 
     def __init__(
         self,
