@@ -13,6 +13,7 @@ import torch
 from sklearn.base import BaseEstimator
 from sklearn.datasets import make_blobs
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
 from torch import nn
 
@@ -81,6 +82,14 @@ OF_THE_CONSTRUCTOR = {
     "check_set_params",
     "check_valid_tag_types",
 }
+OF_THE_FIT = {
+    "check_classifiers_one_label",
+    "check_classifiers_one_label_sample_weights",
+    "check_classifiers_train",
+    "check_fit2d_1feature",
+    "check_fit2d_1sample",
+    "check_sample_weight_equivalence_on_dense_data",
+}
 OF_THE_FITTED_MODEL = {
     "check_dict_unchanged",
     "check_dont_overwrite_parameters",
@@ -88,7 +97,6 @@ OF_THE_FITTED_MODEL = {
     "check_fit_idempotent",
     "check_methods_sample_order_invariance",
     "check_methods_subset_invariance",
-    "check_sample_weight_equivalence_on_dense_data",
 }
 OF_SEVERAL_LABELS = {
     "check_classifier_multioutput",
@@ -120,11 +128,6 @@ OTHER_ERRORS = {
     "check_estimator_sparse_matrix",
     "check_estimator_sparse_tag",
     "check_estimators_empty_data_messages",
-}
-# Repeated rows are split into folds differently from one row with a weight.
-SPLITS_ROWS = {
-    "check_sample_weight_equivalence_on_dense_data",
-    "check_sample_weight_equivalence_on_sparse_data",
 }
 # The checks that each estimator does not meet.
 EXEMPT = {
@@ -165,11 +168,14 @@ EXEMPT = {
         "check_classifiers_one_label",
         "check_classifiers_train",
     },
-    HoldoutCalibrator: SPLITS_ROWS,
+    HoldoutCalibrator: {
+        # Repeated rows are split differently from one row with a weight.
+        "check_sample_weight_equivalence_on_dense_data",
+        "check_sample_weight_equivalence_on_sparse_data",
+    },
     MinimumCostClassifier: WRAPS_A_CLASSIFIER | IGNORES_Y | IGNORES_X_IN_FIT,
     PriorAdapter: WRAPS_A_CLASSIFIER | IGNORES_Y,
     SetPredictor: WRAPS_A_CLASSIFIER,
-    SubgroupCalibrator: SPLITS_ROWS,
 }
 
 
@@ -192,15 +198,16 @@ def for_each_check(estimators, *, only=None, without=()):
     return pytest.mark.parametrize(("estimator", "check"), cases)
 
 
-def estimators_around(network, classifier):
+def estimators_around(network, classes, width):
     """Each estimator that takes a trained network, or a fitted classifier."""
-    classes = tuple(classifier.classes_.tolist())
+    classifier = calibrate(network, classes, width)
+    adaptable = calibrate(network, classes, width, adaptable=True)
     return [
-        GeometricCalibrator(network, classes=classes),
+        GeometricCalibrator(network, classes=tuple(classes.tolist())),
         AngleTransformer(network),
         LogitTransformer(network),
-        PriorAdapter(classifier),
-        DriftAdapter(classifier),
+        PriorAdapter(adaptable),
+        DriftAdapter(adaptable),
         Abstainer(classifier),
         SetPredictor(classifier),
         GuaranteedThreshold(classifier, min_recall=0.5, pos_label=1),
@@ -208,13 +215,15 @@ def estimators_around(network, classifier):
     ]
 
 
-def calibrate(network, classes, width):
-    """Fit a calibrator on made-up rows, since the decision rules refuse its own."""
+def calibrate(network, classes, width, *, adaptable=False):
+    """A classifier for the wrappers: the quickest that will do, fitted on made-up rows."""
     random = np.random.default_rng(0)
     X = random.normal(size=(100, width))
     logits = LogitTransformer(network).fit_transform(X)
     y = classes[(logits + random.gumbel(size=logits.shape)).argmax(1)]
-    return GeometricCalibrator(network, classes=classes, evidence=["length"]).fit(X, y)
+    if adaptable:
+        return GeometricCalibrator(network, classes=classes, evidence=["length"]).fit(X, y)
+    return make_pipeline(LogitTransformer(network), TemperatureScaler(classes=classes)).fit(X, y)
 
 
 class AnyWidthNetwork(nn.Module):
@@ -245,8 +254,9 @@ def matching_parameters(estimator, X, y):
 
     parameters = {"network": network, "classes": classes}
     if hasattr(estimator, "estimator"):
+        is_adapter = isinstance(estimator, PriorAdapter | DriftAdapter)
         parameters = {
-            "estimator": calibrate(network, classes, width),
+            "estimator": calibrate(network, classes, width, adaptable=is_adapter),
             "costs": 1 - np.eye(len(classes)),
             "pos_label": classes[-1],
         }
@@ -278,22 +288,22 @@ def _matching_network(estimator, monkeypatch):
 
 
 OF_SCORES = [
-    BaconClassifier(),
+    BaconClassifier(normalize="sum"),
     TemperatureScaler(),
     LogitCalibrator(),
     DenseCalibrator(),
 ]
-HOLDOUT = HoldoutCalibrator(LogisticRegression(), random_state=0)
+HOLDOUT = HoldoutCalibrator(
+    LogisticRegression(), make_pipeline(LogitTransformer(), TemperatureScaler()), random_state=0
+)
 NET = DecisionNetClassifier(AnyWidthNetwork, max_epochs=1, train_split=None, verbose=0)
 MULTILABEL = MultilabelCalibrator()
 
 torch.manual_seed(0)
 ANY_WIDTH = AnyWidthNetwork()
-CLASSIFIER = calibrate(ANY_WIDTH, np.arange(4), width=5)
-OF_ANY_WIDTH = estimators_around(ANY_WIDTH, CLASSIFIER)
-SUBGROUPS = SubgroupCalibrator(CLASSIFIER, features=["x0"])
-TWO_BY_TWO = OutputLayer(np.eye(2))
-OF_TABLES = estimators_around(TWO_BY_TWO, calibrate(TWO_BY_TWO, np.arange(2), width=2))
+OF_ANY_WIDTH = estimators_around(ANY_WIDTH, np.arange(4), width=5)
+SUBGROUPS = SubgroupCalibrator(calibrate(ANY_WIDTH, np.arange(4), width=5), features=["x0"])
+OF_TABLES = estimators_around(OutputLayer(np.eye(2)), np.arange(2), width=2)
 
 
 def test_every_public_estimator_is_checked():
@@ -311,15 +321,16 @@ def test_calibrators_of_scores(estimator, check):
 
 @pytest.mark.usefixtures("_two_blobs")
 @for_each_check(
-    [BaconClassifier(density="kde")], only=OF_THE_FITTED_MODEL | {"check_classifiers_train"}
+    [BaconClassifier(), BaconClassifier(density="kde")], only=OF_THE_FITTED_MODEL | OF_THE_FIT
 )
-def test_kernel_densities(estimator, check):
+def test_bacons_slower_fits(estimator, check):
+    """They read their input as the quickest does, which takes every check."""
     check(estimator)
 
 
 @for_each_check([SUBGROUPS], only=OF_THE_CONSTRUCTOR | OF_THE_FITTED_MODEL)
 def test_subgroups(estimator, check):
-    """The other checks are about arrays of numbers, and its input is a table of any columns."""
+    """Its input is a table of any columns, and its cross-fitting splits repeated rows."""
     check(estimator)
 
 
