@@ -31,7 +31,7 @@ from skbacon._monitoring.monitor import (
     by_period,
     find_drift,
     predict_chunks,
-    sample_rows,
+    subsample,
 )
 from skbacon._monitoring.periods import DateError, read_text_periods
 from skbacon._monitoring.predictions import Predictions, find_positive
@@ -219,7 +219,7 @@ def _judge_and_adapt(
     adapter = DriftAdapter(model, window=window)
     drifts = find_drift(description, log, periods)
     for rows, drift in zip(_with_progress(periods), drifts, strict=True):
-        X = log.take(sample_rows(rows, window))
+        X = log.take(subsample(rows, window))
         # Only the latest period's warnings still apply.
         with nullcontext() if rows is periods[-1] else silenced():
             adapter.partial_fit(X)
@@ -227,7 +227,7 @@ def _judge_and_adapt(
         chunks = predict_chunks(adapter, description, log, rows)
         tracker.add_period(rows, _stored(chunks, results), drift)
 
-        labelled = sample_rows(rows[log.truth[rows] >= 0], window)
+        labelled = subsample(rows[log.truth[rows] >= 0], window)
         if not len(labelled):
             continue
         are_selected = tracker.diagnostics.has_selected_labels

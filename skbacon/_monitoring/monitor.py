@@ -323,7 +323,7 @@ def find_drift(description: Description, log: Log, period_rows: list[Array]) -> 
         return
     for first in range(0, len(period_rows), _PERIODS_PER_CALL):
         together = period_rows[first : first + _PERIODS_PER_CALL]
-        samples = [sample_rows(rows, _MAX_DRIFT_ROWS) for rows in together]
+        samples = [subsample(rows, _MAX_DRIFT_ROWS) for rows in together]
         with silenced():  # Predicting the same rows gives the same warnings.
             stream = description.read(log.take(np.concatenate(samples)))
             sampled = concatenate(list(stream.apply(summary.before)))
@@ -344,8 +344,8 @@ def _name_drift(summary: Summary, rows: Rows) -> str:
     return "priors" if p_value < LEVEL else "none"
 
 
-def sample_rows(rows: Array, most: int) -> Array:
-    """At most so many of the rows, drawn uniformly and left in order."""
-    if len(rows) <= most:
+def subsample(rows: Array, max_rows: int) -> Array:
+    """At most `max_rows` of these row numbers, drawn uniformly and left in order."""
+    if len(rows) <= max_rows:
         return rows
-    return np.sort(np.random.default_rng(len(rows)).choice(rows, most, replace=False))
+    return np.sort(np.random.default_rng(len(rows)).choice(rows, max_rows, replace=False))
