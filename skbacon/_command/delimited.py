@@ -95,7 +95,8 @@ def _read_rows(path: Path, dialect: Dialect) -> Iterator[pd.DataFrame]:
         with _open(path, dialect.encoding, dialect.skiprows) as text:
             sample = _parse(text, dialect.sep, nrows=100)
         # Rows may hold long texts, so their size sets the length of a chunk.
-        n_rows = max(CHUNK_CHARACTERS * len(sample) // sample.memory_usage().sum(), 2)
+        n_characters = sum(len(cell) + 1 for cell in sample.to_numpy().flat)
+        n_rows = max(CHUNK_CHARACTERS * len(sample) // n_characters, 2)
         with _open(path, dialect.encoding, dialect.skiprows) as text:
             for rows in _parse(text, dialect.sep, names=sample.columns, chunksize=n_rows):
                 rows.index += dialect.skiprows + 1
@@ -148,7 +149,10 @@ def _check_no_rows_merged(path: Path, rows: pd.DataFrame, sep: str) -> None:
     """Two stray quotes make one cell of all that lies between them, which no parser objects to."""
     is_suspect = np.zeros(len(rows), bool)
     for _, column in rows.items():
-        is_suspect |= column.str.contains("[\r\n]").to_numpy(bool)
+        if _has_line_break(column):
+            is_suspect |= column.str.contains("[\r\n]").to_numpy(bool)
+    if not is_suspect.any():
+        return
     for number, cells in zip(rows.index[is_suspect], rows[is_suspect].to_numpy(), strict=True):
         lines = re.split("[\r\n]", sep.join(cells))
         first = lines[0].split(sep)
@@ -156,6 +160,13 @@ def _check_no_rows_merged(path: Path, rows: pd.DataFrame, sep: str) -> None:
         # Merged rows start and end with lines that look like rows of the table.
         if min(len(first), len(last)) == len(cells) and _have_numbers_alike(first, last):
             raise _error(path, number, _OPEN_QUOTE)
+
+
+def _has_line_break(column: "pd.Series[Any]") -> bool:
+    """Arrow keeps a column's text in one buffer, which is far quicker to search than each cell."""
+    _, _, text = pyarrow.chunked_array(pyarrow.array(column)).combine_chunks().buffers()
+    text = text.to_pybytes()
+    return b"\n" in text or b"\r" in text
 
 
 def _have_numbers_alike(first: list[str], last: list[str]) -> bool:
