@@ -1,9 +1,7 @@
 """What every calibrator derives from its steps."""
 
 import copy
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,19 +16,12 @@ from skbacon._core.labels import Classes, ColumnNames, find_columns, read_classe
 from skbacon._core.rows import Rows, Stream, apply_steps
 from skbacon._core.sampling import N_FOLDS, group_units, make_folds
 from skbacon._core.steps import column_steps
-from skbacon._core.warnings import silenced, warn_caller
+from skbacon._core.warnings import silenced
 
 # Half of this many rows or groups fits as well as all of them, so two folds are enough.
 _MANY_UNITS = 200_000
-# For a warning the first rows are checked: this many, and none if there are fewer than the least.
-_ROWS_TO_CHECK = 64
-_LEAST_ROWS = 16
 # Enough rows to see which way of reading numbered labels the scores agree with.
 _EXAMPLE_ROWS = 1000
-# The share of them that must be calibration rows, beyond twice what chance would give.
-_OWN_SHARE = 0.25
-
-_counts: ContextVar[list[float] | None] = ContextVar("counts", default=None)
 
 
 class Classifier(BaseClassifier):
@@ -200,47 +191,3 @@ def collect_paired(stream: Stream, kind: str = "logits", sign: int = 1) -> tuple
     rows = stream.collect()
     counted = rows if rows.weights.all() else rows.take(rows.weights > 0)
     return pair_labels(stream, counted, rows.labels, kind, sign)
-
-
-@contextmanager
-def counting_own_rows() -> Iterator[list[float]]:
-    """Yield a list that gains each batch's count of calibration rows beyond chance.
-
-    It reaches calibrators inside any wrapper, with no second pass of the network.
-    """
-    counts: list[float] = []
-    token = _counts.set(counts)
-    try:
-        yield counts
-    finally:
-        _counts.reset(token)
-
-
-def watch_own_rows(
-    stream: Stream, are_own: Callable[[Rows], Array], chance: float, *, warns: bool
-) -> Stream:
-    """The stream, with its calibration rows counted if that was asked for, or else warned of."""
-    counts = _counts.get()
-    n_wanted = min(stream.n_rows or _ROWS_TO_CHECK, _ROWS_TO_CHECK)
-
-    def counted(batch: Rows) -> Rows:
-        assert counts is not None
-        counts.append(are_own(batch).sum() - 2 * chance * batch.n_rows)
-        return batch
-
-    def warned() -> Iterator[Rows]:
-        found: list[bool] = []
-        for batch in stream.batches:
-            if len(found) < n_wanted:
-                found.extend(are_own(batch.take(slice(n_wanted))))
-                if len(found) >= n_wanted and np.mean(found) > _OWN_SHARE + 2 * chance:
-                    warn_caller(
-                        "These are rows that the calibrator was fitted on. It has seen their "
-                        "labels, so the result looks far better than it will on new rows. Use "
-                        "fit_predict_proba for cross-fitted probabilities of them."
-                    )
-            yield batch
-
-    if counts is not None:
-        return stream.map(counted)
-    return stream._replace(batches=warned()) if warns and n_wanted >= _LEAST_ROWS else stream

@@ -70,6 +70,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             state = migrate(type(self), state, version)
         super().__setstate__(state)
 
+    def _without_rows(self) -> Self:
+        """What is saved by default: this, or a copy that lacks the rows kept to go on learning."""
+        return self
+
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
         twin.__dict__.update(vars(self))

@@ -1,5 +1,6 @@
-"""Recognise rows that are equal up to rounding."""
+"""Recognise rows that are equal up to rounding, now or in a later call."""
 
+import hashlib
 from typing import TypedDict
 
 import numpy as np
@@ -13,16 +14,23 @@ _ROUNDING = 1e-5
 _EXACT_DECIMALS = 11
 # Distinct directions almost never agree on this many random projections.
 _N_PROJECTIONS = 4
-# A row is compared with at most this many known ones, whose fingerprints have the nearest sums.
-_MAX_COMPARED = 64
+# Fingerprints are rounded to the first of these steps that merges at most this share of the rows.
+_STEPS = 2e-3, 2e-4, 2e-5
+_MAX_MERGED = 0.01
+# One in this many of all possible rows matches a kept hash. So trying every score finds mostly
+# false matches, while a batch of calibration rows still stands out.
+_FALSE_MATCH_ODDS = 64
 
 
 class KnownRows(TypedDict):
-    """The rows that a model was fitted on and saw only once."""
+    """Short, salted hashes of the rows that a model was fitted on and saw only once."""
 
-    # In the order of their sums.
-    fingerprints: Array
-    # The share of new rows that would match one of them, if the inputs are discrete or dense.
+    # Sorted, and under `modulus`.
+    hashes: Array
+    modulus: int
+    salt: int
+    step: float
+    # The share of new rows that match: falsely, or because the inputs are discrete or dense.
     chance: float
 
 
@@ -54,27 +62,45 @@ def number_distinct(fingerprints: Array) -> Array:
 
 
 def remember(fingerprints: Array, n_merged: Array | None, most: int) -> KnownRows:
-    """Keep the fingerprints of up to `most` rows that have no equal among the others."""
-    numbers = _number_linked(fingerprints)
+    """Keep the hashes of up to `most` rows that have no equal among the others."""
+    salt = int.from_bytes(hashlib.sha256(fingerprints.tobytes()).digest()[:4])
+    n_distinct = len(np.unique(_hashes(fingerprints, _STEPS[-1], salt)))
+    for step in _STEPS:
+        hashes, numbers = np.unique(_hashes(fingerprints, step, salt), return_inverse=True)
+        if len(hashes) >= (1 - _MAX_MERGED) * n_distinct:
+            break
     copies = np.bincount(numbers, n_merged)
-    single = fingerprints[copies[numbers] == 1][:most].astype(np.float32)
+    single = hashes[copies == 1]
+    kept = single[:most]
     # Good and Turing's estimate: a new row meets a single one as often as rows come in pairs.
-    chance = 2 * (copies == 2).sum() / copies.sum() * len(single) / max((copies == 1).sum(), 1)
-    return KnownRows(fingerprints=single[np.argsort(single.sum(1))], chance=float(chance))
+    meets = 2 * (copies == 2).sum() / max(copies.sum(), 1) * len(kept) / max(len(single), 1)
+    modulus = _FALSE_MATCH_ODDS * max(len(kept), 1)
+    return KnownRows(
+        hashes=np.unique(kept % modulus).astype(np.uint32),
+        modulus=modulus,
+        salt=salt,
+        step=step,
+        # The estimate is rough, so it is doubled.
+        chance=float(min(2 * meets + len(kept) / modulus, 1)),
+    )
 
 
 def are_known(known: KnownRows, vectors: Array) -> Array:
-    """Which rows are among the known ones."""
-    stored = known["fingerprints"]
-    found = fingerprint(vectors)
-    sums = found.sum(1)
-    reach = _ROUNDING * found.shape[1]
-    starts, stops = np.searchsorted(stored.sum(1), [sums - reach, sums + reach])
-    is_known = np.zeros(len(found), bool)
-    for step in range(min(int((stops - starts).max()), _MAX_COMPARED)):
-        rows = np.flatnonzero(starts + step < stops)
-        is_known[rows] |= np.abs(stored[starts[rows] + step] - found[rows]).max(1) <= _ROUNDING
-    return is_known
+    """Which rows match a known one."""
+    hashes = _hashes(fingerprint(vectors), known["step"], known["salt"]) % known["modulus"]
+    stored = known["hashes"]
+    return np.asarray(np.searchsorted(stored, hashes, "right") > np.searchsorted(stored, hashes))
+
+
+def _hashes(fingerprints: Array, step: float, salt: int) -> Array:
+    """64 bits for each rounded row. Stored models depend on these constants."""
+    # The offset keeps round values, such as the log length 0, away from an edge.
+    rounded = np.floor(fingerprints / step + 0.37).astype(np.int64).view(np.uint64)
+    hashes = np.full(len(rounded), salt, np.uint64)
+    for column in rounded.T:
+        hashes = (hashes ^ column) * np.uint64(0x9E3779B97F4A7C15)
+        hashes ^= hashes >> np.uint64(29)
+    return hashes
 
 
 def _number_linked(fingerprints: Array) -> Array:

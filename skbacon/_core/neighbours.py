@@ -8,17 +8,13 @@ from scipy import linalg
 from skbacon._core.arrays import (
     Array,
     Batch,
-    directions,
     largest,
     largest_columns,
-    lengths,
     namespace,
     take_columns,
 )
-from skbacon._core.chunks import SMALL_CHUNK, row_chunks, sum_by
+from skbacon._core.chunks import SMALL_CHUNK, row_chunks
 
-# Added to the within-class covariance, in units of its typical eigenvalue.
-_SHRINKAGE = 0.05
 # A tensor's rows fetch their own references if those are at most this many values a row, and at
 # most this share of all. Otherwise one product with all the references is cheaper.
 _MAX_FETCHED_VALUES = 2**18
@@ -29,7 +25,7 @@ _N_POWER_STEPS = 3
 
 
 class References(TypedDict):
-    """Calibration points in the space where each class is about spherical."""
+    """Means of calibration points, in the space where each class is about spherical."""
 
     whitening: Array
     means: Array
@@ -39,34 +35,6 @@ class References(TypedDict):
     starts: Array
     sizes: Array
     largest_size: int
-
-
-def fit_references(points: Array, y: Array, n_classes: int, is_kept: Array) -> References:
-    """Whiten by the shrunk within-class covariance of all points, and keep those marked."""
-    counts = np.bincount(y, minlength=n_classes)
-    means = sum_by(y, points, n_classes) / np.maximum(counts, 1).astype(points.dtype)[:, None]
-    residuals = points - means[y]
-    covariance = (residuals.T @ residuals).astype(np.float64) / len(y)
-    # The shrinkage does not depend on n, so cross-fitted scores keep the final scale.
-    typical = (covariance**2).sum() / max(covariance.trace(), 1e-300)
-    # Where each class is one point, the spread between the classes sets the scale.
-    typical = max(typical, 1e-6 * float(np.square(means).max()), 1e-12)
-    identity = np.eye(len(covariance))
-    root = linalg.cholesky(covariance + _SHRINKAGE * typical * identity)
-    whitening = linalg.solve_triangular(root, identity).astype(points.dtype)
-
-    means = means @ whitening
-    rows = np.flatnonzero(is_kept)
-    sizes = np.bincount(y[rows], minlength=n_classes)
-    return References(
-        whitening=whitening,
-        means=means,
-        mean_lengths=lengths(means)[:, 0],
-        points=directions(points[rows[np.argsort(y[rows], kind="stable")]] @ whitening),
-        starts=np.cumsum(sizes) - sizes,
-        sizes=sizes,
-        largest_size=int(sizes.max()),
-    )
 
 
 def search(references: References, queries: Batch, classes: Batch, n_neighbours: int) -> Batch:

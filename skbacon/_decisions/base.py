@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from skbacon._calibration.base import counting_own_rows
+from skbacon._calibration.own_rows import counting_own_rows
 from skbacon._core.arrays import Array
 from skbacon._core.description import Description, Rule, proba_batches
 from skbacon._core.meta_estimator import Wrapper
@@ -75,9 +75,9 @@ class GuaranteedRule(DecisionRule):
         """Take the estimator's classes, and return its probabilities of rows that are new to it."""
         self._wrap()
         self.classes_ = np.asarray(self.estimator.classes_)
-        with counting_own_rows() as counts:
+        with counting_own_rows() as matches:
             proba = self._from_proba(X, np.asarray)
-        if sum(counts) > max(_MAX_OWN_SHARE * len(proba), _MAX_OWN_ROWS):
+        if matches.exceed(max(_MAX_OWN_SHARE * len(proba), _MAX_OWN_ROWS)):
             raise ValueError(
                 "X has rows that the calibrator was fitted on. It has seen their labels, so the "
                 "bound would not hold. Split the held-out rows: fit the calibrator on one part, "

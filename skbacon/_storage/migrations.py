@@ -45,6 +45,11 @@ def _to_format_4(names: list[str], state: State) -> State:
     state = dict(state)
     if "GeometricCalibrator" in names and state["inner_layers"] is None:
         state["inner_layers"] = "auto"
+    if "_known_rows" in state:
+        fingerprints = state["_known_rows"]["fingerprints"].astype(np.float64)
+        known = remember(fingerprints, None, len(fingerprints))
+        known["chance"] = min(known["chance"] + 2 * state["_known_rows"]["chance"], 1.0)
+        state["_known_rows"] = known
     if "AngleTransformer" in names:
         state["use_bias"] = False
         state |= {"uses_bias_": False} if "output_layer_" in state else {}
@@ -161,7 +166,7 @@ def _geometric(state: State) -> State:
         keep_margin=1e-6 if state["keep_prediction"] else None,
         familiarity=state.pop("_usual") * [_SOURCE_SCALES["density"], 1],
     )
-    known_rows = remember(fingerprint(references["points"]), None, len(references["points"]))
+    known_rows = {"fingerprints": fingerprint(references["points"]), "chance": 0.0}
     return {
         "_map": fitted,
         "_score_map": None,

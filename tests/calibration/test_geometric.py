@@ -22,8 +22,9 @@ from skbacon._calibration.geometric.evidence import (
     measure,
     measure_nearest,
 )
+from skbacon._calibration.geometric.references import fit_references
 from skbacon._core.arrays import state_like
-from skbacon._core.neighbours import fit_references, search
+from skbacon._core.neighbours import search
 from skbacon._core.rows import DECISION, Rows
 from skbacon._core.sampling import make_folds, sample_rows
 from tests.problems import D, make_problem

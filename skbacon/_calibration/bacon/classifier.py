@@ -19,8 +19,9 @@ from skbacon._calibration.bacon.confidence import (
 )
 from skbacon._calibration.bacon.parametric import MIN_ROWS, Parameters
 from skbacon._calibration.bacon.tables import MIN_STEPS
-from skbacon._calibration.base import collect_paired, watch_own_rows
+from skbacon._calibration.base import collect_paired
 from skbacon._calibration.matrix import MatrixCalibrator
+from skbacon._calibration.own_rows import watch_own_rows
 from skbacon._core.arrays import Array
 from skbacon._core.description import (
     Description,

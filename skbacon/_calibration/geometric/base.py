@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from skbacon._calibration.base import Calibrator, pair_labels, watch_own_rows
+from skbacon._calibration.base import Calibrator, pair_labels
 from skbacon._calibration.geometric.fit import Settings, fit_geometric
 from skbacon._calibration.geometric.predict import apply_geometric, whitened_directions
 from skbacon._calibration.geometric.reference import Summary, fit_reference
@@ -15,6 +15,7 @@ from skbacon._calibration.geometric.scores import (
     restore_mask,
     score_keys,
 )
+from skbacon._calibration.own_rows import watch_own_rows
 from skbacon._core.arrays import Array, to_numpy
 from skbacon._core.description import Description, Reader, Source
 from skbacon._core.fingerprints import are_known, fingerprint, remember

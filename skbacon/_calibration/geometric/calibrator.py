@@ -39,8 +39,8 @@ class GeometricCalibrator(NetworkEstimator, PooledCalibrator):
     class's nearest calibration vectors. The weights are fitted on cross-fitted evidence,
     and shrink to zero when rows are few or the geometry says nothing.
 
-    Fit it on rows that the network was not trained on. It **can change the predicted
-    class**, and it **stores calibration vectors**, so a saved model is as private as they.
+    Fit it on rows that the network was not trained on. It can change the predicted class. It
+    stores no calibration row, only means of five or more.
 
     Parameters
     ----------
@@ -61,7 +61,7 @@ class GeometricCalibrator(NetworkEstimator, PooledCalibrator):
         Always predict the network's class. Where another would win, the network's is
         raised to just above it.
     max_references : int, default=20000
-        The most calibration rows to use and to store. Common classes give up rows first.
+        The most calibration rows to use. Common classes give up rows first.
     evidence : sequence of str, default=None
         The sources to pool, for an ablation. By default all: ``"length"``,
         ``"remoteness"``, ``"discriminant"``, ``"centroid"``, ``"nearest"``,

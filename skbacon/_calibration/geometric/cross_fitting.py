@@ -10,13 +10,16 @@ from tqdm.auto import tqdm
 from skbacon._calibration.geometric.evidence import SOURCES, Query
 from skbacon._calibration.geometric.pool import as_correction
 from skbacon._calibration.geometric.predict import GeometricMap, familiarity_signs, make_queries
+from skbacon._calibration.geometric.references import fit_references, has_references
 from skbacon._core.arrays import Array, directions, row_max, softmax
 from skbacon._core.chunks import LARGE_CHUNK, row_chunks, stack_rows, sum_by
-from skbacon._core.neighbours import fit_references
-from skbacon._core.rows import CHUNK_ROWS
+from skbacon._core.microaggregation import MIN_ROWS_IN_MEAN
+from skbacon._core.rows import CHUNK_ROWS, DECISION, Rows
 from skbacon._core.sampling import N_FOLDS, make_folds
 
 _UNITS_PER_CLUSTER = 5
+# A fold's references are never stored. With this many rows each, they match the final number.
+_FOLD_CELL_SIZE = MIN_ROWS_IN_MEAN * (N_FOLDS - 1) // N_FOLDS
 # Near neighbours can be told on this many main axes, and after this many steps of k-means.
 _N_CLUSTER_AXES = 64
 _N_CLUSTER_STEPS = 2
@@ -41,34 +44,47 @@ def cross_fit(
     state: GeometricMap,
     logits: Array,
     projected: Projected,
-    y: Array,
+    rows: Rows,
     is_reference: Array,
     folds: list[tuple[Array, Array]],
 ) -> CrossFitted:
     """Refit the references without each fold, since they use labels, and score that fold."""
-    n_classes = logits.shape[1]
-    trust = state["trust"].astype(logits.dtype)
     scored = np.concatenate([held for _, held in folds])
-    terms = np.empty((len(state["coefficients"]), len(scored), n_classes), logits.dtype)
+    terms = np.empty((len(state["coefficients"]), len(scored), rows.n_classes), logits.dtype)
     signs = []
     filled = 0
     for rest, held in tqdm(folds, desc="Cross-fitting", delay=2, leave=False, disable=None):
-        refitted = state.copy()
-        refitted["layers"] = {key: layer.copy() for key, layer in state["layers"].items()}
-        for key, layer in refitted["layers"].items():
-            points = projected[key][0][rest]
-            is_kept = is_reference[rest]
-            layer["references"] = fit_references(points, y[rest], n_classes, is_kept)
-        for part in row_chunks(len(held), 1, values=CHUNK_ROWS):
-            rows = held[part]
-            inputs = {key: (each[0][rows], each[1][rows]) for key, each in projected.items()}
-            own = logits[rows]
-            queries = list(make_queries(refitted, own, inputs))
-            filled += len(rows)
-            _write_terms(terms[:, filled - len(rows) : filled], own, queries, trust)
+        refitted = _refit(state, projected, rows, is_reference, rest)
+        trust = refitted["trust"].astype(logits.dtype)
+        for chunk in row_chunks(len(held), 1, values=CHUNK_ROWS):
+            part = held[chunk]
+            inputs = {key: (each[0][part], each[1][part]) for key, each in projected.items()}
+            queries = list(make_queries(refitted, logits[part], inputs))
+            _write_terms(terms[:, filled : filled + len(part)], logits[part], queries, trust)
+            filled += len(part)
             if len(queries) > 1 and queries[1][1].densities is not None:
                 signs.append(familiarity_signs(queries[1][1]))
     return CrossFitted(scored, terms, np.concatenate(signs, dtype=np.float64) if signs else None)
+
+
+def _refit(
+    state: GeometricMap, projected: Projected, rows: Rows, is_reference: Array, rest: Array
+) -> GeometricMap:
+    """The map with the references of the rows marked in `rest`."""
+    refitted = state.copy()
+    refitted["layers"] = {key: layer.copy() for key, layer in state["layers"].items()}
+    for key, layer in refitted["layers"].items():
+        layer["references"] = fit_references(
+            projected[key][0][rest],
+            rows.labels[rest],
+            rows.groups[rest],
+            rows.n_classes,
+            is_reference[rest],
+            _FOLD_CELL_SIZE,
+        )
+        if key == DECISION:
+            refitted["trust"] = state["trust"] * has_references(layer["references"])
+    return refitted
 
 
 def binary_rises(state: GeometricMap) -> Array:

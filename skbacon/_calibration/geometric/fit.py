@@ -17,10 +17,11 @@ from skbacon._calibration.geometric.evidence import CONSTANTS, GEOMETRIC, SOURCE
 from skbacon._calibration.geometric.pool import Pool, count_independent, fit_pool, plain_pool
 from skbacon._calibration.geometric.predict import GeometricMap, Layer, base_logits
 from skbacon._calibration.geometric.rare import assumed_shares, implied_shares, trust_of
+from skbacon._calibration.geometric.references import fit_references, has_references
 from skbacon._calibration.geometric.spaces import Space, fit_space, project_all
 from skbacon._calibration.geometric.start import fit_scale, log_loss, lower_missing, refit_affine
 from skbacon._core.arrays import Array, directions
-from skbacon._core.neighbours import fit_references
+from skbacon._core.microaggregation import MIN_ROWS_IN_MEAN
 from skbacon._core.priors import log_ratio
 from skbacon._core.rows import DECISION, Rows
 from skbacon._core.sampling import first_of_each_class, weighted_as_copies
@@ -119,12 +120,14 @@ def fit_geometric(rows: Rows, settings: Settings, priors: Array | None) -> Geome
         clusters = cluster(projected[DECISION][0], rows.groups) if layers else rows.groups
         max_scored = max(settings.max_terms // (2 * len(pool.coefficients) * n_classes), 1)
         folds = plain_and_clustered_splits(rows.groups, clusters, rows.labels, max_scored)
-        scored = cross_fit(state, logits, projected, rows.labels, is_reference, folds)
+        scored = cross_fit(state, logits, projected, rows, is_reference, folds)
         if scored.signs is not None:
             spread = np.hypot(scored.signs.std(0), _FAMILIARITY_PRIOR / rows.n_rows)
             state["familiarity"] = np.stack([scored.signs.mean(0), spread])
         if not (logits.argmax(1) == rows.labels).all():  # Or the log loss has no minimum.
             pool = _weigh_evidence(state, scored, logits, rows._replace(groups=clusters))
+    if layers:
+        state["trust"] = trust * has_references(layers[DECISION]["references"])
     priors = shares if priors is None else priors
     state["coefficients"] = pool.coefficients
     state["bias"] = pool.bias + log_ratio(priors, shares)
@@ -152,24 +155,33 @@ def _fit_layers(
     layers = {}
     projected = {}
     for key in rows.vectors if settings.needs_vectors else ():
-        space = fit_space(rows.vectors[key], rows.n_classes)
+        space = fit_space(_spanning(rows.vectors[key], rows), rows.n_classes)
         projected[key] = project_all(space, rows.vectors[key])
         layers[key] = _fit_layer(key, space, projected[key][0], rows, is_reference, settings)
     return layers, projected
 
 
+def _spanning(vectors: Array, rows: Rows) -> Array:
+    """The vectors to fit a space on. Its centre, less the class means, would give any others."""
+    has_mean = (rows.counts >= MIN_ROWS_IN_MEAN)[rows.labels]
+    if has_mean.all() or (~has_mean).sum() >= MIN_ROWS_IN_MEAN:
+        return vectors
+    return vectors[has_mean] if has_mean.any() else np.zeros_like(vectors)
+
+
 def _fit_layer(
     key: str, space: Space, points: Array, rows: Rows, is_reference: Array, settings: Settings
 ) -> Layer:
-    references = fit_references(points, rows.labels, rows.n_classes, is_reference)
+    references = fit_references(points, rows.labels, rows.groups, rows.n_classes, is_reference)
     names = [
         name for name in settings.sources if key == DECISION or SOURCES[name].reads_inner_layers
     ]
-    # How near the first rows come to a reference that is not related to them.
-    first = directions(points[:_ROWS_FOR_QUANTILE] @ references["whitening"])
-    groups = rows.groups[is_reference][np.argsort(rows.labels[is_reference], kind="stable")]
-    is_unrelated = rows.groups[: len(first), None] != groups
-    nearest = 1 - (first @ references["points"].T).max(1, where=is_unrelated, initial=0)
+    # How near the first rows come to an unrelated one. A mean of several lies about half as far.
+    whitened = directions(points[is_reference] @ references["whitening"])
+    groups = rows.groups[is_reference]
+    is_unrelated = groups[:_ROWS_FOR_QUANTILE, None] != groups
+    cosines = whitened[:_ROWS_FOR_QUANTILE] @ whitened.T
+    nearest = (1 - cosines.max(1, where=is_unrelated, initial=0)) / 2
     least = settings.constants["min_distance"]
     return Layer(
         space=space,

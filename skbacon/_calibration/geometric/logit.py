@@ -24,8 +24,8 @@ class LogitCalibrator(ScoreCalibrator, PooledCalibrator):
     the calibration rows. Each addition shrinks to zero unless the rows support it. An offset
     that is common to a row changes nothing.
 
-    Fit it on rows that the model was not trained on. It **can change the predicted class**, and
-    with three or more classes it **stores calibration rows**.
+    Fit it on rows that the model was not trained on. It can change the predicted class. It stores
+    no calibration row, only means of five or more.
 
     Parameters
     ----------

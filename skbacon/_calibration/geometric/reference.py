@@ -9,6 +9,7 @@ from skbacon._calibration.geometric.predict import GeometricMap, base_logits
 from skbacon._calibration.geometric.spaces import project_all
 from skbacon._core.arrays import Array, lengths, log_softmax, row_max, row_sum, softmax
 from skbacon._core.chunks import map_rows, row_chunks, sum_by
+from skbacon._core.microaggregation import MIN_ROWS_IN_MEAN
 from skbacon._core.priors import count_shares
 from skbacon._core.rows import DECISION, Rows, Step
 
@@ -123,11 +124,17 @@ def _summarise_logits(logits: Array) -> Array:
 
 
 def _class_means(values: Array, rows: Rows) -> Array:
-    """The weighted mean of each class's `values`. A class with no rows takes the mean of all."""
+    """A class of too few rows takes the mean of the others, so that its rows are not stored."""
+    has_mean = rows.counts >= MIN_ROWS_IN_MEAN
     weights = rows.weights / rows.weights.sum()
-    totals = np.bincount(rows.labels, weights, rows.n_classes)[:, None]
     sums = sum_by(rows.labels, values, rows.n_classes, weights)
-    return np.where(totals > 0, sums / np.maximum(totals, 1e-300), sums.sum(0)).astype(values.dtype)
+    totals = np.bincount(rows.labels, weights, rows.n_classes)
+    is_pooled = (
+        has_mean if has_mean.any() else np.full(rows.n_classes, rows.n_rows >= MIN_ROWS_IN_MEAN)
+    )
+    pooled = sums[is_pooled].sum(0) / max(totals[is_pooled].sum(), 1e-300)
+    means = sums / np.maximum(totals, 1e-300)[:, None]
+    return np.where(has_mean[:, None], means, pooled).astype(values.dtype)
 
 
 def _mean_proba(logits: Array, weights: Array) -> Array:

@@ -8,9 +8,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import expit, log_expit
 
-from skbacon._calibration.base import Calibrator, watch_own_rows
+from skbacon._calibration.base import Calibrator
 from skbacon._calibration.multilabel.regression import SOURCES, apply_multilabel, fit_multilabel
 from skbacon._calibration.network import NetworkEstimator
+from skbacon._calibration.own_rows import watch_own_rows
 from skbacon._core.arrays import Array, to_numpy
 from skbacon._core.chunks import to_dense
 from skbacon._core.description import Description

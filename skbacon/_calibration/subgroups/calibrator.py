@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 from scipy.special import bdtrc
 from sklearn.utils.validation import check_is_fitted
 
-from skbacon._calibration.base import Calibrator, watch_own_rows
+from skbacon._calibration.base import Calibrator
 from skbacon._calibration.geometric.base import MAX_ROWS
 from skbacon._calibration.geometric.logit import LogitCalibrator
+from skbacon._calibration.own_rows import watch_own_rows
 from skbacon._calibration.subgroups.fit import fit_subgroups
 from skbacon._calibration.subgroups.priors import MIN_ROWS
 from skbacon._calibration.subgroups.tables import apply_tables, list_effects
