@@ -43,7 +43,7 @@ _DAMAGE_ERRORS = (
 
 
 @public
-def save_calibrator(model: Any, path: str | os.PathLike[str]) -> None:
+def save_calibrator(model: Any, path: str | os.PathLike[str], *, keep_rows: bool = False) -> None:
     """Write a fitted model without its network, to a file that runs no code when it is loaded.
 
     The file is a skops archive with a version. It replaces `path` only once it is whole.
@@ -56,6 +56,9 @@ def save_calibrator(model: Any, path: str | os.PathLike[str]) -> None:
         it is an :class:`OutputLayer`. So is another library's classifier under a wrapper.
     path : str or path-like
         The file to write, by convention with the suffix ``.skops``.
+    keep_rows : bool, default=False
+        Whether to write the rows that an adapter keeps to go on learning. Without them it predicts
+        the same. With them, guard the file as you would the data.
 
     Raises
     ------
@@ -80,7 +83,8 @@ def save_calibrator(model: Any, path: str | os.PathLike[str]) -> None:
     check_is_fitted(model)
     skops = _import_skops()
     with replacing(path) as draft:
-        skops.dump(with_stand_ins(model), draft, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
+        storable = with_stand_ins(model, keep_rows=keep_rows)
+        skops.dump(storable, draft, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
         untrusted = _list_untrusted(skops.get_untrusted_types(file=draft))
         if untrusted:
             raise TypeError(
@@ -111,7 +115,8 @@ def load_calibrator(path: str | os.PathLike[str], network: Any = None) -> Any:
     Returns
     -------
     estimator
-        It predicts as the saved one did, and an adapter can go on learning.
+        It predicts as the saved one did. An adapter that was saved with ``keep_rows=True`` can go
+        on learning.
 
     Raises
     ------

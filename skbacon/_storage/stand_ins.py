@@ -20,11 +20,12 @@ from skbacon._network.signature import changed_head_error, check_stored_weights,
 State = dict[str, Any]
 
 
-def with_stand_ins(model: Any) -> Any:
+def with_stand_ins(model: Any, *, keep_rows: bool) -> Any:
     """A copy of `model` that has no network, and only arrays and plain containers as its data."""
     absent: dict[int, AbsentNetwork] = {}
 
-    def leave_out(state: State) -> State:
+    def leave_out(estimator: Estimator) -> State:
+        state = _state_of(estimator if keep_rows else estimator._without_rows())
         key = next((key for key in ("network", "estimator_", "estimator") if key in state), None)
         if key is None or not _is_left_out(state[key]):
             return state
@@ -61,7 +62,8 @@ def without_stand_ins(model: Any, network: Any, path: object) -> Any:
             return network
         return value.restore() if isinstance(value, LabelledValues) else value
 
-    def note_network(state: State) -> State:
+    def note_network(estimator: Estimator) -> State:
+        state = _state_of(estimator)
         if not isinstance(state.get("network"), AbsentNetwork | None):
             held.append(state["network"])
         return state
@@ -133,8 +135,10 @@ class LabelledValues:
         return pd.DataFrame(self.values, self.index, self.columns)
 
 
-def _rebuild(model: Any, convert: Callable[[Any], Any], edit: Callable[[State], State]) -> Any:
-    """Copy a tree of estimators. `convert` may replace any value, `edit` an Estimator's state."""
+def _rebuild(
+    model: Any, convert: Callable[[Any], Any], get_state: Callable[[Estimator], State]
+) -> Any:
+    """Copy a tree of estimators. `convert` may replace any value, and `get_state` reads ours."""
     # Each original is kept beside its copy, so that its id is not used again.
     copies: dict[int, tuple[Any, Any]] = {}
 
@@ -153,7 +157,7 @@ def _rebuild(model: Any, convert: Callable[[Any], Any], edit: Callable[[State], 
             return value
         if "best_estimator_" in vars(value):
             return visit(value.best_estimator_)
-        state = edit(_state_of(value)) if isinstance(value, Estimator) else value.__getstate__()
+        state = get_state(value) if isinstance(value, Estimator) else value.__getstate__()
         twin = object.__new__(type(value))
         twin.__setstate__({key: visit(state[key]) for key in state if key != "_metadata_request"})
         return twin

@@ -189,7 +189,8 @@ def test_a_rule_on_a_refitted_model_stays_refused(path):
 def test_a_loaded_adapter_goes_on_as_the_saved_one_does(problem, path):
     layer, X, y, X_test, y_test = problem
     adapter, X_new = DriftAdapter(GeometricCalibrator(layer).fit(X, y)), X_test + 1
-    save_calibrator(adapter.fit(X_new[:300]).add_labels(X_new[:40], y_test[:40]), path)
+    adapter.fit(X_new[:300]).add_labels(X_new[:40], y_test[:40])
+    save_calibrator(adapter, path, keep_rows=True)
     loaded = load_calibrator(path)
     assert_array_equal(loaded.predict_proba(X_new[-9:]), adapter.predict_proba(X_new[-9:]))
     for each in loaded, adapter:
