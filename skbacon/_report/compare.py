@@ -32,8 +32,7 @@ from skbacon._core.validation import INPUTS, as_floats, check_count, check_optio
 from skbacon._core.wrappers import check_takes_network, empty_parameters, fill_empty, fit_with
 from skbacon._metrics.forecast import Forecast, read_forecast
 from skbacon._metrics.intervals import metric_table, resample_all
-from skbacon._network.extractor import headless_scores, own_labels
-from skbacon._network.splits import read_splits
+from skbacon._network.extractor import headless_scores, own_labels, read_splits
 
 # The names of the methods, in tables and reports.
 TEMPERATURE = "Temperature"

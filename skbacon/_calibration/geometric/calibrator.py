@@ -28,7 +28,7 @@ from skbacon._core.sampling import N_FOLDS, find_units
 from skbacon._core.steps import column_steps, logit_step
 from skbacon._core.validation import check_count, check_flag, check_option
 from skbacon._core.warnings import silenced
-from skbacon._network.vectors import with_labels
+from skbacon._network.extractor import with_labels
 
 
 @public

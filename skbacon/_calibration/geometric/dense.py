@@ -31,9 +31,7 @@ from skbacon._core.validation import (
     check_scores,
     warn_if_probabilities,
 )
-from skbacon._network.dense import extract_dense, is_loader
-from skbacon._network.extractor import RunRequest
-from skbacon._network.vectors import with_classes
+from skbacon._network.extractor import RunRequest, extract_dense, is_loader, with_classes
 
 # Positions are related, so more of them are kept than of independent rows.
 _MAX_POSITIONS = 2 * MAX_ROWS

@@ -33,8 +33,7 @@ from skbacon._core.validation import (
     join_outputs,
     warn_if_probabilities,
 )
-from skbacon._network.dense import extract_dense, is_loader
-from skbacon._network.extractor import RunRequest
+from skbacon._network.extractor import RunRequest, extract_dense, is_loader
 
 # The fit keeps a sample of this many rows at most, and fewer if they would exceed these values.
 _MAX_ROWS = 50_000
