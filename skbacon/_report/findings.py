@@ -54,8 +54,8 @@ _MAX_ERRORS = (0.01, 0.02, 0.05)
 _RECALLS = (0.25, 0.5, 0.8, 0.9, 0.95)
 # The smallest subgroup that is audited. The test holds for small counts too.
 _MIN_SUBGROUP_ROWS = 10
-# A threshold is rounded down to what the report shows, so that it can be copied from there.
-_SHOWN_DIGITS = Context(prec=3, rounding=ROUND_FLOOR)
+# The significant digits that a threshold may be shown with.
+_SHOWN_DIGITS = range(3, 17)
 _LOG_LOSS = list(METRICS).index("log_loss")
 
 # Plain values only, since --json writes them.
@@ -193,7 +193,7 @@ def _acceptance(forecast: Forecast, raw: Forecast, max_error: float) -> Findings
         "raw": observed(raw),
         "observed": observed(forecast),
         "guaranteed": float(np.mean(forecast.top >= threshold)),
-        "threshold": threshold if threshold < np.inf else None,
+        "threshold": _shortened(threshold, forecast.top) if threshold < np.inf else None,
     }
 
 
@@ -259,7 +259,7 @@ def _recall_row(events: Events, recall: float) -> Findings:
     """The risk from which to flag rows, so as to catch this share of new events."""
     n_needed = rows_needed_without_errors(1 - recall, LEVEL)
     exact = recall_threshold(events.risk[events.happened], recall, LEVEL)
-    threshold = float(_SHOWN_DIGITS.create_decimal_from_float(exact))
+    threshold = _shortened(exact, events.risk)
     row = threshold_table(events, np.array([threshold])).iloc[0]
     return {
         "min_recall": recall,
@@ -268,6 +268,16 @@ def _recall_row(events: Events, recall: float) -> Findings:
         "flagged": int(row["flagged"]),
         "caught": int(row["caught"]),
     }
+
+
+def _shortened(threshold: float, values: Array) -> float:
+    """Rounded down to the fewest digits that the same values reach, to be copied from a report."""
+    next_lower = values.max(where=values < threshold, initial=-np.inf)
+    for n_digits in _SHOWN_DIGITS:
+        rounded = float(Context(n_digits, ROUND_FLOOR).create_decimal(str(threshold)))
+        if rounded > next_lower:
+            return rounded
+    return float(threshold)
 
 
 def _binary_ece(forecast: Forecast) -> float:

@@ -91,7 +91,7 @@ def thresholds(risk: Findings, n_rows: int) -> TextTable:
         flagged = row["flagged"]
         caught = row["caught"]
         cells = [
-            Cell(f"{row['threshold'] or 0:.3g}"),
+            Cell(str(row["threshold"])),
             Cell(f"{flagged:,}", f"{flagged / n_rows:.1%}"),
             Cell(f"{caught:,}", f"{caught / risk['observed']:.1%}"),
             Cell(f"{(flagged - caught) / caught:,.1f}"),

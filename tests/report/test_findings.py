@@ -62,6 +62,19 @@ def test_a_rare_event_is_the_subject_and_a_failing_subgroup_forbids_a_pass():
         assert str(row["threshold"]) in text
 
 
+def test_thresholds_near_one_keep_the_digits_that_tell_the_rows_apart():
+    random = np.random.default_rng(0)
+    risk = expit(random.normal(7, 3, 1000))
+    y = (random.random(1000) < risk).astype(int)
+    comparison = compare(risk[:, None], y, [0, 1], positive=1)
+    found = findings.find(comparison)
+    shown = comparison.forecasts[found["recommended"]].proba[:, 1]
+    for row in found["risk"]["thresholds"]:
+        assert str(row["threshold"]) in words.as_text(found)
+        recall = np.mean(shown[y[500:] == 1] >= row["threshold"])
+        assert row["min_recall"] < recall < row["min_recall"] + 0.06
+
+
 def test_a_failing_subgroup_forbids_a_pass_among_more_classes():
     random = np.random.default_rng(0)
     logits, site = random.normal(0, 1.5, (4000, 3)), np.arange(4000) % 2
