@@ -108,7 +108,7 @@ def table_job(args: Namespace) -> Job:
     if args.positive and len(pairing.classes) > 2:
         raise ValueError(f"--positive is for two classes, but there are {len(pairing.classes)}.")
     positive = find_label(args.positive, pairing.classes) if args.positive else None
-    if len(pairing.columns) == 1:
+    if positive is None and len(pairing.columns) == 1:
         positive = pairing.classes[-1]
 
     calibrators = score_calibrators(args.input)

@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from skbacon._core.arrays import Array, to_numpy
+from skbacon._core.chunks import count_rows
 from skbacon._core.design_effect import effective_size
 from skbacon._core.labels import as_labels, find_columns
 from skbacon._core.naming import public
@@ -91,13 +92,13 @@ def estimate_performance(
     """
     check_fraction("confidence_level", confidence_level)
     y = as_labels(y_true, name="y_true")
-    proba, predictions, labels = read_predictions(y_proba, y, y_pred, pos_label, labels)
-    rows = _read_rows(rows, len(proba))
+    rows = _read_rows(rows, count_rows(y_proba))
     if len(y) != len(rows):
         raise ValueError(
             f"y_true has {len(y)} labels for {len(rows)} rows. Give those of `rows` alone, in "
             "their order."
         )
+    proba, predictions, labels = read_predictions(y_proba, y, y_pred, pos_label, labels, rows)
     truth = find_columns(y, labels, "y_true")
     chances = None if chances is None else read_chances(chances, len(rows))
     ratios = make_ratios(predictions, LabelledRows(rows, truth, proba[rows, truth], chances))

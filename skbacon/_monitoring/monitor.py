@@ -111,7 +111,7 @@ def monitor(
     codes, names = read_periods(periods, n_rows)
     labelled, known = _read_labels(y, n_rows)
     if estimator is None:
-        X, classes = read_proba(X, labels, pos_label, known)
+        X, classes = read_proba(X, labels, pos_label, known, rows=labelled)
     elif labels is None:
         description = describe(estimator)
         classes = np.asarray(estimator.classes_)
@@ -154,7 +154,10 @@ def _read_labels(y: Any, n_rows: int) -> tuple[Array, Array]:
             "None where a row has none."
         )
     labelled = np.flatnonzero(~pd.isna(values))
-    return labelled, as_labels(values[labelled])
+    known = as_labels(values[labelled])
+    if known.dtype.kind == "f" and (known % 1 == 0).all():  # A NaN among integers makes floats.
+        known = known.astype(np.int64)
+    return labelled, known
 
 
 def _read_chances(chances: ArrayLike | None, labelled: Array, n_rows: int) -> Array:

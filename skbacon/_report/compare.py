@@ -276,7 +276,7 @@ def _read_scores(
     test_scores, y_test = _check_split("test", X_test, test[1], kind)
     y = np.r_[y_cal, y_test]
     if classes is None:
-        classes = frame_labels(cal[0], y)
+        classes = frame_labels(cal[0], y, examples=(y_cal, cal_scores))
     labels = name_columns(y, max(cal_scores.shape[1], 2), classes, "classes")
     return InputFormat(labels, input=kind), (cal_scores, y_cal), (test_scores, y_test)
 
