@@ -51,12 +51,26 @@ class Source(NamedTuple):
     refusal: str | None = None
 
 
+class Promise(NamedTuple):
+    """What a decision rule guarantees of the rows that it serves."""
+
+    # "error" is at most `bound` among the accepted rows. The others are at least `bound`:
+    # "recall" and "precision" of the flagged class, and "coverage" of the sets.
+    kind: str
+    bound: float
+    # For a recall or a precision, the label that is flagged.
+    label: Any = None
+    # Whether a coverage holds within each class.
+    per_class: bool = False
+
+
 class Rule(NamedTuple):
     """A pure function from fitted state and probabilities to a named output."""
 
     name: str
     function: Callable[[Any, Batch], Batch]
     state: Any
+    promise: Promise | None = None
 
 
 def to_proba(scores: Array) -> Array:

@@ -15,11 +15,16 @@ _EXACT_DECIMALS = 11
 # Distinct directions almost never agree on this many random projections.
 _N_PROJECTIONS = 4
 # Fingerprints are rounded to the first of these steps that merges at most this share of the rows.
-_STEPS = 2e-3, 2e-4, 2e-5
-_MAX_MERGED = 0.01
-# One in this many of all possible rows matches a kept hash. So trying every score finds mostly
-# false matches, while a batch of calibration rows still stands out.
-_FALSE_MATCH_ODDS = 64
+# The coarser it is, the more rows are still recognised after rounding or in half precision.
+_STEPS = 4.0 ** -np.arange(2, 9)
+_MAX_MERGED = 0.005
+# Hashes are cut so short that a share of all possible rows matches, within these limits. The share
+# is this many times the chance that a plausible row really is a known one. So trying every score
+# finds mostly false matches, while a batch of known rows still stands out.
+_FALSE_MATCH_RATES = 1 / 16, 1 / 2
+_FALSE_PER_TRUE_MATCH = 6
+# Rows that point in no more directions than this are single scores.
+_DIRECTIONS_OF_A_SCORE = 3
 
 
 class KnownRows(TypedDict):
@@ -30,7 +35,7 @@ class KnownRows(TypedDict):
     modulus: int
     salt: int
     step: float
-    # The share of new rows that match: falsely, or because the inputs are discrete or dense.
+    # At most this share of new rows equals a known one, because the inputs are discrete or dense.
     chance: float
 
 
@@ -65,31 +70,41 @@ def remember(fingerprints: Array, n_merged: Array | None, most: int) -> KnownRow
     """Keep the hashes of up to `most` rows that have no equal among the others."""
     salt = int.from_bytes(hashlib.sha256(fingerprints.tobytes()).digest()[:4])
     n_distinct = len(np.unique(_hashes(fingerprints, _STEPS[-1], salt)))
-    for step in _STEPS:
+    for step in _STEPS.tolist():
         hashes, numbers = np.unique(_hashes(fingerprints, step, salt), return_inverse=True)
         if len(hashes) >= (1 - _MAX_MERGED) * n_distinct:
             break
     copies = np.bincount(numbers, n_merged)
     single = hashes[copies == 1]
-    kept = single[:most]
+    n_single = max(len(single), 1)
+    n_pairs = int((copies == 2).sum())
+    # Where most values repeat, new rows look like old ones, and a hash would single out the rare.
+    kept = single[: most if 2 * len(single) > len(hashes) else 0]
+
     # Good and Turing's estimate: a new row meets a single one as often as rows come in pairs.
-    meets = 2 * (copies == 2).sum() / max(copies.sum(), 1) * len(kept) / max(len(single), 1)
-    modulus = _FALSE_MATCH_ODDS * max(len(kept), 1)
+    false_rate = np.clip(_FALSE_PER_TRUE_MATCH * 2 * n_pairs / n_single, *_FALSE_MATCH_RATES)
+    if len(np.unique(fingerprints[:, 1].round(3))) <= _DIRECTIONS_OF_A_SCORE:
+        false_rate = _FALSE_MATCH_RATES[1]  # A few scores do not show on what grid they lie.
+    modulus = int(len(kept) / -np.log1p(-false_rate)) + 1
+    # That estimate is rough, so it is raised by two pairs and doubled.
+    chance = 4 * (n_pairs + 2) / max(copies.sum(), 1) * len(kept) / n_single
     return KnownRows(
         hashes=np.unique(kept % modulus).astype(np.uint32),
         modulus=modulus,
         salt=salt,
         step=step,
-        # The estimate is rough, so it is doubled.
-        chance=float(min(2 * meets + len(kept) / modulus, 1)),
+        chance=float(min(chance, 1)),
     )
 
 
-def are_known(known: KnownRows, vectors: Array) -> Array:
-    """Which rows match a known one."""
-    hashes = _hashes(fingerprint(vectors), known["step"], known["salt"]) % known["modulus"]
-    stored = known["hashes"]
-    return np.asarray(np.searchsorted(stored, hashes, "right") > np.searchsorted(stored, hashes))
+def hash_like(known: KnownRows, fingerprints: Array) -> Array:
+    """Hash other rows as the known ones were, but at full length."""
+    return _hashes(fingerprints, known["step"], known["salt"])
+
+
+def are_known(known: KnownRows, hashes: Array) -> Array:
+    """Which of the hashes from `hash_like` match a known row's."""
+    return np.isin(hashes % known["modulus"], known["hashes"])
 
 
 def _hashes(fingerprints: Array, step: float, salt: int) -> Array:

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
 from skbacon._core.arrays import Array, Batch, row_max
-from skbacon._core.description import Rule
+from skbacon._core.description import Promise, Rule
 from skbacon._core.estimator import all_or_nothing
 from skbacon._core.labels import as_labels, find_columns, preview
 from skbacon._core.naming import public
@@ -112,6 +112,7 @@ class Abstainer(GuaranteedRule):
         alpha = 1 - self.confidence
         random = check_random_state(self.random_state)
         self.threshold_ = guaranteed_threshold(confidence, is_wrong, self.max_error, alpha, random)
+        self._promise = {"kind": "error", "bound": float(self.max_error)}
         self.coverage_ = float(np.mean(confidence >= self.threshold_))
         if self.threshold_ == np.inf:
             advice = describe_rows_needed(
@@ -140,7 +141,7 @@ class Abstainer(GuaranteedRule):
         return np.asarray(confidence >= self.threshold_)
 
     def _rule(self) -> Rule:
-        return Rule("accepted", _accept, {"threshold": self.threshold_})
+        return Rule("accepted", _accept, {"threshold": self.threshold_}, Promise(**self._promise))
 
     def _predict_with_confidence(self, X: Any, proba: Array) -> tuple[Array, Array]:
         columns = proba.argmax(1)

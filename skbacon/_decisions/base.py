@@ -6,14 +6,10 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from skbacon._calibration.own_rows import counting_own_rows
 from skbacon._core.arrays import Array
 from skbacon._core.description import Description, Rule, proba_batches
 from skbacon._core.meta_estimator import Wrapper
-
-# Duplicates and chance make some new rows equal calibration rows: up to this share, or this many.
-_MAX_OWN_SHARE = 0.02
-_MAX_OWN_ROWS = 5
+from skbacon._core.own_rows import refusing_own_rows
 
 
 class DecisionRule(Wrapper):
@@ -75,12 +71,8 @@ class GuaranteedRule(DecisionRule):
         """Take the estimator's classes, and return its probabilities of rows that are new to it."""
         self._wrap()
         self.classes_ = np.asarray(self.estimator.classes_)
-        with counting_own_rows() as matches:
-            proba = self._from_proba(X, np.asarray)
-        if matches.exceed(max(_MAX_OWN_SHARE * len(proba), _MAX_OWN_ROWS)):
-            raise ValueError(
-                "X has rows that the calibrator was fitted on. It has seen their labels, so the "
-                "bound would not hold. Split the held-out rows: fit the calibrator on one part, "
-                f"and the {type(self).__name__} on the other."
-            )
-        return proba
+        with refusing_own_rows(
+            f"Split the held-out rows: fit the calibrator on one part, and the "
+            f"{type(self).__name__} on the other."
+        ):
+            return self._from_proba(X, np.asarray)

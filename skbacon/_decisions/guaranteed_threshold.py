@@ -8,7 +8,7 @@ from scipy.special import bdtr
 from sklearn.utils import check_random_state
 
 from skbacon._core.arrays import Array, Batch
-from skbacon._core.description import Rule
+from skbacon._core.description import Promise, Rule
 from skbacon._core.estimator import all_or_nothing
 from skbacon._core.labels import as_labels, find_columns
 from skbacon._core.naming import public
@@ -128,6 +128,11 @@ class GuaranteedThreshold(GuaranteedRule):
         is_positive = find_columns(as_labels(y, len(proba)), self.classes_) == self._column
         if self.pos_label is None:
             check_default_event(self.classes_.tolist()[self._column], is_positive, risk)
+        self._promise = {
+            "kind": bound.removeprefix("min_"),
+            "bound": float(getattr(self, bound)),
+            "label": self.classes_.tolist()[self._column],
+        }
         if self.min_recall is not None:
             self.threshold_ = self._fit_recall(risk[is_positive], self.min_recall)
         elif self.min_precision is not None:
@@ -151,7 +156,8 @@ class GuaranteedThreshold(GuaranteedRule):
         return np.asarray(self.classes_[columns])
 
     def _rule(self) -> Rule:
-        return Rule("flagged", _flag, {"column": self._column, "threshold": self.threshold_})
+        state = {"column": self._column, "threshold": self.threshold_}
+        return Rule("flagged", _flag, state, Promise(**self._promise))
 
     def _choose_columns(self, proba: Array) -> Array:
         others = np.where(np.arange(proba.shape[1]) == self._column, -1, proba)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skbacon._core.arrays import Array, Batch, namespace, row_max
-from skbacon._core.description import Rule
+from skbacon._core.description import Promise, Rule
 from skbacon._core.estimator import all_or_nothing
 from skbacon._core.labels import as_labels, find_columns, preview
 from skbacon._core.naming import public
@@ -100,6 +100,11 @@ class SetPredictor(GuaranteedRule):
         )
         thresholds = [_conformal_threshold(each, self.coverage) for each in samples]
         self.thresholds_ = np.full(n_classes, thresholds)
+        self._promise = {
+            "kind": "coverage",
+            "bound": float(self.coverage),
+            "per_class": bool(self.per_class),
+        }
         self._warn_of_few_rows(np.array([len(each) for each in samples]))
         return self
 
@@ -119,7 +124,7 @@ class SetPredictor(GuaranteedRule):
         return self._from_proba(X, lambda proba: _include(self._rule().state, proba))
 
     def _rule(self) -> Rule:
-        return Rule("set", _include, {"thresholds": self.thresholds_})
+        return Rule("set", _include, {"thresholds": self.thresholds_}, Promise(**self._promise))
 
     def _warn_of_few_rows(self, counts: Array) -> None:
         n_needed = math.ceil(1 / _miscoverage(self.coverage)) - 1

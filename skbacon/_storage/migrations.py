@@ -57,7 +57,19 @@ def _to_format_4(names: list[str], state: State) -> State:
         state = {"ignore_index": None, "_score_names": None} | state
     if "DenseCalibrator" in names:
         del state["position"]
+    if "threshold_" in state or "thresholds_" in state:
+        state["_promise"] = _promise(state)
     return state
+
+
+def _promise(rule: State) -> State:
+    if "max_error" in rule:
+        return {"kind": "error", "bound": rule["max_error"]}
+    if "per_class" in rule:
+        return {"kind": "coverage", "bound": rule["coverage"], "per_class": rule["per_class"]}
+    kind = "precision" if rule["min_recall"] is None else "recall"
+    label = rule["classes_"].tolist()[rule["_column"]]
+    return {"kind": kind, "bound": rule[f"min_{kind}"], "label": label}
 
 
 def _to_format_3(names: list[str], state: State) -> State:

@@ -172,7 +172,7 @@ def test_among_more_classes_the_likeliest_other_one_is_predicted():
         (GuaranteedThreshold(Given(), min_recall=0.5, min_precision=0.5), 1, "Pass one of"),
         (GuaranteedThreshold(Given(), min_recall=90), 1, "min_recall"),
         (GuaranteedThreshold(Given(), min_precision=0.5, confidence=1), 1, "confidence"),
-        (GuaranteedThreshold(Given(), min_recall=0.5, pos_label="1"), 1, "pos_label has unknown"),
+        (GuaranteedThreshold(Given(), min_recall=0.5, pos_label="1"), 1, "none of the classes"),
         (GuaranteedThreshold(Given(), min_recall=0.5), "yes", "y has unknown"),
         (SetPredictor(Given(), coverage=1), 1, "coverage"),
         (SetPredictor(Given(), per_class="no"), 1, "per_class"),

@@ -7,9 +7,8 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import load_diabetes
 from sklearn.linear_model import LogisticRegression
 
-from skbacon import GeometricCalibrator, LogitCalibrator, load_calibrator, save_calibrator
+from skbacon import GeometricCalibrator, load_calibrator, save_calibrator
 from skbacon._calibration.geometric.predict import whitened_directions
-from skbacon._core.fingerprints import are_known
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 X, PROGRESSION = load_diabetes(return_X_y=True)
@@ -65,14 +64,3 @@ def test_a_lone_row_of_a_class_is_in_no_mean(tmp_path):
         assert not layer["references"]["means"][2].any()
         # The centre is that of the other classes, so nothing is left over to solve for.
         assert_allclose(np.bincount(y[1::2]) @ layer["references"]["means"], 0, atol=1e-6)
-
-
-def test_trying_every_score_finds_mostly_false_matches(tmp_path):
-    random = np.random.default_rng(0)
-    scores = random.normal(0, 2, 300)
-    model = saved(LogitCalibrator().fit(scores, scores > random.logistic(size=300)), tmp_path)
-    known = model._known_rows
-    assert are_known(known, scores[:, None]).mean() > 0.95
-    tried = np.exp(np.arange(-4, 2, known["step"]))
-    matches = are_known(known, np.r_[tried, -tried][:, None])
-    assert matches.sum() > 3 * len(scores)

@@ -21,17 +21,17 @@ from skbacon._calibration.bacon.parametric import MIN_ROWS, Parameters
 from skbacon._calibration.bacon.tables import MIN_STEPS
 from skbacon._calibration.base import collect_paired
 from skbacon._calibration.matrix import MatrixCalibrator
-from skbacon._calibration.own_rows import watch_own_rows
 from skbacon._core.arrays import Array
 from skbacon._core.description import (
     Description,
 )
 from skbacon._core.estimator import all_or_nothing
-from skbacon._core.fingerprints import are_known, fingerprint, remember
+from skbacon._core.fingerprints import fingerprint, remember
 from skbacon._core.labels import preview
 from skbacon._core.limits import MAX_PARAMETRIC_CLASSES
 from skbacon._core.mislabelling import warn_if_mislabelled
 from skbacon._core.naming import public
+from skbacon._core.own_rows import watch_own_rows
 from skbacon._core.priors import read_priors
 from skbacon._core.rows import Rows, Step, Stream
 from skbacon._core.steps import column_steps
@@ -218,10 +218,10 @@ class BaconClassifier(MatrixCalibrator):
         # In float32, an angle would be placed only to a hundredth of a fine table's step.
         if self._map["beta"] is None or self._map["evidence"].shape[1] > MIN_STEPS + 1:
             stream = stream.map(_as_doubles)
-        return watch_own_rows(stream, self._are_own_rows, self._known_rows["chance"], warns=False)
+        return watch_own_rows(stream, self._known_rows, self._row_keys, warns=False)
 
-    def _are_own_rows(self, rows: Rows) -> Array:
-        return are_known(self._known_rows, self._classes.sort_columns(rows.scores))
+    def _row_keys(self, rows: Rows) -> Array:
+        return self._classes.sort_columns(rows.scores)
 
     def _warn_about_input(self, rows: Rows) -> None:
         angles = rows.scores

@@ -15,12 +15,12 @@ from skbacon._calibration.geometric.scores import (
     restore_mask,
     score_keys,
 )
-from skbacon._calibration.own_rows import watch_own_rows
 from skbacon._core.arrays import Array, to_numpy
 from skbacon._core.description import Description, Reader, Source
-from skbacon._core.fingerprints import are_known, fingerprint, remember
+from skbacon._core.fingerprints import fingerprint, remember
 from skbacon._core.labels import preview
 from skbacon._core.mislabelling import warn_if_mislabelled
+from skbacon._core.own_rows import watch_own_rows
 from skbacon._core.priors import read_priors
 from skbacon._core.rows import DECISION, Rows, Step, Stream, apply_steps
 from skbacon._core.sampling import sample_rows
@@ -116,16 +116,15 @@ class PooledCalibrator(Calibrator):
     def _watch(self, stream: Stream) -> Stream:
         """The stream, with a warning if it starts with rows that are their own neighbours."""
         has_neighbours = any(layer["is_searched"] for layer in self._map["layers"].values())
-        chance = self._known_rows["chance"]
-        return watch_own_rows(stream, self._are_own_rows, chance, warns=has_neighbours)
+        return watch_own_rows(stream, self._known_rows, self._row_keys, warns=has_neighbours)
 
-    def _are_own_rows(self, rows: Rows) -> Array:
+    def _row_keys(self, rows: Rows) -> Array:
         keys = to_numpy(rows.values)
         if self._score_map is not None:
             keys = score_keys(keys, self._input)
         elif self._is_known_by_direction:
             keys = whitened_directions(self._map, keys)
-        return are_known(self._known_rows, keys)
+        return np.asarray(keys)
 
 
 def _with_keys(rows: Rows, kind: str, stream: Stream) -> Rows:

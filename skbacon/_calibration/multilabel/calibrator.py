@@ -11,16 +11,16 @@ from scipy.special import expit, log_expit
 from skbacon._calibration.base import Calibrator
 from skbacon._calibration.multilabel.regression import SOURCES, apply_multilabel, fit_multilabel
 from skbacon._calibration.network import NetworkEstimator
-from skbacon._calibration.own_rows import watch_own_rows
 from skbacon._core.arrays import Array, to_numpy
 from skbacon._core.chunks import to_dense
 from skbacon._core.description import Description
 from skbacon._core.estimator import all_or_nothing
-from skbacon._core.fingerprints import are_known, fingerprint, remember
+from skbacon._core.fingerprints import fingerprint, remember
 from skbacon._core.frames import column_names, in_order_of
 from skbacon._core.labels import Classes, read_indicators
 from skbacon._core.naming import public
 from skbacon._core.options import Options
+from skbacon._core.own_rows import watch_own_rows
 from skbacon._core.rows import DECISION, Rows, Step, Stream, apply_steps
 from skbacon._core.sampling import find_units, sample_stream
 from skbacon._core.steps import logit_step
@@ -214,8 +214,8 @@ class MultilabelCalibrator(NetworkEstimator, Calibrator):
             )
         return watch_own_rows(
             stream.map(self._checked),
-            lambda rows: are_known(self._known_rows, to_numpy(rows.values)),
-            self._known_rows["chance"],
+            self._known_rows,
+            lambda rows: to_numpy(rows.values),
             warns=True,
         )
 

@@ -13,7 +13,6 @@ from sklearn.utils.validation import check_is_fitted
 from skbacon._calibration.base import Calibrator
 from skbacon._calibration.geometric.base import MAX_ROWS
 from skbacon._calibration.geometric.logit import LogitCalibrator
-from skbacon._calibration.own_rows import watch_own_rows
 from skbacon._calibration.subgroups.fit import fit_subgroups
 from skbacon._calibration.subgroups.priors import MIN_ROWS
 from skbacon._calibration.subgroups.tables import apply_tables, list_effects
@@ -29,10 +28,11 @@ from skbacon._core.covariates import (
 )
 from skbacon._core.description import Description, Source, describe, proba_batches
 from skbacon._core.estimator import Estimator, all_or_nothing
-from skbacon._core.fingerprints import are_known, fingerprint, remember
+from skbacon._core.fingerprints import fingerprint, remember
 from skbacon._core.labels import ColumnNames, as_labels, find_columns
 from skbacon._core.meta_estimator import Wrapper
 from skbacon._core.naming import public
+from skbacon._core.own_rows import watch_own_rows
 from skbacon._core.rows import Rows, Step, Stream
 from skbacon._core.validation import as_floats
 from skbacon._core.warnings import warn_caller
@@ -244,12 +244,8 @@ class SubgroupCalibrator(Calibrator, Wrapper):
                 yield rows._replace(covariates=covariates)
             self._warn_of_unknown(n_unknown, len(frame))
 
-        return watch_own_rows(
-            Stream(batches(), len(frame), len(self.classes_)),
-            lambda rows: are_known(self._known_rows, _row_keys(rows)),
-            self._known_rows["chance"],
-            warns=False,
-        )
+        stream = Stream(batches(), len(frame), len(self.classes_))
+        return watch_own_rows(stream, self._known_rows, _row_keys, warns=False)
 
     def _warn_of_unknown(self, counts: Array, n_rows: int) -> None:
         if n_rows < _ROWS_TO_WARN:
