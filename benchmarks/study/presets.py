@@ -35,6 +35,8 @@ class Preset:
     lr: float = 0.01
     # How the learning rate falls: on a "plateau" of the validation loss, or along a "cosine".
     schedule: str = "plateau"
+    # Whether to compile for a CPU too, which takes minutes and needs a C++ compiler.
+    compiled: bool = False
 
 
 def _papers(size: int, weights: str | None) -> tuple[Network, ...]:
@@ -57,6 +59,8 @@ PRESETS = {
     "smoke": Preset("smoke", _papers(16, None), n_seeds=3, epochs=1),
     "cpu": Preset("cpu", _FROZEN, epochs=6, batch_size=128, lr=0.02),
     "scratch": Preset("scratch", (_FROM_SCRATCH,), n_seeds=4),
-    "finetune": Preset("finetune", (_FINE_TUNED,), n_seeds=4, epochs=5, schedule="cosine"),
+    "finetune": Preset(
+        "finetune", (_FINE_TUNED,), n_seeds=4, epochs=4, schedule="cosine", compiled=True
+    ),
     "paper": Preset("paper", _papers(224, EFFICIENTNET_B0)),
 }
