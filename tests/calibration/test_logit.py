@@ -62,6 +62,14 @@ def test_a_large_bias_and_confused_classes_are_learnt():
     assert start - ours > 0.9 * (start - best)  # Matrix scaling is the true model here.
 
 
+@pytest.mark.parametrize("n_classes", [3, 6])
+def test_scores_that_leak_into_other_classes_are_unmixed(n_classes):
+    logits, y = make_scores(8000, n_classes, temperature=1)
+    mixed = logits + 0.4 * np.roll(logits - logits.mean(1, keepdims=True), 1, axis=1)
+    found = LogitCalibrator().fit(mixed[:4000], y[:4000]).predict_proba(mixed[4000:])
+    assert log_loss(y[4000:], found) < 1.02 * log_loss(y[4000:], softmax(logits[4000:], axis=1))
+
+
 def test_exact_zeros_get_a_probability_and_masked_classes_none():
     logits, y = make_scores(2000, 4)
     rounded = softmax(logits, axis=1).round(2)

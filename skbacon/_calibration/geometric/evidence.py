@@ -34,7 +34,7 @@ class Constants(TypedDict):
     min_vote: float
     # A zero or a huge vector must not turn the logits upside down.
     max_log_length: float
-    # Below this, a log-probability is too rare for its square to be fitted.
+    # Below this, a log-probability is too rare for a term in it to be fitted.
     min_log_proba: float
 
 
@@ -158,8 +158,12 @@ def probability(query: Query) -> Batch:
 
 def square(query: Query) -> Batch:
     """The square of the class's log-probability, which bends the map in the tails."""
-    log_proba = log_softmax(query.logits)
-    return log_proba.clip(query.constants["min_log_proba"], None) ** 2
+    return bounded_log_proba(query.logits, query.constants) ** 2
+
+
+def bounded_log_proba(logits: Batch, constants: Constants) -> Batch:
+    """Log-probabilities in which all the very unlikely classes are alike."""
+    return log_softmax(logits).clip(constants["min_log_proba"], None)
 
 
 class Source(NamedTuple):

@@ -13,7 +13,13 @@ from skbacon._calibration.geometric.cross_fitting import (
     cross_fit,
     plain_and_clustered_splits,
 )
-from skbacon._calibration.geometric.evidence import CONSTANTS, GEOMETRIC, SOURCES, Constants
+from skbacon._calibration.geometric.evidence import (
+    CONSTANTS,
+    GEOMETRIC,
+    SOURCES,
+    Constants,
+    bounded_log_proba,
+)
 from skbacon._calibration.geometric.pool import Pool, count_independent, fit_pool, plain_pool
 from skbacon._calibration.geometric.predict import GeometricMap, Layer, base_logits
 from skbacon._calibration.geometric.rare import assumed_shares, implied_shares, trust_of
@@ -45,6 +51,8 @@ class Settings(NamedTuple):
     sources: Sequence[str]
     keep_prediction: bool = False
     rates_familiarity: bool = False
+    # Whether the pool has a K × K term.
+    has_matrix: bool = False
     # Logits that have their temperature must not be sharpened: it allowed for errors not seen.
     max_beta: float = np.inf
     # The most rows that are kept to be searched.
@@ -125,12 +133,15 @@ def fit_geometric(rows: Rows, settings: Settings, priors: Array | None) -> Geome
             spread = np.hypot(scored.signs.std(0), _FAMILIARITY_PRIOR / rows.n_rows)
             state["familiarity"] = np.stack([scored.signs.mean(0), spread])
         if not (logits.argmax(1) == rows.labels).all():  # Or the log loss has no minimum.
-            pool = _weigh_evidence(state, scored, logits, rows._replace(groups=clusters))
+            clustered = rows._replace(groups=clusters)
+            pool = _weigh_evidence(state, scored, logits, clustered, settings)
     if layers:
         state["trust"] = trust * has_references(layers[DECISION]["references"])
     priors = shares if priors is None else priors
     state["coefficients"] = pool.coefficients
     state["bias"] = pool.bias + log_ratio(priors, shares)
+    if pool.matrix is not None:
+        state["matrix"] = pool.matrix
 
     weights = pool.weights * start.slope / beta
     loss_ratio = 1.0
@@ -193,9 +204,14 @@ def _fit_layer(
     )
 
 
-def _weigh_evidence(state: GeometricMap, scored: CrossFitted, logits: Array, rows: Rows) -> Pool:
+def _weigh_evidence(
+    state: GeometricMap, scored: CrossFitted, logits: Array, rows: Rows, settings: Settings
+) -> Pool:
     n_independent = count_independent(logits, rows) * len(np.unique(scored.rows)) / rows.n_rows
     truth = Rows(labels=rows.labels, weights=rows.weights).take(scored.rows)
     # One binary score must keep its order.
     rises = binary_rises(state) if rows.n_classes == 2 and not state["layers"] else None
-    return fit_pool(scored.terms, truth, n_independent, state["trust"], rises=rises)
+    inputs = bounded_log_proba(scored.terms[0], settings.constants) if settings.has_matrix else None
+    return fit_pool(
+        scored.terms, truth, n_independent, state["trust"], rises=rises, matrix_inputs=inputs
+    )

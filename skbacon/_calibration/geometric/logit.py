@@ -19,10 +19,10 @@ from skbacon._core.validation import check_flag
 class LogitCalibrator(ScoreCalibrator, PooledCalibrator):
     """Calibrate any model from its logits or probabilities alone.
 
-    It starts from temperature scaling, and adds a bias for each class, two terms that bend the
-    map, and with three or more classes, evidence from where a row's logits lie among those of
-    the calibration rows. Each addition shrinks to zero unless the rows support it. An offset
-    that is common to a row changes nothing.
+    It starts from temperature scaling, and adds a bias for each class and two terms that bend the
+    map. With three or more classes it adds evidence from where a row's logits lie among those of
+    the calibration rows, and with up to 32, matrix scaling. Each addition shrinks to zero unless
+    the rows support it. An offset that is common to a row changes nothing.
 
     Fit it on rows that the model was not trained on. It can change the predicted class. It stores
     no calibration row, only means of five or more.

@@ -20,6 +20,10 @@ _FEW_ROWS = 300
 _BIAS_SD = 0.15
 # The class totals must be off by this many standard deviations of chance to widen that prior.
 _BIAS_THRESHOLD = 2.0
+# The prior standard deviation of what the K × K term adds to a class's score on a typical row.
+_MATRIX_SD = 0.3
+# Keeps inputs that hardly vary from being scaled up.
+_LEAST_INPUT_VARIANCE = 1e-2
 # A source adds nothing if less than this share of its variance is left beside the logits.
 _MIN_NEW_VARIANCE = 1e-6
 # The least slope of a map that must rise. It leaves room between the points where it is checked.
@@ -27,7 +31,7 @@ _LEAST_RISE = 0.02
 
 
 class Pool(NamedTuple):
-    """Scores are ``coefficients @ terms + bias``."""
+    """Scores are ``coefficients @ terms + matrix_inputs @ matrix + bias``."""
 
     coefficients: Array
     bias: Array
@@ -37,6 +41,7 @@ class Pool(NamedTuple):
     gain: float
     # How far each class's mean probability lies above its share of the rows.
     excess: Array
+    matrix: Array | None = None
 
 
 class Information(NamedTuple):
@@ -83,10 +88,12 @@ def fit_pool(
     *,
     rises: Array | None = None,
     bias_sd: float = _BIAS_SD,
+    matrix_inputs: Array | None = None,
 ) -> Pool:
     """Fit on `terms`: the logits, then the logits again and each source as corrections.
 
     The rows count as `n_independent` unrelated ones. ``rises @ coefficients`` is kept positive.
+    With `matrix_inputs`, each class also gets a ridge-penalised weight for each of their columns.
     """
     y = truth.labels
     weights = truth.weights / truth.weights.sum()
@@ -100,22 +107,29 @@ def fit_pool(
     # Dividing by the trust keeps the basis's rescaling from undoing the fading of small classes.
     ridge = penalty * (1 + _FEW_ROWS / n_independent) / max(weights @ trust[y], 1e-6) ** 2
     bias_variance = bias_sd**2 + surplus_bias_variance(start, trust, n_independent)
-    ridges = np.repeat([ridge / start.loss, 1 / bias_variance], [n_terms - 1, n_classes])
+    # A class's bias and its column of the matrix are the coefficients of one design.
+    design, to_inputs = _standardise(matrix_inputs, terms[0], weights)
+    matrix_ridge = (1 + _FEW_ROWS / n_independent) / _MATRIX_SD**2
+    design_ridges = np.r_[1 / bias_variance, np.full(design.shape[1] - 1, matrix_ridge)]
+    ridges = np.r_[np.full(n_terms - 1, ridge / start.loss), design_ridges.repeat(n_classes)]
     ridges /= n_independent
     # The optimiser works on unknowns of unit curvature, which takes far fewer steps.
     curvature = basis.T @ start.covariance @ basis + np.diag(ridges[: n_terms - 1])
     root = linalg.inv(linalg.cholesky(curvature))
-    scales = 1 / np.sqrt(trust**2 * start.of_bias + ridges[-1])
+    of_design = np.outer(weights @ design**2, trust**2 * start.of_bias)
+    scales = 1 / np.sqrt(of_design.ravel() + ridges[n_terms - 1 :])
 
     def unscale(x: Array) -> Array:
         return np.asarray(np.r_[root @ x[: n_terms - 1], scales * x[n_terms - 1 :]])
 
+    def split(unknowns: Array) -> tuple[Array, Array]:
+        steps, effects = np.split(unknowns, [n_terms - 1])
+        return plain.coefficients + basis @ steps, _fade(effects.reshape(-1, n_classes), trust)
+
     def objective(x: Array) -> tuple[float, Array]:
         unknowns = unscale(x)
-        steps, bias = np.split(unknowns, [n_terms - 1])
-        coefficients = plain.coefficients + basis @ steps
-        loss, by_term, by_class = _loss(terms, y, weights, coefficients, _fade(bias, trust))
-        gradient = np.r_[by_term @ basis, _fade(by_class, trust)] + ridges * unknowns
+        loss, by_term, by_effect = _loss(terms, design, y, weights, *split(unknowns))
+        gradient = np.r_[by_term @ basis, _fade(by_effect, trust).ravel()] + ridges * unknowns
         scaled = np.r_[gradient[: n_terms - 1] @ root, gradient[n_terms - 1 :] * scales]
         return loss + ridges @ unknowns**2 / 2, scaled
 
@@ -123,16 +137,22 @@ def fit_pool(
     tolerance = 1e-6 if terms.dtype == np.float32 else 1e-9
     found = minimize(objective, np.zeros(len(ridges)), jac=True, method="L-BFGS-B", tol=tolerance)
     if rises is not None:
-        by_x = np.c_[rises @ basis @ root, np.zeros((len(rises), n_classes))]
+        by_x = np.c_[rises @ basis @ root, np.zeros((len(rises), len(scales)))]
         rising = LinearConstraint(by_x, _LEAST_RISE - rises @ plain.coefficients)
         if (by_x @ found.x < rising.lb).any():
             found = minimize(objective, 0 * found.x, jac=True, constraints=rising, tol=tolerance)
     unknowns = unscale(found.x)
-    steps, bias = np.split(unknowns, [n_terms - 1])
-    coefficients = plain.coefficients + basis @ steps
-    loss, _, excess = _loss(terms, y, weights, coefficients, _fade(bias, trust))
-    shown = np.r_[coefficients[0], steps[1:] / np.sqrt(start.covariance[0, 0])]
-    return Pool(coefficients, _fade(bias, trust), shown, 1 - loss / start.loss, excess)
+    coefficients, effects = split(unknowns)
+    loss, _, by_effect = _loss(terms, design, y, weights, coefficients, effects)
+    effects = to_inputs @ effects
+    return Pool(
+        coefficients,
+        bias=effects[0],
+        weights=np.r_[coefficients[0], unknowns[1 : n_terms - 1] / np.sqrt(start.covariance[0, 0])],
+        gain=1 - loss / start.loss,
+        excess=by_effect[0],
+        matrix=None if matrix_inputs is None else effects[1:],
+    )
 
 
 def information(terms: Array, truth: Rows) -> Information:
@@ -179,26 +199,47 @@ def _beyond_logits(covariance: Array) -> Array:
     return np.asarray(basis * is_new / np.sqrt(np.where(is_new, variances, 1)))
 
 
-def _fade(bias: Array, trust: Array) -> Array:
+def _standardise(inputs: Array | None, logits: Array, weights: Array) -> tuple[Array, Array]:
+    """A design of ones and half-whitened inputs, and the map from its coefficients to theirs.
+
+    A row counts by how unsure it is, and the inputs of a typical one get a length of 1.
+    """
+    if inputs is None:
+        return np.ones((len(logits), 1), logits.dtype), np.eye(1)
+    doubts = weights * (1 - row_sum(softmax(logits) ** 2)[:, 0]).clip(1e-12)
+    centre = np.average(inputs, axis=0, weights=doubts)
+    covariance = np.cov(inputs, rowvar=False, ddof=0, aweights=doubts)
+    variances, axes = np.linalg.eigh(covariance)
+    variances = variances.clip(0) + _LEAST_INPUT_VARIANCE
+    shrunk = variances + variances.mean()
+    axes /= np.sqrt(shrunk * (variances / shrunk).sum())
+    to_inputs = linalg.block_diag(1, axes)
+    to_inputs[0, 1:] = -centre @ axes
+    design = np.c_[np.ones(len(inputs)), inputs] @ to_inputs
+    return design.astype(logits.dtype), to_inputs
+
+
+def _fade(effects: Array, trust: Array) -> Array:
     """Scale by the trust. It is centred, or the others could rise together against a rare class."""
-    return np.asarray(trust * (bias - trust @ bias / trust.sum()))
+    return np.asarray(trust * (effects - (effects @ trust)[:, None] / trust.sum()))
 
 
 def _loss(
-    terms: Array, y: Array, weights: Array, coefficients: Array, bias: Array
+    terms: Array, design: Array, y: Array, weights: Array, coefficients: Array, effects: Array
 ) -> tuple[float, Array, Array]:
-    """The log loss, and its gradients by the coefficients and by the bias."""
+    """The log loss of ``coefficients @ terms + design @ effects``, and its gradients by both."""
     n_terms, n_rows, n_classes = terms.shape
     loss = 0.0
     by_term = np.zeros(n_terms)
-    by_class = np.zeros(n_classes)
+    by_effect = np.zeros(effects.shape)
     coefficients = coefficients.astype(terms.dtype)
-    bias = bias.astype(terms.dtype)
+    effects = effects.astype(terms.dtype)
     for rows in row_chunks(n_rows, n_terms * n_classes // 2):
         chunk = terms[:, rows].reshape(n_terms, -1)
         w = weights[rows]
         at_label = np.arange(len(w)), y[rows]
-        scores = (coefficients @ chunk).reshape(len(w), -1) + bias
+        scores = (coefficients @ chunk).reshape(len(w), -1)
+        scores += effects if len(effects) == 1 else design[rows] @ effects
         scores -= row_max(scores)
         residuals = np.exp(np.maximum(scores, -60))  # Subnormal results would be slow.
         totals = row_sum(residuals)[:, 0]
@@ -206,5 +247,5 @@ def _loss(
         residuals *= (w / totals).astype(terms.dtype)[:, None]
         residuals[at_label] -= w
         by_term += chunk @ residuals.ravel()
-        by_class += np.ones(len(w), terms.dtype) @ residuals
-    return loss, by_term, by_class
+        by_effect += design[rows].T @ residuals
+    return loss, by_term, by_effect

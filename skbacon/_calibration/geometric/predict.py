@@ -1,7 +1,7 @@
 """A fitted geometric map, and the pure functions that apply it."""
 
 from collections.abc import Iterator, Mapping
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from skbacon._calibration.geometric.evidence import (
     SOURCES,
     Constants,
     Query,
+    bounded_log_proba,
     density,
     measure,
     measure_nearest,
@@ -53,6 +54,8 @@ class GeometricMap(TypedDict):
     # For the logits, for the logits as a correction, and for each source in the order above.
     coefficients: Array
     bias: Array
+    # Row j is what class j's log-probability adds to each class's score, as in matrix scaling.
+    matrix: NotRequired[Array]
     # From 0 for a class with no rows to 1 for one with many.
     trust: Array
     # If not None, the network's class is raised to at least this much above the others.
@@ -78,6 +81,9 @@ def apply_geometric(state: GeometricMap, rows: Rows) -> Rows:
     trust = xp.astype(state["trust"], logits.dtype)
     scores = coefficients[0] * logits + as_correction(total, softmax(logits) * trust, trust)
     scores = scores + xp.astype(state["bias"], logits.dtype)
+    if "matrix" in state:
+        matrix = xp.astype(state["matrix"], logits.dtype)
+        scores = scores + bounded_log_proba(logits, state["constants"]) @ matrix
     return rows._replace(scores=keep_prediction(state, scores, rows.scores))
 
 

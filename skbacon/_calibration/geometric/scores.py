@@ -24,6 +24,8 @@ _REFERENCES_PER_CLASS = 400
 # Of more than a few classes, a row's likeliest are searched. The rest take time and add little.
 _FEW_CLASSES = 8
 _SEARCHED_SHARE = 0.4
+# Past this, a K × K term has too few rows for each of its weights to repay its time.
+_MAX_MATRIX_CLASSES = 32
 # Scores that repeat need this many distinct rows a class for neighbours to be weighed.
 _MIN_VALUES_PER_CLASS = 10
 # A few weights are fitted well on the first number of values of evidence. Up to the second are
@@ -51,6 +53,7 @@ def score_settings(rows: Rows) -> Settings:
         constants["n_candidates"] = min(n_searched, constants["n_candidates"])
     return Settings(
         sources=BENDING + (GEOMETRIC if n_classes > 2 and not _are_coarse(rows) else ()),
+        has_matrix=2 < n_classes <= _MAX_MATRIX_CLASSES,
         max_beta=1.0,
         max_references=_REFERENCES_PER_CLASS * n_classes,
         max_terms=int(np.clip(_TERMS_PER_PAIR * n_classes**2, _MIN_TERMS, _MAX_TERMS)),
