@@ -124,11 +124,18 @@ def plain_and_clustered_splits(
 
     New rows may be as near the references as other calibration rows are, or lie in clusters of
     their own. The pool must serve both, so there are plain folds and folds of whole clusters.
-    Each kind scores at most `max_scored` rows, from opposite ends.
+    Each kind scores at most `max_scored` rows. It takes them from its first folds, since each
+    fold costs a refit.
     """
-    rows = np.arange(len(y))
-    kinds = [(make_folds(units, y), slice(max_scored))]
+    kinds = [make_folds(units, y)]
     if clusters.max() > 0:  # Clusters mix the classes, so their folds are not stratified.
-        kinds.append((make_folds(clusters, np.zeros_like(y)), slice(-max_scored, None)))
-    splits = [(~held, rows[scored][held[scored]]) for folds, scored in kinds for held in folds]
-    return [(rest, held) for rest, held in splits if len(held)]
+        kinds.append(make_folds(clusters, np.zeros_like(y)))
+    splits = []
+    for folds in kinds:
+        n_left = max_scored
+        for is_held in folds:
+            scored = np.flatnonzero(is_held)[:n_left]
+            n_left -= len(scored)
+            if len(scored):
+                splits.append((~is_held, scored))
+    return splits
