@@ -12,7 +12,7 @@ from tqdm.auto import tqdm
 from skbacon._core.arrays import Array, log_softmax
 from skbacon._core.description import Description, to_proba
 from skbacon._core.estimator import BaseClassifier, all_or_nothing
-from skbacon._core.labels import Classes, ColumnNames, find_columns, read_classes
+from skbacon._core.labels import Classes, ColumnNames, Examples, find_columns, read_classes
 from skbacon._core.rows import Rows, Stream, apply_steps
 from skbacon._core.sampling import N_FOLDS, group_units, make_folds
 from skbacon._core.steps import column_steps
@@ -20,8 +20,6 @@ from skbacon._core.warnings import silenced
 
 # Half of this many rows or groups fits as well as all of them, so two folds are enough.
 _MANY_UNITS = 200_000
-# Enough rows to see which way of reading numbered labels the scores agree with.
-_EXAMPLE_ROWS = 1000
 
 
 class Classifier(BaseClassifier):
@@ -179,8 +177,7 @@ def pair_labels(
 
     `seen` has every label of the stream. `sign` is −1 if low scores are likely, as angles are.
     """
-    some = slice(None, None, rows.n_rows // _EXAMPLE_ROWS + 1)
-    examples = rows.labels[some], sign * rows.scores[some]
+    examples = Examples(rows.labels, rows.scores if sign > 0 else -rows.scores, rows.weights)
     classes = read_classes(seen, stream.n_columns, stream.column_names, examples)
     rows = apply_steps(column_steps(classes, kind), rows)
     return classes, rows._replace(labels=find_columns(rows.labels, classes.labels))

@@ -11,16 +11,18 @@ from skbacon._core.arrays import Array, to_numpy
 from skbacon._core.chunks import SMALL_CHUNK, row_chunks
 from skbacon._core.description import Source
 from skbacon._core.frames import as_frame, frame_labels, in_order_of
-from skbacon._core.labels import ColumnNames, as_labels, find_columns
+from skbacon._core.labels import ColumnNames, Examples, as_labels, find_columns
 from skbacon._core.limits import check_class_count, check_size
+from skbacon._core.pairing import count_columns, stated_labels
 from skbacon._core.rows import Rows, Stream
 from skbacon._core.validation import (
     FLOATS,
     INPUTS,
     as_floats,
+    check_logits,
+    check_not_probabilities,
     check_option,
     check_scores,
-    warn_if_probabilities,
 )
 
 
@@ -35,6 +37,9 @@ class MatrixCalibrator(Calibrator):
         """Refuse values that the input cannot have."""
         raise NotImplementedError
 
+    def _check_kind(self, matrix: Array) -> None:
+        """Refuse new rows that together look like another kind of input."""
+
     @property
     def _chunk_rows(self) -> int:
         """The rows that fit in the processor's cache, which suits steps of few passes."""
@@ -47,22 +52,23 @@ class MatrixCalibrator(Calibrator):
         given.check_length(len(matrix))
         self._check_values(matrix, is_fit=True)
 
-        declared = None if self.classes is None else as_labels(self.classes, name="classes")
-        if declared is None:
-            named = frame_labels(X, y, examples=(y, matrix))
-        else:
-            named = frame_labels(X, declared) if matrix.shape[1] > 1 else None
-        # Numbers in order may only count the columns, so classes= outranks them. Those from 0 on
-        # add nothing to the positions.
-        if named is not None and _count_columns(named) and (declared is not None or named[0] == 0):
-            named = None
-        self._has_named_columns = named is not None
-        names = ColumnNames(declared if named is None else named)
+        examples = Examples(y, matrix, given.weights)
+        labels = stated_labels(X, y, examples, self.classes, "classes")
+        named = labels
+        if labels is not None and self.classes is not None:
+            named = frame_labels(X, labels, is_in_order=True)
+        # Numbers in order may only count the columns. From 0 on, they add nothing to the positions.
+        self._has_named_columns = named is not None and not (
+            count_columns(named) and (self.classes is not None or named[0] == 0)
+        )
+        is_stated = self._has_named_columns or self.classes is not None
+        names = ColumnNames(labels if is_stated else None)
         return Stream(given.attach([_as_rows(matrix)]), len(matrix), max(matrix.shape[1], 2), names)
 
     def _read(self, X: Any, *, in_order: bool = True) -> Stream:
         is_binary = self.n_features_in_ == 1
         matrix = self._as_matrix(self._in_fitted_order(X), reset=False, is_binary=is_binary)
+        self._check_kind(matrix)
 
         def checked(chunk: slice) -> Rows:
             self._check_values(matrix[chunk], is_fit=False)
@@ -78,10 +84,10 @@ class MatrixCalibrator(Calibrator):
         frame = as_frame(X)
         if frame is None or np.array_equal(frame.columns, fitted_names):
             return X
-        named = frame_labels(frame, self.classes_)
+        named = frame_labels(frame, self._classes.column_labels, is_in_order=True)
         if named is None or not len(named) == len(self.classes_) == frame.shape[1]:
             return X
-        if _count_columns(named) and not self._has_named_columns:
+        if count_columns(named) and not self._has_named_columns:
             return X
         frame = frame.iloc[:, find_columns(self._classes.column_labels, named)]
         return frame.set_axis(range(len(named)) if fitted_names is None else fitted_names, axis=1)
@@ -117,27 +123,29 @@ class ScoreCalibrator(MatrixCalibrator):
 
     input: str
     _takes_binary_score = True
+    # False in the models of earlier releases, which may have been fitted on probabilities.
+    _refuses_probabilities = False
 
     def _read_labelled(self, X: Any, given: Rows) -> Stream:
         check_option("input", self.input, *INPUTS)
         # Copied, so that set_params without a new fit cannot mix two models.
         self._input = self.input
+        self._refuses_probabilities = self.input == "logits"
         return super()._read_labelled(X, given)
 
     def _check_values(self, matrix: Array, *, is_fit: bool) -> None:
         check_scores(matrix, self._input)
         if is_fit and self._input == "logits":
-            warn_if_probabilities(matrix)
+            check_logits(matrix)
+
+    def _check_kind(self, matrix: Array) -> None:
+        if self._refuses_probabilities:
+            check_not_probabilities(matrix)
 
     def _score_source(self) -> Source:
         labels = self._classes.column_labels[-self.n_features_in_ :]
         names = getattr(self, "feature_names_in_", None)
         return Source(input=self._input, column_labels=labels, column_names=names)
-
-
-def _count_columns(names: Array) -> bool:
-    """Whether they are the numbers from 0 or from 1 on, in order."""
-    return names.dtype.kind in "iuf" and names[0] in (0, 1) and bool((np.diff(names) == 1).all())
 
 
 def _as_rows(matrix: Array) -> Rows:

@@ -29,8 +29,8 @@ from skbacon._core.chunks import row_chunks
 from skbacon._core.description import Description
 from skbacon._core.estimator import all_or_nothing
 from skbacon._core.logistic import fit_intercept
-from skbacon._core.mislabelling import warn_if_mislabelled
 from skbacon._core.naming import public
+from skbacon._core.pairing import warn_if_mislabelled
 from skbacon._core.rows import Rows, Step, Stream
 from skbacon._core.steps import column_steps
 from skbacon._core.warnings import silenced, warn_caller

@@ -20,7 +20,7 @@ from skbacon._core.naming import public
 from skbacon._core.options import Options
 from skbacon._core.rows import Rows, Step, Stream, apply_steps
 from skbacon._core.steps import angle_step, bias_step, binary_step, logit_step
-from skbacon._core.validation import check_scores, warn_if_probabilities
+from skbacon._core.validation import check_logits, check_scores
 from skbacon._network.extractor import column_names
 
 # For use_bias="auto": the rows that are looked at, and when their angles need the bias.
@@ -303,7 +303,7 @@ class LogitTransformer(OutputTransformer):
         first, stream = stream.peek()
         first = self._checked(first).map(to_numpy)
         if self.returns == "logits":
-            warn_if_probabilities(first.scores, "returns")
+            check_logits(first.scores, "returns")
         else:
             is_proba = self.returns == "proba"
             logs = LogMap(is_proba=is_proba, zero_logit=-np.inf)

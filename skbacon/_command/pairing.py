@@ -9,10 +9,10 @@ from scipy.special import log_softmax
 
 from skbacon._command.columns import NUMBER, find_label, read_labels, read_scores
 from skbacon._command.tables import Table
-from skbacon._core.arrays import Array
 from skbacon._core.frames import find_namesakes, match_columns, named_column
-from skbacon._core.labels import find_columns, preview
+from skbacon._core.labels import Examples, are_column_numbers, find_columns, preview
 from skbacon._core.mislabelling import find_swap
+from skbacon._core.pairing import scored_column
 from skbacon._core.warnings import warn_caller
 
 # Only this many scores are read to check a pairing.
@@ -72,15 +72,20 @@ def find_pairing(
     scores = read_scores(table._replace(cells=table.cells.iloc[rows]), names, kind).to_numpy()
     if kind == "logits" and len(names) > 1:
         scores = log_softmax(scores, axis=1)
-    orders = _orders_of_two(names[0], seen, positive, y, scores) if is_single else [classes]
-    refusals = []
-    for order in orders:
-        pairing = Pairing(names, order)
-        swap = find_swap(scores, find_columns(y, np.array(order)))
-        if swap is None:
-            return pairing
-        refusals.append(_contradiction(table, pairing, [order[column] for column in swap]))
-    raise refusals[0]
+    examples = Examples(y, scores)
+    if is_single:
+        scored = _scored_column(names[0], seen, positive, examples)
+        classes = seen[::-1] if scored == 0 else seen
+        is_stated = scored is not None
+    else:
+        is_stated = match_columns(names, seen) is not None
+    pairing = Pairing(names, classes)
+    # Where the order was stated, or the labels number the columns, the model is at fault.
+    if not is_stated and not are_column_numbers(np.array(classes)):
+        swap = find_swap(scores, find_columns(y, np.array(classes)))
+        if swap is not None:
+            raise _contradiction(table, pairing, [classes[column] for column in swap])
+    return pairing
 
 
 def _score_columns(
@@ -121,14 +126,13 @@ def _classes(table: Table, label: str, names: list[str], seen: list[str]) -> lis
     )
 
 
-def _orders_of_two(
-    name: str, seen: list[str], positive: str | None, y: Array, scores: Array
-) -> list[list[str]]:
-    """The orders of two labels to try, each ending in the one that a single column may score."""
-    stated = seen.index(find_label(positive, seen)) if positive else None
-    named = named_column(name, np.array(seen), (y, scores), stated)
-    scored = [column for column in (named, stated) if column is not None] or [1]
-    return [[seen[1 - column], seen[column]] for column in scored]
+def _scored_column(
+    name: str, seen: list[str], positive: str | None, examples: Examples
+) -> int | None:
+    """Which of two labels a single column is the score of, if its name or --positive says it."""
+    if not positive:
+        return named_column(name, np.array(seen), examples)
+    return scored_column(name, np.array(seen), examples, seen.index(find_label(positive, seen)))
 
 
 def _contradiction(table: Table, pairing: Pairing, swap: list[str]) -> ValueError:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from skbacon._core.arrays import Array, is_instance, to_numpy
+from skbacon._core.pairing import check_same_rows
 from skbacon._core.wrappers import innermost
 
 # Of the attributes that an estimator is stored with. Release 0.1.0 wrote none, and is format 1.
@@ -19,10 +20,14 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def all_or_nothing(fit: Method) -> Method:
-    """Put the estimator's attributes back if `fit` fails, or two models would be mixed."""
+    """Put the estimator's attributes back if `fit` fails, or two models would be mixed.
+
+    Every fit comes through here, so its arguments are also checked to list the same rows.
+    """
 
     @wraps(fit)
     def guarded(self: Any, *args: Any, **kwargs: Any) -> Any:
+        check_same_rows(*args, *kwargs.values())
         before = self.__dict__.copy()
         try:
             return fit(self, *args, **kwargs)
@@ -147,4 +152,5 @@ class BaseClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         float
             From 0 to 1.
         """
+        check_same_rows(X, y, sample_weight)
         return float(super().score(X, to_numpy(y), to_numpy(sample_weight)))

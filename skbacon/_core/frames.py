@@ -1,8 +1,4 @@
-"""Data frames of any library, and which label each of their columns is the score of.
-
-Every calibrator, metric, display and the command pair names with labels here, so that one table
-has one reading.
-"""
+"""Data frames of any library, and which label each of their columns is named after."""
 
 import re
 import unicodedata
@@ -16,12 +12,8 @@ import numpy as np
 import pandas as pd
 
 from skbacon._core.arrays import Array
-from skbacon._core.labels import find_columns, find_label
-from skbacon._core.mislabelling import SWAP_LEVEL, find_swap
-from skbacon._core.warnings import warn_caller
-
-# Some rows' labels, and their scores.
-Examples = tuple[Array, Array]
+from skbacon._core.labels import Examples, find_columns
+from skbacon._core.mislabelling import find_swap, ranks_below_chance
 
 # Words in a column's name that do not say which class it is of.
 _SCORE_WORD = (
@@ -29,6 +21,8 @@ _SCORE_WORD = (
     r"|pred(?:s|icted|ictions?)?|is|of|class"
 )
 _SCORE_AFFIX = re.compile(rf"^(?:{_SCORE_WORD})[_ ]|[_ ](?:{_SCORE_WORD})$", re.IGNORECASE)
+# What makes a name that of the other class, as in p_not_lapsed, p_unpaid or one_minus_p_fraud.
+_NEGATION = r"not|non|no|un|never|minus"
 # Signs count as words, since they tell apart labels such as -1 and 1, or <50K and >50K.
 _WORD = re.compile(r"[^\W\d_]+|\d+|[<>+#]|(?<![^\W_])-(?=\w)")
 _WHOLE_NUMBER = re.compile(r"^(-?)0*(\d+)(?:[.,]0+)?$")
@@ -68,15 +62,19 @@ def in_order_of(value: Any, names: Any) -> Any:
     return value if order is None or frame is None else frame.iloc[:, order]
 
 
-def frame_labels(X: Any, labels: Array, examples: Examples | None = None) -> Array | None:
+def frame_labels(
+    X: Any, labels: Array, examples: Examples | None = None, *, is_in_order: bool = False
+) -> Array | None:
     """The label of each column of the scores, if their names account for all of `labels`.
 
-    A single column that is named after one of two labels is the second of two columns.
+    A single column that is named after one of two labels is the second of two columns. Without
+    names, the columns would be read as the sorted labels, or with `is_in_order` as `labels`.
     """
     names = column_names(X)
     if not names:
         return None
-    labels = np.sort(pd.unique(labels))
+    if not is_in_order:
+        labels = np.sort(pd.unique(labels))
     if labels.dtype.kind == "O":
         labels = np.array(labels.tolist())
     if len(names) == 1:
@@ -84,14 +82,6 @@ def frame_labels(X: Any, labels: Array, examples: Examples | None = None) -> Arr
         return None if column is None else labels[[1 - column, column]]
     found = match_columns([str(name) for name in names], labels.astype(str).tolist())
     return None if found is None else _as_type_of(found, labels)
-
-
-def scored_column(X: Any, labels: Array, pos_label: Any, examples: Examples | None = None) -> int:
-    """Which of two `labels` a single column is the score of: the one it names, or `pos_label`."""
-    positive = find_label(pos_label, labels, "pos_label")
-    names = column_names(X)
-    column = named_column(names[0], labels, examples, positive) if names else None
-    return positive if column is None else column
 
 
 def named_column(
@@ -112,6 +102,9 @@ def named_column(
     )
     if named and not has_codes:
         return texts.index(named[0])
+    negated = [] if has_codes else [text for text in texts if _negates(name, text)]
+    if len(negated) == 1:
+        return 1 - texts.index(negated[0])
 
     # A label among other words is only a hint: no_show_prob may be the score of "yes", and
     # model_0 that of 1. So the examples decide between it and the default.
@@ -119,17 +112,22 @@ def named_column(
     default = 1 if stated is None else stated
     if not hint or hint[0] == texts[default] or examples is None:
         return None
-    y, scores = examples
-    is_default = find_columns(y, labels) == default
-    # Against a mere default, it is enough that they favour a word more than not.
-    level = SWAP_LEVEL if has_codes or stated is not None else 0.5
-    return 1 - default if find_swap(scores[:, -1:], is_default.astype(int), level=level) else None
+    is_default = find_columns(examples.y, labels) == default
+    score = examples.scores[:, -1]
+    if has_codes or stated is not None:
+        is_other = (
+            find_swap(score[:, None], is_default.astype(np.intp), examples.weights) is not None
+        )
+    else:  # Against a mere default, it is enough that they favour a word more than not.
+        is_other = ranks_below_chance(score, is_default)
+    return 1 - default if is_other else None
 
 
 def match_columns(names: Sequence[str], labels: Sequence[str]) -> list[str] | None:
     """The label of each of several columns, or None if the names do not say.
 
-    `labels` are in sorted order. A column of a class that they lack gets what its name says.
+    `labels` are in the order that is assumed otherwise. A column of a class that they lack gets
+    what its name says.
     """
     found = _match_all(names, labels)
     if found is not None or all(map(_is_code, labels)):
@@ -138,11 +136,13 @@ def match_columns(names: Sequence[str], labels: Sequence[str]) -> list[str] | No
     if pairs and len(names) == len(labels) == len(pairs) + 1:
         (left_over,) = set(labels) - set(pairs.values())
         return [pairs.get(column, left_over) for column in range(len(names))]
-    if any(labels.index(label) != column for column, label in pairs.items()):
-        warn_caller(
-            "Only some columns are named after a label, so all are read in the order of the "
-            "sorted labels, which those names contradict. Name each column after its label."
-        )
+    for column, label in pairs.items():
+        if labels.index(label) != column and len(names) == len(labels):
+            raise ValueError(
+                f"The column {names[column]!r} is named after the label {label!r}, but its place "
+                f"is that of {labels[column]!r}, and only some columns are named after a label. "
+                "Name each column after its label, or put them in the labels' order."
+            )
     return None
 
 
@@ -230,6 +230,13 @@ def _mentions(names: Sequence[str], labels: Sequence[str], *, only_label: bool) 
         if len(longest) == 1:
             found[column] = longest[0]
     return found
+
+
+def _negates(name: str, label: str) -> bool:
+    """Whether the name has the label after a word such as "not"."""
+    own = re.escape(" ".join(_words(label)))
+    pattern = rf"\b(?:{_NEGATION}) ?(?:(?:{_SCORE_WORD}) )*{own}\b"
+    return bool(own) and re.search(pattern, " ".join(_words(name))) is not None
 
 
 def _add_pairs(pairs: dict[int, str], candidates: dict[int, str]) -> dict[int, str]:

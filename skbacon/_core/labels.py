@@ -9,10 +9,29 @@ from sklearn.utils.validation import column_or_1d
 
 from skbacon._core.arrays import Array, to_numpy
 from skbacon._core.limits import check_class_count
+from skbacon._core.mislabelling import find_swap
 from skbacon._core.warnings import warn_caller
 
 # What torch, transformers and segmentation masks put where there is no label.
 IGNORED_BY_CONVENTION = -100, 255
+# Enough rows to see which way of reading numbered labels the scores agree with.
+_ROWS_TO_COMPARE = 1000
+# Fewer rows are a toy, such as those of scikit-learn's estimator checks, and are taken as they are.
+_MIN_ROWS_TO_REFUSE = 21
+
+
+class Examples(NamedTuple):
+    """Some rows' labels and scores, which can show that a pairing is wrong."""
+
+    y: Array
+    # In the model's order, and higher where a class is likelier.
+    scores: Array
+    weights: Array | None = None
+
+    def predictions(self) -> tuple[Array, Array]:
+        """The labels of evenly spaced rows, and their likeliest columns."""
+        some = slice(None, None, len(self.y) // _ROWS_TO_COMPARE + 1)
+        return self.y[some], self.scores[some].argmax(1)
 
 
 def as_labels(y: ArrayLike | None, n_rows: int | None = None, name: str = "y") -> Array:
@@ -46,19 +65,27 @@ def as_labels(y: ArrayLike | None, n_rows: int | None = None, name: str = "y") -
 
 
 def as_groups(groups: ArrayLike, n_rows: int) -> Array:
-    """Number the groups from 0."""
+    """Number the groups from 0. Ids that differ only in case or padding are one group."""
     values = np.asarray(to_numpy(groups))
     if values.shape != (n_rows,) or pd.isna(values).any():
         raise ValueError(
             f"groups must name a group for each of the {n_rows} rows, with none missing; "
             f"got shape {values.shape}."
         )
-    if values.dtype.kind == "f" and (values % 1).any():
-        warn_caller("groups holds fractions. If these are weights, pass them as sample_weight=.")
-    return np.asarray(pd.factorize(values, sort=True)[0])
+    if pd.api.types.infer_dtype(values) != "string":
+        return np.asarray(pd.factorize(values, sort=True)[0])
+    codes, ids = pd.factorize(values)
+    spellings = pd.Index(ids).str.casefold().str.strip()
+    return np.asarray(pd.factorize(spellings, sort=True)[0][codes])
 
 
-def name_columns(y: Array, n_columns: int, declared: ArrayLike | None, option: str) -> Array:
+def name_columns(
+    y: Array,
+    n_columns: int,
+    declared: ArrayLike | None,
+    option: str,
+    examples: Examples | None = None,
+) -> Array:
     """Return the label of each column, from the argument `option` or else from `y`."""
     if declared is not None:
         labels = as_labels(declared, name=option)
@@ -81,17 +108,73 @@ def name_columns(y: Array, n_columns: int, declared: ArrayLike | None, option: s
     if len(seen) == n_columns:
         return seen
     if seen.dtype.kind in "biuf" and seen[0] >= 0 and seen[-1] < n_columns:
-        if seen[0] != 0:
-            warn_caller(
-                f"The labels lack 0, and are read as column numbers 0 to {n_columns - 1}. "
-                f"If they count from 1, pass {option}=."
-            )
+        if seen[0] != 0 and n_columns > 2:
+            _check_counted_from_zero(n_columns, examples, option)
         columns = np.arange(n_columns)
         return columns.astype(bool) if seen.dtype == bool and n_columns == 2 else columns
     raise ValueError(
         f"The labels have {len(seen)} distinct values ({preview(seen)}), but there are "
         f"{n_columns} columns. There must be one column per class: pass {option}= to name "
         "the columns in order."
+    )
+
+
+def _check_counted_from_zero(n_columns: int, examples: Examples | None, option: str) -> None:
+    """Labels that lack both 0 and the number of classes may count from 0 or from 1."""
+    if examples is not None:
+        y, predicted = examples.predictions()
+        shares = np.bincount(predicted, minlength=n_columns) / len(y)
+        columns = y.astype(np.intp)
+        votes = (predicted == columns).astype(int) - (predicted == columns - 1)
+        # What a model that only favours some columns would get.
+        chance = shares[columns] - shares[columns - 1]
+        z = (votes - chance).sum() / np.sqrt(max(np.count_nonzero(votes), 1))
+        if z > 2:
+            return
+        if z < -3:
+            raise ValueError(
+                f"The labels seem to count from 1, and lack the last of {n_columns} classes. Pass "
+                f"{option}=range(1, {n_columns + 1}), or range({n_columns}) if they count from 0."
+            )
+    warn_caller(
+        f"The labels lack 0, and are read as column numbers 0 to {n_columns - 1}. "
+        f"If they count from 1, pass {option}=."
+    )
+
+
+def are_column_numbers(labels: Array) -> bool:
+    """Whether they are 0, 1 and so on, or False and True, as values or as text."""
+    numbers = np.arange(len(labels))
+    if labels.dtype.kind != "U":
+        return np.array_equal(labels, numbers)
+    return np.char.lower(labels).tolist() in (numbers.astype(str).tolist(), ["false", "true"])
+
+
+def check_assumed_order(labels: Array, examples: Examples | None, option: str) -> None:
+    """Refuse the sorted `labels` as those of the columns, if the examples clearly contradict it.
+
+    Labels from 0 on are the columns' own numbers, so there the model is at fault.
+    """
+    if examples is None or are_column_numbers(labels):
+        return
+    n_rows = len(examples.y) if examples.weights is None else examples.weights.sum()
+    if n_rows < _MIN_ROWS_TO_REFUSE:
+        return
+    swap = find_swap(examples.scores, find_columns(examples.y, labels), examples.weights)
+    if swap is None:
+        return
+    other, own = labels[list(swap)].tolist()
+    cure = f"Pass {option}= in the order of the model's outputs, or name the columns after them."
+    if len(labels) == 2:
+        takes_event = option == "labels" and examples.scores.shape[1] == 1
+        as_event = f", or pos_label={other!r} where that is taken" if takes_event else ""
+        cure = (
+            f"If it is the score of {other!r}, pass {option}={[own, other]}{as_event}. If the "
+            f"model is at fault, pass {option}={[other, own]}."
+        )
+    raise ValueError(
+        f"By the labels' sorted order, a column is taken for the score of {own!r}, but the labels "
+        f"contradict that: it favours the rows of {other!r}. {cure}"
     )
 
 
@@ -190,9 +273,9 @@ class ColumnNames(NamedTuple):
 
 
 def read_classes(
-    y: Array, n_columns: int, known: ColumnNames, examples: tuple[Array, Array] | None = None
+    y: Array, n_columns: int, known: ColumnNames, examples: Examples | None = None
 ) -> Classes:
-    """Find which label each column has. `examples` are some rows' labels and their scores."""
+    """Find which label each column has."""
     check_class_count(n_columns)
     seen = pd.unique(y)
     are_numbers = seen.dtype.kind in "iu" and 0 <= seen.min() <= seen.max() < n_columns
@@ -204,7 +287,10 @@ def read_classes(
             f"y has only one class, {seen[0]}, which cannot say how the columns are "
             "labelled. Calibrate on more classes, or pass classes=."
         )
-    classes = Classes.of_columns(name_columns(seen, n_columns, names, "classes"))
+    labels = name_columns(seen, n_columns, names, "classes", examples)
+    if names is None:
+        check_assumed_order(labels, examples, "classes")
+    classes = Classes.of_columns(labels)
     may_be_encoded = known.are_the_models or classes.labels.dtype.kind in "US"
     if are_numbers and may_be_encoded and not set(seen.tolist()) <= set(classes.labels.tolist()):
         return _numbered_classes(classes, examples)
@@ -212,16 +298,15 @@ def read_classes(
     return classes
 
 
-def _numbered_classes(classes: Classes, examples: tuple[Array, Array] | None) -> Classes:
+def _numbered_classes(classes: Classes, examples: Examples | None) -> Classes:
     """The classes for a `y` of numbers, where the model has other labels.
 
     scikit-learn's meta-estimators number the sorted labels, and data sets for torch number the
     outputs. If the labels are not sorted these differ, and the model agrees with just one.
     """
     numbers = np.arange(len(classes.labels))
-    if examples is not None and examples[1].shape[1] > 1:
-        y, scores = examples
-        predicted = scores.argmax(1)
+    if examples is not None and examples.scores.shape[1] > 1:
+        y, predicted = examples.predictions()
         if (predicted == y).sum() >= (predicted == classes.order[y]).sum():
             return Classes(numbers, numbers, classes.column_labels)
     return Classes(numbers, classes.order, classes.labels)

@@ -1,141 +1,173 @@
 """Notice when a model's columns do not belong to the labels that they were paired with.
 
-The checks rank the rows within each column, so a score that is merely far too high or too low for
-one class passes them.
+The tests rank the rows within each column, so a score that is merely far too high or too low for
+one class passes them. With two classes they are Mann and Whitney's test of the AUC.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
+from scipy.optimize import linear_sum_assignment
 
-from skbacon._core.arrays import Array
+from skbacon._core.arrays import Array, row_peaks
 from skbacon._core.chunks import sum_by
-from skbacon._core.rows import Rows
-from skbacon._core.warnings import warn_caller
+from skbacon._core.design_effect import effective_size
 
-# How often scores that say nothing are found to contradict the labels.
-SWAP_LEVEL = 0.002
-# With fewer rows, agreement at chance says little.
-_MIN_ROWS_TO_JUDGE = 30
-# Above this agreement or AUC, few rows or a lopsided y are a likelier cause than a wrong order.
-_MAX_CHANCE = 0.6
-# A class is taken for another if this share of its rows goes there, and at least this many.
-_CONFUSED_SHARE = 0.6
-_CONFUSED_ROWS = 6
-_MAX_RANKED_SCORES = 2**21
+# In standard errors. Scores that say nothing pass it about once in a thousand tests.
+_CLEAR_Z = 3.1
+# An AUC this close to a half is that of a useless model, however many rows show it.
+_AUC_MARGIN = 0.05
+# These bound the time that the tests take.
+_MAX_ROWS_PER_CLASS = 1000
+_MAX_RANKED_SCORES = 2**17
+_MAX_SUSPECTS = 500
+
+
+class _Sample(NamedTuple):
+    """Labelled rows. `y` has each row's column, and the weights count independent rows."""
+
+    scores: Array
+    y: Array
+    weights: Array
 
 
 def find_swap(
-    scores: Array, y: Array, weights: Array | None = None, level: float = SWAP_LEVEL
+    scores: Array, y: Array, weights: Array | None = None, predicted: Array | None = None
 ) -> tuple[int, int] | None:
-    """Two classes whose rows rank each other's columns above their own, beyond chance.
+    """A class and another's column that is clearly more its own, if the columns are out of order.
 
-    `y` has each row's column, and a single column is the second class's. With two classes, this is
-    the Mann-Whitney test of an AUC below one half.
+    `y` has each row's column, and a single column is the second class's.
     """
-    some = _rows_to_rank(scores)
-    weights = np.ones(len(y[some])) if weights is None else weights[some]
-    ranks = _centred_ranks(scores[some], weights)
-    if ranks.shape[1] == 1:
-        ranks = np.c_[-ranks, ranks]
-    counts = np.bincount(y[some], weights, ranks.shape[1])
-    present = np.flatnonzero(counts)
-    if len(present) < 2:
-        return None
-    ranks = ranks[:, present]
-    counts = counts[present]
-    deviations = np.sqrt(weights @ ranks**2 / weights.sum()).clip(1e-12)
-    sums = sum_by(y[some], ranks, y.max() + 1, weights)[present]
-    # Row i, column j: the mean standardised rank that class i's rows have in class j's column.
-    means = sums / counts[:, None] / deviations
-    excess = means - means.diagonal()
-    z = (excess + excess.T) / (2 * np.sqrt(1 / counts + 1 / counts[:, None]))
-    n_pairs = len(present) * (len(present) - 1) / 2
-    if z.max() <= -ndtri(level / n_pairs):
-        return None
-    first, second = divmod(z.argmax(), len(present))
-    return int(present[first]), int(present[second])
+    sample = _as_sample(scores, y, weights)
+    if sample.scores.shape[1] == 2:
+        both = np.arange(2)
+        return (0, 1) if _is_clearly_better(sample, both, both[::-1]) else None
 
-
-def warn_if_mislabelled(rows: Rows, predicted: Array | None = None, sign: int = 1) -> None:
-    """Warn when the scores look unrelated to the labels, or swapped. `sign` is −1 for angles.
-
-    Ranking is slow, so it only confirms what the predicted classes suggest.
-    """
     if predicted is None:
-        predicted = rows.scores.argmax(1)
-    is_at_chance = _agrees_at_chance(predicted, rows)
-    is_confused = _confuses_classes(predicted, rows)
-    if not (is_at_chance or is_confused):
-        return
-    rows = rows.take(_rows_to_rank(rows.scores))
-    scores = _without_row_means(sign * rows.scores)
-    if is_at_chance and not _ranks_above_chance(scores, rows):
-        symptom = "ranks the rows no better than chance"
-    elif is_confused and find_swap(scores, rows.labels, rows.weights):
-        symptom = "takes some classes for each other on most of their rows"
-    else:
-        return
-    hint = " A single score is the second class's, so give y as y == event."
-    warn_caller(
-        f"The model {symptom}. Unless it is untrained, the label order is wrong: pass "
-        "classes= in the order of the model's outputs, and check that X and y line up."
-        + (hint if rows.n_classes == 2 else "")
-    )
+        predicted = row_peaks(scores)[0]
+    # There are too many orders to test each, so one half of the rows proposes one to the other.
+    halves = _halves(y, sample.weights)
+    for proposing, testing in halves, halves[::-1]:
+        classes, columns = _propose_order(sample._replace(weights=proposing), predicted)
+        if not len(classes):
+            continue
+        order = np.arange(scores.shape[1])
+        order[classes] = columns
+        # The column of a class that the model never learnt may rank below chance in any order.
+        gains = (predicted == order[y]).astype(float) - (predicted == y)
+        gains = np.bincount(y, sample.weights * gains)
+        if gains.sum() > 0 and _is_clearly_better(
+            sample._replace(weights=testing), classes, columns
+        ):
+            return int(gains.argmax()), int(order[gains.argmax()])
+    return None
 
 
-def _agrees_at_chance(predicted: Array, rows: Rows) -> bool:
-    """Whether the accuracy is within noise of that of the same predictions in a random order."""
-    n_rows = rows.weights.sum()
-    true_shares = np.bincount(rows.labels, rows.weights, rows.n_classes) / n_rows
-    predicted_shares = np.bincount(predicted, rows.weights, rows.n_classes) / n_rows
-    chance = float(true_shares @ predicted_shares)
-    noise = 2 * np.sqrt(chance * max(1 - chance, 0) / n_rows)
-    accuracy = rows.weights @ (predicted == rows.labels) / n_rows
-    return bool(n_rows >= _MIN_ROWS_TO_JUDGE and accuracy <= min(chance + noise, _MAX_CHANCE))
+def ranks_below_chance(score: Array, is_event: Array) -> bool:
+    """Whether the AUC is under a half, by however little."""
+    sample = _as_sample(score[:, None], is_event.astype(np.intp), None)
+    return _auc_excess(*_ranked(sample, np.arange(2)))[0] < 0
 
 
-def _confuses_classes(predicted: Array, rows: Rows) -> bool:
-    """Whether a class is mostly predicted as one that is itself mostly predicted as another."""
-    is_wrong = predicted != rows.labels
-    counts = np.bincount(rows.labels, rows.weights, rows.n_classes)
-    pair_of_row, pairs = pd.factorize(rows.labels[is_wrong] * rows.n_classes + predicted[is_wrong])
-    actual, taken_for = np.divmod(pairs, rows.n_classes)
-    sizes = np.bincount(pair_of_row, rows.weights[is_wrong])
-    is_common = sizes >= np.maximum(_CONFUSED_SHARE * counts[actual], _CONFUSED_ROWS)
-    return bool(np.isin(taken_for[is_common], actual[is_common]).any())
+def says_nothing(scores: Array, y: Array, weights: Array, predicted: Array) -> bool:
+    """Whether the AUC is within noise of a half, on enough rows for a useful model to show."""
+    sample = _as_sample(scores, y, weights)
+    n_classes = sample.scores.shape[1]
+    shares = sample.weights / sample.weights.sum()
+    chance = np.bincount(sample.y, shares, n_classes) @ np.bincount(predicted, shares, n_classes)
+    # Ranking is slow, so it only confirms what the accuracy suggests.
+    if shares @ (predicted == sample.y) > chance + _AUC_MARGIN:
+        return False
+    excess, error = _auc_excess(*_ranked(sample, np.arange(min(n_classes, _MAX_SUSPECTS))))
+    return excess < 2 * error < _AUC_MARGIN
 
 
-def _ranks_above_chance(scores: Array, rows: Rows) -> bool:
-    """Whether the mean AUC of each class against the rest is clearly above a half."""
-    counts = np.bincount(rows.labels, rows.weights, rows.n_classes)
+def _as_sample(scores: Array, y: Array, weights: Array | None) -> _Sample:
+    if scores.shape[1] == 1:
+        scores = np.c_[-scores, scores]
+    if weights is None:
+        weights = np.ones(len(y))
+    elif (weights != weights.round()).any():  # Sampling weights, whose scale is arbitrary.
+        weights = weights / weights.sum() * effective_size(weights)
+    return _Sample(scores, y, weights)
+
+
+def _halves(y: Array, weights: Array) -> tuple[Array, Array]:
+    """The weights of two halves of each class. The copies that a weight counts are shared out."""
+    first = np.empty(len(y))
+    # Stable sorts of short integers take linear time.
+    first[np.argsort(y.astype(np.min_scalar_type(y.max())), kind="stable")] = np.arange(len(y)) & 1
+    in_pairs = 2 * np.floor(weights / 2)
+    first *= weights - in_pairs
+    if in_pairs.any():
+        first += np.random.default_rng(0).binomial(in_pairs.astype(np.int64), 0.5)
+    return first, weights - first
+
+
+def _propose_order(sample: _Sample, predicted: Array) -> tuple[Array, Array]:
+    """The classes that rank higher in each other's columns, and the best column for each."""
+    n_classes = sample.scores.shape[1]
+    y = sample.y
+    is_wrong = predicted != y
+    n_right = np.bincount(y, sample.weights * ~is_wrong, n_classes)
+    pair_of_row, pairs = pd.factorize(y[is_wrong] * n_classes + predicted[is_wrong])
+    actual, taken_for = np.divmod(pairs, n_classes)
+    excess = np.bincount(pair_of_row, sample.weights[is_wrong]) - n_right[actual]
+    worst = np.argsort(-excess)[: min((excess > 0).sum(), _MAX_SUSPECTS)]
+    suspects = np.union1d(actual[worst], taken_for[worst])
+    if not len(suspects):
+        return suspects, suspects
+    ranks, places, weights = _ranked(sample, suspects)
+    sums = sum_by(places, ranks, len(suspects), weights)
+    columns = suspects[linear_sum_assignment(sums, maximize=True)[1]]
+    return suspects[columns != suspects], columns[columns != suspects]
+
+
+def _is_clearly_better(sample: _Sample, classes: Array, columns: Array) -> bool:
+    """Whether these classes, in rising order, have a higher AUC in `columns` than in their own."""
+    ranks, places, weights = _ranked(sample, classes)
+    gain, error = _auc_excess(ranks[:, classes.searchsorted(columns)] - ranks, places, weights)
+    return gain > max(_CLEAR_Z * error, 2 * _AUC_MARGIN)
+
+
+def _ranked(sample: _Sample, classes: Array) -> _Sample:
+    """Some rows of these classes, with the centred ranks of their margins in those columns."""
+    counts = np.bincount(sample.y, sample.weights > 0, sample.scores.shape[1])
+    most = np.clip(_MAX_RANKED_SCORES // len(classes) ** 2, 4, _MAX_ROWS_PER_CLASS)
+    chances = np.zeros(len(counts))
+    chances[classes] = most / counts[classes].clip(1)
+    is_drawn = np.random.default_rng(0).random(len(sample.y)) < chances[sample.y]
+    rows = np.flatnonzero(is_drawn & (sample.weights > 0))
+    weights = sample.weights[rows]
+    ranks = np.empty((len(rows), len(classes)), order="F")
+    if len(rows):
+        for place, column in enumerate(_margins(sample.scores[np.ix_(rows, classes)]).T):
+            levels = np.unique(column, return_inverse=True)[1]
+            shares = np.bincount(levels, weights) / weights.sum()
+            ranks[:, place] = (shares.cumsum() - shares / 2 - 0.5)[levels]
+    return _Sample(ranks, classes.searchsorted(sample.y[rows]), weights)
+
+
+def _margins(scores: Array) -> Array:
+    """Each score less the best other one, since logits have an arbitrary constant in each row."""
+    scores = scores.astype(np.float64)
+    if 0 <= scores.min() <= scores.max() <= 1:
+        scores = np.log(scores.clip(1e-300))
+    scores = scores.clip(-1e300, 1e300)
+    second, best = np.sort(scores)[:, -2:, None].swapaxes(0, 1)
+    return np.asarray(scores - np.where(scores == best, second, best))
+
+
+def _auc_excess(ranks: Array, y: Array, weights: Array) -> tuple[float, float]:
+    """The mean one-against-rest AUC less a half, and its standard error if `y` were shuffled."""
+    counts = np.bincount(y, weights, ranks.shape[1])
     n_rows = counts.sum()
     n_pairs = counts @ (n_rows - counts)
-    if not n_pairs:
-        return False
-    own_ranks = _centred_ranks(scores, rows.weights)[np.arange(rows.n_rows), rows.labels]
-    # Mann and Whitney's U of all the classes, less its mean under chance.
-    excess = n_rows * rows.weights @ own_ranks
-    noise = 2 * np.sqrt(n_pairs * n_rows / 12 * rows.n_classes / (rows.n_classes - 1))
-    return bool(excess > min(noise, (_MAX_CHANCE - 0.5) * n_pairs))
-
-
-def _rows_to_rank(scores: Array) -> slice:
-    return slice(None, None, scores.size // _MAX_RANKED_SCORES + 1)
-
-
-def _without_row_means(scores: Array) -> Array:
-    """Logits are defined only up to a constant in each row, which would decide the ranks."""
-    is_finite = np.isfinite(scores)
-    means = scores.sum(1, np.float64, where=is_finite) / np.maximum(is_finite.sum(1), 1)
-    return np.asarray(scores - means[:, None])
-
-
-def _centred_ranks(scores: Array, weights: Array) -> Array:
-    """The share of the rows that lie lower in each column, less a half. Ties count as half."""
-    ranks = np.empty(scores.shape, order="F")
-    for place, column in enumerate(scores.T):
-        levels = np.unique(column, return_inverse=True)[1]
-        shares = np.bincount(levels, weights) / weights.sum()
-        ranks[:, place] = (shares.cumsum() - shares / 2 - 0.5)[levels]
-    return ranks
+    if n_rows <= 1 or not n_pairs > 0:
+        return 0.0, np.inf
+    centred = ranks - (ranks @ counts / n_rows)[:, None]
+    total = weights @ centred[np.arange(len(y)), y]
+    # Hoeffding's variance of a sum over a random permutation.
+    variance = weights @ centred**2 @ counts / (n_rows - 1)
+    return float(total * n_rows / n_pairs), float(np.sqrt(variance) * n_rows / n_pairs)

@@ -23,9 +23,9 @@ INPUTS = "logits", "proba", "log_proba"
 FULL_INPUTS = INPUTS[:2]
 # Rounded log-probabilities can add up to this much.
 _MAX_TOTAL = 1.05
-# Enough rows to notice probabilities, and for a single logit not to stay in [0, 1] by chance.
+# Enough rows to notice probabilities, and for logits not to stay in [0, 1] by chance.
 _ROWS_TO_INSPECT = 1000
-_MIN_BINARY_ROWS = 20
+_MIN_ROWS_TO_TELL = 20
 
 
 def check_option(name: str, value: object, *options: str) -> None:
@@ -176,22 +176,38 @@ def join_outputs(outputs: Any) -> Array:
     return np.column_stack([to_numpy(each)[:, 1] for each in outputs])
 
 
-def warn_if_probabilities(
-    scores: Array, option: str = "input", *, rows_sum_to_one: bool = True
-) -> None:
-    """Warn if scores that were passed as logits look like probabilities."""
-    first = scores[:_ROWS_TO_INSPECT].astype(np.float64)
-    if not 0 <= first.min() <= first.max() <= 1:
-        return
-    if rows_sum_to_one and first.shape[1] > 1:
-        is_suspect = not len(wrong_sums(first))
-    else:
-        is_suspect = first.size >= _MIN_BINARY_ROWS
+def check_not_probabilities(scores: Array, option: str = "input") -> None:
+    """Refuse, as logits, enough rows that all lie in [0, 1] and sum to 1."""
+    if len(scores) >= _MIN_ROWS_TO_TELL and scores.shape[1] > 1 and _are_probabilities(scores):
+        raise ValueError(
+            "The scores look like probabilities, since each row lies in [0, 1] and sums to 1, but "
+            f'are read as logits. Fit with {option}="proba", or pass logits both to fit and to '
+            "predict."
+        )
+
+
+def check_logits(scores: Array, option: str = "input", *, rows_sum_to_one: bool = True) -> None:
+    """Refuse probabilities that are to be fitted as logits, and warn of what only may be such."""
+    if rows_sum_to_one and scores.shape[1] > 1:
+        check_not_probabilities(scores, option)
+        is_suspect = _are_probabilities(scores)
+    else:  # A similarity or a rating can lie in [0, 1] too.
+        is_suspect = scores.size >= _MIN_ROWS_TO_TELL and _lie_in_unit_interval(scores)
     if is_suspect:
         warn_caller(
             "The scores look like probabilities, but are read as logits. If they are "
             f'probabilities, pass {option}="proba".'
         )
+
+
+def _lie_in_unit_interval(scores: Array) -> bool:
+    # One row settles it for nearly all logits.
+    return all(0 <= each.min() <= each.max() <= 1 for each in (scores[:1], scores))
+
+
+def _are_probabilities(scores: Array) -> bool:
+    some = scores[:: len(scores) // _ROWS_TO_INSPECT + 1]
+    return _lie_in_unit_interval(some) and not len(wrong_sums(some.astype(np.float64)))
 
 
 def _check_log_proba(log_proba: Array, name: str) -> None:

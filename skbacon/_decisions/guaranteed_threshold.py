@@ -127,7 +127,7 @@ class GuaranteedThreshold(GuaranteedRule):
         risk = proba[:, self._column]
         is_positive = find_columns(as_labels(y, len(proba)), self.classes_) == self._column
         if self.pos_label is None:
-            check_default_event(self.classes_.tolist()[self._column], is_positive, risk)
+            check_default_event(self.classes_, is_positive)
         self._promise = {
             "kind": bound.removeprefix("min_"),
             "bound": float(getattr(self, bound)),

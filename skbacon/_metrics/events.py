@@ -1,5 +1,6 @@
 """A forecast as the risk of one class against the rest, and the curves of that risk."""
 
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +10,8 @@ from scipy.special import ndtri, softmax
 
 from skbacon._core.arrays import Array
 from skbacon._core.design_effect import effective_size
-from skbacon._core.labels import find_label, preview
-from skbacon._core.mislabelling import find_swap
+from skbacon._core.frames import column_names, named_column
+from skbacon._core.labels import are_column_numbers, find_label, preview
 from skbacon._core.warnings import warn_caller
 from skbacon._metrics.bins import equal_width_bins
 from skbacon._metrics.forecast import Forecast, read_forecast
@@ -21,6 +22,10 @@ _N_CURVE_POINTS = 200
 _N_HISTOGRAM_BARS = 40
 # The kernel's deviation with one event, as a share of the way from the least risk to the most.
 _KERNEL_WIDTH = 0.2
+# A class that is commoner than this is seldom the event, unless the labels say which one is.
+_MAX_EVENT_SHARE = 2 / 3
+_AFFIRMS = re.compile(r"y|yes|t|true|pos|positive|present|success|pass(ed)?|win|won", re.IGNORECASE)
+_DENIES = re.compile(r"(n|no|not|non|none|neg|negative|false|absent)(?![a-z])", re.IGNORECASE)
 
 
 class Events(NamedTuple):
@@ -68,7 +73,7 @@ def read_events(
     column = positive_column(forecast.labels, pos_label)
     events = events_of(forecast, column)
     if pos_label is None:
-        check_default_event(events.label, events.happened, events.risk)
+        check_default_event(forecast.labels, events.happened, y_proba)
     return events
 
 
@@ -84,19 +89,19 @@ def positive_column(labels: Array, pos_label: Any) -> int:
     return 1
 
 
-def check_default_event(label: Any, happened: Array, risk: Array) -> None:
-    """Warn if the class that stands in for `pos_label` is unlikely to be the one that is meant."""
+def check_default_event(labels: Array, happened: Array, y_proba: Any = None) -> None:
+    """Warn if the second of two `labels` is far the commoner, and nothing marks it as the event."""
+    other, event = labels.tolist()
     share = happened.mean()
-    if find_swap(risk[:, None], happened.astype(np.intp)):
-        doubt = "the risks rank its rows below chance"
-    elif isinstance(label, str) and share > 0.5:
-        doubt = f"it is the commoner class, with {share:.0%} of the rows"
-    else:
+    if not isinstance(event, str) or share <= _MAX_EVENT_SHARE or are_column_numbers(labels):
         return
-    warn_caller(
-        f"By default the event is {label!r}, the second class, but {doubt}. "
-        "Name the event with pos_label=."
-    )
+    names = column_names(y_proba) or []
+    is_named = len(names) == 1 and named_column(names[0], labels, None) == 1
+    if not (is_named or _AFFIRMS.fullmatch(event) or _DENIES.match(other)):
+        warn_caller(
+            f"By default the event is {event!r}, the second class, but it is the commoner class, "
+            f"with {share:.0%} of the rows. Name the event with pos_label=."
+        )
 
 
 def events_of(forecast: Forecast, column: int) -> Events:

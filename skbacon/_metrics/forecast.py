@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 
 from skbacon._core.arrays import Array, column_major_if_short, row_peaks, to_numpy
 from skbacon._core.chunks import SMALL_CHUNK, row_chunks
-from skbacon._core.frames import column_names, frame_labels, in_order_of, scored_column
+from skbacon._core.frames import column_names, in_order_of
 from skbacon._core.labels import (
+    Examples,
     are_ignored,
     as_groups,
     as_labels,
@@ -21,6 +22,7 @@ from skbacon._core.labels import (
     without_class_axis,
 )
 from skbacon._core.limits import check_class_count
+from skbacon._core.pairing import check_same_rows, pair_columns
 from skbacon._core.validation import (
     as_floats,
     check_probabilities,
@@ -74,6 +76,7 @@ def read_forecast(
     A single column is the probability of the label that it is named after, or else of `pos_label`,
     or else of the second label.
     """
+    check_same_rows(y_true, y_proba, sample_weight, y_pred)
     # As many arrays as y has rows are its samples, with two classes for each position.
     shape = getattr(y_true, "shape", ())
     if is_list_of_outputs(y_proba) and shape and shape[0] != len(y_proba):
@@ -92,8 +95,7 @@ def read_forecast(
 
     positions = _flatten(y, proba, class_axis, ignore_index)
     proba = positions.proba
-    is_single = proba.shape[1] == 1
-    if is_single:
+    if proba.shape[1] == 1:
         proba = np.c_[1 - proba.astype(np.float64), proba]
     n_rows, n_columns = proba.shape
     y = as_labels(positions.y, n_rows, "y_true")
@@ -104,23 +106,19 @@ def read_forecast(
     if y_pred is not None:
         y_pred = as_labels(_at_rows(y_pred, positions), n_rows, "y_pred")
         seen = np.r_[y, y_pred]
-    if labels is None:
-        labels = frame_labels(y_proba, seen, examples=(y, proba))
-    labels = name_columns(seen, n_columns, labels, "labels")
-    if (
-        is_single
-        and pos_label is not None
-        and scored_column(y_proba, labels, pos_label, (y, proba)) == 0
-    ):
+    if sample_weight is not None:
+        sample_weight = _at_rows(sample_weight, positions)
+    weights = check_weights(sample_weight, n_rows)
+
+    given = positions.proba
+    examples = Examples(y, given, weights)
+    labels, is_of_first = pair_columns(y_proba, given.shape[1], seen, examples, labels, pos_label)
+    if is_of_first:
         proba = proba[:, ::-1]
         predicted = 1 - predicted
     if y_pred is not None:
         predicted = find_columns(y_pred, labels, "y_pred")
         top[:] = proba[np.arange(n_rows), predicted]
-
-    if sample_weight is not None:
-        sample_weight = _at_rows(sample_weight, positions)
-    weights = check_weights(sample_weight, n_rows)
     truth = find_columns(y, labels, "y_true")
     if positions.is_kept is None:
         return Forecast(proba, truth, predicted, top, weights, labels)

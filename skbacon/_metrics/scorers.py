@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from skbacon._core.arrays import Array, to_numpy
 from skbacon._core.labels import IGNORED_BY_CONVENTION, preview, read_dense_labels
 from skbacon._core.naming import public
+from skbacon._core.pairing import check_same_rows
 from skbacon._core.validation import check_option
 from skbacon._core.warnings import warn_caller
 from skbacon._core.wrappers import innermost
@@ -66,7 +67,7 @@ class CalibrationScorer:
         self, estimator: Any, X: Any, y_true: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> float:
         """Return the negated error of a fitted `estimator` on `X`."""
-        proba, options = respond(estimator, X, self.response_method)
+        proba, options = respond(estimator, X, y_true, self.response_method)
         if sample_weight is not None:
             options["sample_weight"] = sample_weight
         options |= self.metric_options
@@ -165,9 +166,10 @@ def predict_confidence(model: Any, X: Any) -> Array:
     return confidence
 
 
-def respond(model: Any, X: Any, response_method: str) -> tuple[Array, dict[str, Any]]:
+def respond(model: Any, X: Any, y: Any, response_method: str) -> tuple[Array, dict[str, Any]]:
     """A model's probabilities or confidences, and the options a metric needs for them."""
     check_option("response_method", response_method, *_RESPONSE_METHODS)
+    check_same_rows(X, y)
     options = {"labels": model.classes_}
     if response_method == "predict_confidence":
         return predict_confidence(model, X), options | {"one_vs_rest": True}

@@ -16,6 +16,7 @@ from skbacon._core.arrays import Array
 from skbacon._core.chunks import LARGE_CHUNK, row_chunks
 from skbacon._core.design_effect import design_effect
 from skbacon._core.naming import public
+from skbacon._core.pairing import check_same_rows
 from skbacon._metrics.forecast import Forecast, groups_of, read_forecast
 
 _N_DRAWS = 1999
@@ -127,6 +128,7 @@ def calibration_test(
     >>> result.pvalue, result.kind
     (0.0005, 'overconfident')
     """
+    check_same_rows(y_true, y_proba, groups)
     forecast = read_forecast(y_true, y_proba, labels, None, False, None, ignore_index, class_axis)
     seed = check_random_state(random_state).randint(2**31)
     return run_test(forecast, groups_of(forecast, groups), np.random.default_rng(seed))

@@ -15,6 +15,7 @@ from skbacon._core.chunks import count_rows
 from skbacon._core.design_effect import effective_size
 from skbacon._core.labels import as_labels, find_columns
 from skbacon._core.naming import public
+from skbacon._core.pairing import check_same_rows
 from skbacon._core.validation import as_floats, check_fraction
 from skbacon._monitoring.intervals import Ratio, ratio_intervals
 from skbacon._monitoring.predictions import Predictions, read_predictions
@@ -91,6 +92,7 @@ def estimate_performance(
     ([0.79, 0.73, 0.84], 0.77)
     """
     check_fraction("confidence_level", confidence_level)
+    check_same_rows(rows, y_true, chances)
     y = as_labels(y_true, name="y_true")
     rows = _read_rows(rows, count_rows(y_proba))
     if len(y) != len(rows):

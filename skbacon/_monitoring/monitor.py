@@ -16,6 +16,7 @@ from skbacon._core.chunks import LARGE_CHUNK, count_rows, row_chunks, take_rows
 from skbacon._core.description import Description, describe
 from skbacon._core.labels import as_labels, find_columns
 from skbacon._core.naming import public
+from skbacon._core.pairing import check_same_rows
 from skbacon._core.rows import Rows, concatenate
 from skbacon._core.validation import as_floats, check_fraction
 from skbacon._core.warnings import silenced, warn_caller
@@ -105,6 +106,7 @@ def monitor(
     ([False, False, False, False, True, True], 'overconfident')
     """
     check_fraction("confidence_level", confidence_level)
+    check_same_rows(X, periods, y, chances)
     n_rows = count_rows(X)
     if not n_rows:
         raise ValueError("X has no rows.")

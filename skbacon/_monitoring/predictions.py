@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skbacon._core.arrays import Array
-from skbacon._core.frames import frame_labels, scored_column
-from skbacon._core.labels import as_labels, find_columns, find_label, name_columns
+from skbacon._core.frames import frame_labels
+from skbacon._core.labels import Examples, as_labels, find_columns, find_label
+from skbacon._core.pairing import check_same_rows, pair_columns
 from skbacon._core.validation import as_floats
 from skbacon._metrics.forecast import check_and_predict
 
@@ -75,6 +76,7 @@ def read_proba(
     rows: Array | None = None,
 ) -> tuple[Array, Array]:
     """A matrix of probabilities, and each column's label. `y_true` has the labels of `rows`."""
+    check_same_rows(y_proba, y_pred)
     proba = as_floats(y_proba, "y_proba")
     if proba.ndim not in (1, 2) or not proba.size:
         raise ValueError(
@@ -82,28 +84,29 @@ def read_proba(
             "class, or a vector for one of two classes."
         )
     is_vector = proba.size == len(proba)
-    examples = None
     if is_vector:
         proba = np.c_[1 - proba.astype(np.float64), proba]
-        if rows is not None and len(rows):
-            examples = y_true, proba[rows]
     n_columns = proba.shape[1]
+    examples = None
+    if rows is not None and len(rows):
+        examples = Examples(y_true, proba[rows, 1:] if is_vector else proba[rows])
 
     known = [as_labels(y) for y in (y_true, y_pred) if y is not None and len(y)]
     stated = [] if pos_label is None else [np.array([pos_label])]
     seen = np.concatenate(known + stated or [np.zeros(1, int)])
-    if labels is None:
-        labels = frame_labels(y_proba, seen, examples)
-    if labels is None and (n_columns == 2 or not known):
+    if (
+        labels is None
+        and (n_columns == 2 or not known)
+        and frame_labels(y_proba, seen, examples) is None
+    ):
         # So few labels may well lack the first class, which is no sign that they count from 1.
         if seen.dtype.kind in "biuf" and np.isin(seen, np.arange(n_columns)).all():
             labels = np.arange(n_columns).astype(seen.dtype)
         elif is_vector and (seen == pos_label).all():
             labels = [f"not {pos_label}" if seen.dtype.kind == "U" else 0, pos_label]
-    labels = name_columns(seen, n_columns, labels, "labels")
-    if is_vector and stated and scored_column(y_proba, labels, pos_label, examples) == 0:
-        proba = proba[:, ::-1]
-    return proba, labels
+    n_given = 1 if is_vector else n_columns
+    labels, is_of_first = pair_columns(y_proba, n_given, seen, examples, labels, pos_label)
+    return proba[:, ::-1] if is_of_first else proba, labels
 
 
 def find_positive(pos_label: Any, labels: Array) -> int | None:

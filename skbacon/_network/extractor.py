@@ -12,7 +12,14 @@ from tqdm.auto import tqdm
 
 from skbacon._core.arrays import Array, is_instance, to_numpy
 from skbacon._core.chunks import count_rows, stack_rows
-from skbacon._core.labels import Classes, ColumnNames, as_labels, find_columns, read_classes
+from skbacon._core.labels import (
+    Classes,
+    ColumnNames,
+    Examples,
+    as_labels,
+    find_columns,
+    read_classes,
+)
 from skbacon._core.layer import OutputLayer
 from skbacon._core.limits import check_class_count, check_size
 from skbacon._core.naming import public
@@ -319,11 +326,11 @@ def _check_is_trained(network: Any) -> None:
         ) from error
 
 
-def _examples(rows: Rows, layer: OutputLayer | None) -> tuple[Array, Array]:
+def _examples(rows: Rows, layer: OutputLayer | None) -> Examples:
     """The labels and the logits of evenly spaced rows."""
     rows = rows.take(slice(None, None, rows.n_rows // _EXAMPLE_ROWS + 1))
     logits = rows.scores if layer is None else rows.vectors[DECISION] @ layer.weight.T + layer.bias
-    return np.asarray(rows.labels), logits
+    return Examples(np.asarray(rows.labels), logits)
 
 
 def _with_progress(batches: Iterator[Rows], n_rows: int | None) -> Iterator[Rows]:

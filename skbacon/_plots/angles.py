@@ -12,9 +12,10 @@ from skbacon._calibration.bacon.classifier import BaconClassifier
 from skbacon._calibration.bacon.tables import look_up
 from skbacon._core.arrays import Array, to_numpy
 from skbacon._core.description import describe
-from skbacon._core.frames import frame_labels
-from skbacon._core.labels import as_labels, find_columns, find_label, name_columns
+from skbacon._core.labels import Examples, as_labels, find_columns, find_label
+from skbacon._core.limits import check_class_count
 from skbacon._core.naming import public
+from skbacon._core.pairing import check_same_rows, pair_columns
 from skbacon._core.wrappers import innermost
 from skbacon._plots.drawing import finish, plain, resolve_axes
 
@@ -100,6 +101,7 @@ class AngleDisplay:
             The plot.
         """
         check_is_fitted(estimator)
+        check_same_rows(X, y)
         bacon, angles = innermost(estimator, X)
         if not isinstance(bacon, BaconClassifier):
             raise TypeError(
@@ -151,10 +153,10 @@ class AngleDisplay:
             The plot.
         """
         matrix = check_array(to_numpy(angles), input_name="angles")
-        y = as_labels(y_true)
-        if labels is None:
-            labels = frame_labels(angles, y)
-        labels = name_columns(y, matrix.shape[1], labels, "labels")
+        check_same_rows(y_true, angles)
+        y = as_labels(y_true, len(matrix))
+        check_class_count(matrix.shape[1])
+        labels, _ = pair_columns(angles, matrix.shape[1], y, Examples(y, -matrix), labels)
         column, other_column = _find_nodes(labels, node, other)
         samples = _split_angles(matrix, y, labels, column, other_column)
         return cls(samples, node=labels[column]).plot(ax=ax)

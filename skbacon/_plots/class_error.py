@@ -113,7 +113,7 @@ class ClassErrorDisplay:
         ClassErrorDisplay
             The plot.
         """
-        proba, defaults = respond(estimator, X, response_method)
+        proba, defaults = respond(estimator, X, y, response_method)
         return cls.from_predictions(y, proba, **defaults | options)
 
     @classmethod

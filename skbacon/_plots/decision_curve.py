@@ -87,7 +87,7 @@ class DecisionCurveDisplay:
         DecisionCurveDisplay
             The plot.
         """
-        proba, defaults = respond(estimator, X, "predict_proba")
+        proba, defaults = respond(estimator, X, y, "predict_proba")
         return cls.from_predictions(y, proba, **defaults | options)
 
     @classmethod

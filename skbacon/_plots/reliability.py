@@ -108,7 +108,7 @@ class ReliabilityDisplay:
         ReliabilityDisplay
             The plot.
         """
-        proba, defaults = respond(estimator, X, response_method)
+        proba, defaults = respond(estimator, X, y, response_method)
         return cls.from_predictions(y, proba, **defaults | options)
 
     @classmethod

@@ -86,7 +86,7 @@ class RiskCoverageDisplay:
         RiskCoverageDisplay
             The plot.
         """
-        proba, defaults = respond(estimator, X, "predict_proba")
+        proba, defaults = respond(estimator, X, y, "predict_proba")
         return cls.from_predictions(y, proba, **defaults | options)
 
     @classmethod

@@ -81,7 +81,7 @@ class SubgroupDisplay:
         SubgroupDisplay
             The plot.
         """
-        proba, defaults = respond(estimator, X, "predict_proba")
+        proba, defaults = respond(estimator, X, y, "predict_proba")
         features = X if features is None else features
         return cls.from_predictions(y, proba, features, **defaults | options)
 

@@ -22,10 +22,11 @@ from skbacon import (
 from skbacon._calibration.missing import LEAST_LEFTOVER, UnshownMap, fill_unshown
 from skbacon._core.arrays import Array
 from skbacon._core.description import to_proba
-from skbacon._core.frames import column_names, frame_labels, in_order_of
-from skbacon._core.labels import Classes, as_groups, as_labels, name_columns
+from skbacon._core.frames import column_names, in_order_of
+from skbacon._core.labels import Classes, Examples, as_groups, as_labels
 from skbacon._core.naming import public
 from skbacon._core.options import Options
+from skbacon._core.pairing import check_same_rows, pair_columns
 from skbacon._core.rows import DECISION, Rows, apply_steps
 from skbacon._core.steps import column_steps
 from skbacon._core.validation import INPUTS, as_floats, check_count, check_option, check_scores
@@ -149,6 +150,10 @@ def compare_calibrators(
     check_count("n_bootstrap", n_bootstrap)
     check_count("n_bins", n_bins)
     check_option("input", input, *INPUTS)
+    is_pair = isinstance(groups, tuple) and len(groups) == 2 and np.ndim(groups[1]) == 1
+    cal_groups, test_groups = groups if is_pair else (None, groups)
+    check_same_rows(X_cal, y_cal, cal_groups)
+    check_same_rows(X_test, y_test, test_groups)
     kind = headless_scores(network)
     if kind:
         predict = network.predict_proba if kind == "proba" else network.decision_function
@@ -165,8 +170,6 @@ def compare_calibrators(
         )
     if baseline is not None:
         check_option("baseline", baseline, "Softmax", *calibrators)
-    is_pair = isinstance(groups, tuple) and len(groups) == 2 and np.ndim(groups[1]) == 1
-    cal_groups, test_groups = groups if is_pair else (None, groups)
 
     cal: _Split = (X_cal, y_cal)
     test: _Split = (X_test, y_test)
@@ -274,10 +277,14 @@ def _read_scores(
         )
     cal_scores, y_cal = _check_split("cal", cal[0], cal[1], kind)
     test_scores, y_test = _check_split("test", X_test, test[1], kind)
+    if test_scores.shape[1] != cal_scores.shape[1]:
+        raise ValueError(
+            f"X_test has {test_scores.shape[1]} columns, but X_cal has {cal_scores.shape[1]}. "
+            "Give the same scores for both."
+        )
     y = np.r_[y_cal, y_test]
-    if classes is None:
-        classes = frame_labels(cal[0], y, examples=(y_cal, cal_scores))
-    labels = name_columns(y, max(cal_scores.shape[1], 2), classes, "classes")
+    examples = Examples(y, np.r_[cal_scores, test_scores])
+    labels, _ = pair_columns(cal[0], cal_scores.shape[1], y, examples, classes, option="classes")
     return InputFormat(labels, input=kind), (cal_scores, y_cal), (test_scores, y_test)
 
 

@@ -1,5 +1,7 @@
 """How the calibrators of logits and probabilities read their input."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -81,7 +83,8 @@ def test_zeros_at_the_true_label_do_not_drag_the_temperature(kind):
 
 @pytest.mark.parametrize("X", [P, P.round(2), P[:, 1]])
 def test_probabilities_passed_as_logits_are_noticed(kind, X):
-    with pytest.warns(UserWarning, match='input="proba"'):
+    notices = partial(pytest.raises, ValueError) if X.ndim == 2 else pytest.warns
+    with notices(match='input="proba"'):
         kind().fit(X, Y if X.ndim == 2 else Y == 1)
 
 

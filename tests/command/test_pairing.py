@@ -58,13 +58,21 @@ def test_a_name_yields_to_positive_only_if_the_labels_contradict_it(event, other
     assert binary("fraud_prob", event, other, positive="ok") == event
 
 
+def test_an_assumed_pairing_that_the_labels_contradict_is_refused():
+    with pytest.raises(ValueError, match=r"contradict.*score of 'fraud'.*--positive"):
+        binary("score", "fraud", "ok")
+
+
 @pytest.mark.parametrize(
-    "arguments",
-    [("score", "fraud", "ok"), ("fraud_prob", "ok", "fraud"), ("score", "ok", "fraud", "fraud")],
+    ("arguments", "stated"),
+    [
+        (("fraud_prob", "ok", "fraud"), "fraud"),
+        (("score", "ok", "fraud", "fraud"), "fraud"),
+        (("score", "0", "1"), "1"),
+    ],
 )
-def test_a_pairing_that_the_labels_contradict_is_refused(arguments):
-    with pytest.raises(ValueError, match=f"contradict.*score of '{arguments[1]}'.*--positive"):
-        binary(*arguments)
+def test_a_stated_pairing_stands_though_the_model_is_wrong(arguments, stated):
+    assert binary(*arguments) == stated
 
 
 def test_a_score_that_says_nothing_contradicts_nothing():
@@ -84,6 +92,7 @@ def test_several_scores_are_paired_by_name_in_any_case(form):
 def test_columns_in_the_wrong_order_are_refused(order):
     logits, y = make_scores(600, len(order), 0, 1)
     logits += np.random.default_rng(0).normal(0, 50, (600, 1))
+    y = np.array(list("abcdefgh"))[y]
     names = list("stuvwxzq"[: len(order)])
     assert len(pairs(dict(zip(names, logits.T, strict=True)), y)) == len(order)
     with pytest.raises(ValueError, match="contradict"):

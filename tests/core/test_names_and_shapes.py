@@ -77,7 +77,7 @@ def test_names_in_another_case_or_one_that_is_left_over(frame, names):
     proba = softmax(Z, axis=1)
     assert ece(NAMES[Y], frame(proba, names)) == pytest.approx(ece(Y, proba))
     assert TemperatureScaler().fit(frame(Z, names), NAMES[Y]).score(frame(Z, names), NAMES[Y]) > 0.7
-    with pytest.warns(UserWarning, match="Only some columns"):
+    with pytest.raises(ValueError, match="only some columns"):
         ece(NAMES[Y], frame(proba, ["good", "bad", "mid"]))
 
 
@@ -175,11 +175,6 @@ def test_masks_with_an_axis_of_classes(n_classes):
         assert_allclose(model.predict_proba(X), expected)
         assert model.score(X, masks) == plain.score(X, y)
         assert ece(masks, expected, class_axis=1) == ece(y, expected, class_axis=1)
-
-
-def test_weights_in_the_place_of_groups_are_noticed():
-    with pytest.warns(UserWarning, match="sample_weight="):
-        HoldoutCalibrator(LogisticRegression()).fit(Z, Y, np.random.default_rng(0).random(900))
 
 
 @pytest.mark.parametrize(

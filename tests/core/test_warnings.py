@@ -17,7 +17,7 @@ RIGHT = X.argmax(1)
         (TemperatureScaler().fit, RIGHT, "row is right"),
         (TemperatureScaler().fit, X.argmin(1), "label order"),
         (lambda X, y: TemperatureScaler().fit(X[:, 0], y), X[:, 0] < 0, "y == event"),
-        (TemperatureScaler().fit, RIGHT.clip(1), "lack 0"),
+        (TemperatureScaler().fit, np.arange(60) % 2 + 1, "lack 0"),
         (GeometricCalibrator(OutputLayer(np.eye(3))).fit, RIGHT, "row is right"),
         (GeometricCalibrator(OutputLayer(np.eye(3))).fit, X.argmin(1), "label order"),
         (GeometricCalibrator(OutputLayer(np.eye(3))).fit, RIGHT.clip(0, 1), "no calibration rows"),

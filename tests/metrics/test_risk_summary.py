@@ -163,7 +163,11 @@ def test_a_doubtful_default_event_is_warned_of():
             call()
         call(pos_label="good")
     for call in risk_summary, partial(audit_subgroups, features=np.arange(1000) % 2):
-        with pytest.warns(UserWarning, match="event is 2.*below chance.*pos_label"):
+        with pytest.raises(ValueError, match=r"score of 2.*contradict.*pos_label=1"):
             call(2 - y, risk)
         call(1 - y, 1 - risk)
+        call(1 - y, risk)
         call(np.where(y, "yes", "no"), risk)
+        for rare, common in ("no", "yes"), ("Neg", "Pos"), ("not spam", "spam"), ("0", "1"):
+            call(np.where(y, rare, common), 1 - risk)
+        call(np.where(y, "lapsed", "renewed"), pd.Series(1 - risk, name="p_renewed"))

@@ -29,9 +29,9 @@ from skbacon._core.estimator import all_or_nothing
 from skbacon._core.fingerprints import fingerprint, remember
 from skbacon._core.labels import preview
 from skbacon._core.limits import MAX_PARAMETRIC_CLASSES
-from skbacon._core.mislabelling import warn_if_mislabelled
 from skbacon._core.naming import public
 from skbacon._core.own_rows import watch_own_rows
+from skbacon._core.pairing import warn_if_mislabelled
 from skbacon._core.priors import read_priors
 from skbacon._core.rows import Rows, Step, Stream
 from skbacon._core.steps import column_steps

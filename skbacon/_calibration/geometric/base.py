@@ -19,8 +19,8 @@ from skbacon._core.arrays import Array, to_numpy
 from skbacon._core.description import Description, Reader, Source
 from skbacon._core.fingerprints import fingerprint, remember
 from skbacon._core.labels import preview
-from skbacon._core.mislabelling import warn_if_mislabelled
 from skbacon._core.own_rows import watch_own_rows
+from skbacon._core.pairing import warn_if_mislabelled
 from skbacon._core.priors import read_priors
 from skbacon._core.rows import DECISION, Rows, Step, Stream, apply_steps
 from skbacon._core.sampling import sample_rows

@@ -27,9 +27,9 @@ from skbacon._core.rows import Rows, Stream, concatenate
 from skbacon._core.validation import (
     FULL_INPUTS,
     check_finite,
+    check_logits,
     check_option,
     check_scores,
-    warn_if_probabilities,
 )
 from skbacon._network.extractor import RunRequest, extract_dense, is_loader, with_classes
 
@@ -236,7 +236,7 @@ class DenseCalibrator(NetworkEstimator, PooledCalibrator):
             settings = Settings(BENDING + GEOMETRIC)
         else:
             if self._input == "logits":
-                warn_if_probabilities(to_numpy(first.scores))
+                check_logits(to_numpy(first.scores))
             rows = self._sample_scores(stream, _MAX_POSITIONS)
             settings = score_settings(rows)
         # A sample's positions are related, so equal ones do not count one each.

@@ -27,11 +27,11 @@ from skbacon._core.steps import logit_step
 from skbacon._core.validation import (
     FULL_INPUTS,
     as_floats,
+    check_logits,
     check_option,
     check_scores,
     is_list_of_outputs,
     join_outputs,
-    warn_if_probabilities,
 )
 from skbacon._network.extractor import RunRequest, extract_dense, is_loader
 
@@ -192,7 +192,7 @@ class MultilabelCalibrator(NetworkEstimator, Calibrator):
         else:
             units = self._units(rows)
             if not is_proba:
-                warn_if_probabilities(rows.scores, rows_sum_to_one=False)
+                check_logits(rows.scores, rows_sum_to_one=False)
         self._map = fit_multilabel(rows, units, is_proba=is_proba)
         self.weights_ = dict(zip(SOURCES, self._map["weights"].tolist(), strict=True))
         self._known_rows = remember(fingerprints, None, len(self._map["points"]))

@@ -14,6 +14,7 @@ from skbacon._core.covariates import UNKNOWN, encode_covariates, find_covariates
 from skbacon._core.design_effect import design_effect
 from skbacon._core.labels import find_label
 from skbacon._core.naming import public
+from skbacon._core.pairing import check_same_rows
 from skbacon._core.validation import check_count
 from skbacon._core.warnings import warn_caller
 from skbacon._metrics.audit.counts import MIN_CHANCE, expected_interval, log_p_value, matching_shift
@@ -103,6 +104,7 @@ def audit_subgroups(
     """
     check_count("min_rows", min_rows)
     check_count("max_findings", max_findings)
+    check_same_rows(y_true, y_proba, features, groups)
     forecast = read_forecast(y_true, y_proba, labels, pos_label=pos_label)
     frame = read_frame(features, "features")
     if forecast.samples is not None or len(frame) != len(forecast.truth):
@@ -121,7 +123,7 @@ def audit_subgroups(
         )
     names, happened, chances = _events(forecast, pos_label)
     if pos_label is None and len(names) == 1:
-        check_default_event(names[0], happened[:, 0], chances[:, 0])
+        check_default_event(forecast.labels, happened[:, 0], y_proba)
     log_odds = logit(chances.clip(MIN_CHANCE, 1 - MIN_CHANCE))
     outcomes = _Outcomes(happened, log_odds, groups_of(forecast, groups))
 
