@@ -9,8 +9,9 @@ from skbacon._core.estimator import Estimator
 from skbacon._core.options import Options
 from skbacon._core.rows import Rows, Stream
 from skbacon._core.wrappers import innermost
+from skbacon._network.digests import quick_digest
 from skbacon._network.extractor import RunRequest, extract, is_torch_network
-from skbacon._network.signature import check_layer
+from skbacon._network.signature import check_layer, check_quick_digest
 
 
 class NetworkEstimator(Estimator):
@@ -19,6 +20,8 @@ class NetworkEstimator(Estimator):
     network: Any
     # Where the fit found a torch network's head and inner layers.
     _readout: dict[str, Any] | None
+    # Of the network as it was at fit. The models of releases up to 0.3.0 have none.
+    _network_digest: str | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -37,12 +40,14 @@ class NetworkEstimator(Estimator):
         stream = self._extract(X, RunRequest(given, in_order or is_paired))
         self.output_layer_ = stream.layer
         self._readout = stream.readout
+        self._network_digest = quick_digest(self.network)
         return stream
 
     def _run_fitted(self, X: Any, *, in_order: bool = True) -> Stream:
-        """Start a pass, unless the network's output layer is not the fitted one."""
+        """Start a pass, unless the network is not the fitted one."""
         stream = self._extract(X, RunRequest(None, in_order, self._readout))
         check_layer(self.network, stream.layer, self.output_layer_)
+        check_quick_digest(self.network, self._network_digest)
         return stream
 
     def _extract(self, X: Any, request: RunRequest) -> Stream:
@@ -60,7 +65,8 @@ class NetworkEstimator(Estimator):
         return extract(self.network, X, options, request)
 
     def _network_source(self) -> Source:
-        return Source(self._options(), self.network, self._readout, self.output_layer_)
+        readout = (self._readout or {}) | {"digest": self._network_digest}
+        return Source(self._options(), self.network, readout, self.output_layer_)
 
 
 def _complete_readout(state: dict[str, Any]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -68,7 +68,7 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
         The labels in the order of the module's outputs. ``save_params`` stores them with the
         weights, except in safetensors, and ``load_params`` brings them back.
     output_layer_ : OutputLayer
-        The module's output layer, as it is now. One training row is kept to find it.
+        The module's output layer, as it is now.
 
     Examples
     --------
@@ -116,7 +116,7 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
 
     @property
     def output_layer_(self) -> OutputLayer:
-        """The module's output layer, found by running it on a training row."""
+        """The module's output layer, found by running it on a made-up row."""
         if not hasattr(self, "_probe_"):
             raise NotFittedError(
                 "output_layer_ is known after fit. For a net that was only initialised, "
@@ -234,7 +234,10 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
 
     def infer(self, x: Any, **fit_params: Any) -> torch.Tensor:
         dtype = next(self.module_.parameters()).dtype
-        scores: torch.Tensor = output_scores(super().infer(_cast(x, dtype), **fit_params))
+        x = _map_tensors(
+            lambda values: values.to(dtype) if values.is_floating_point() else values, x
+        )
+        scores: torch.Tensor = output_scores(super().infer(x, **fit_params))
         scores = scores.reshape(len(scores), -1)
         return torch.cat([-scores, scores], 1) / 2 if scores.shape[1] == 1 else scores
 
@@ -252,14 +255,16 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
             raise ValueError("X is empty: it has 0 samples, and at least 1 is needed.")
         batch = next(iter(self.get_iterator(dataset, training=False)))
         scores = self.evaluation_step(batch)
-        # One training row, on which the output layer is found later.
-        self._probe_: Any = Subset([(_first_row(split_pair(batch)[0]), 0)], [0])  # type: ignore[arg-type]
-        self._check_loss(to_numpy(scores[0]).astype(np.float64))
+        inputs = split_pair(batch)[0]
+        first_row = _map_tensors(lambda values: values[0], inputs)
+        self._check_loss(first_row, to_numpy(scores[0]).astype(np.float64))
+        # The output layer is found on this later. A real row would be pickled with the net.
+        self._probe_ = _as_dataset(_map_tensors(_made_up_row, inputs))
         seen = np.arange(scores.shape[1]) if y is None else y
         self.output_labels_ = name_columns(seen, scores.shape[1], declared, "classes")
 
-    def _check_loss(self, scores: Array) -> None:
-        """Refuse a loss that does not suit the module's `scores` on the probe."""
+    def _check_loss(self, row: Any, scores: Array) -> None:
+        """Refuse a loss that does not suit the module's `scores` on a row."""
         loss = self.criterion_
         is_binary = isinstance(loss, nn.BCELoss | nn.BCEWithLogitsLoss)
         # skorch takes the logarithm of the module's output before an NLLLoss.
@@ -269,7 +274,7 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
                 "default takes logits, log-probabilities or a single logit."
             )
         try:
-            vectors, layer = decision_vectors(self, DataLoader(self._probe_))
+            vectors, layer = decision_vectors(self, DataLoader(_as_dataset(row)))
         except ValueError:  # It has no output layer to compare with, but can still train.
             return
         logits = layer.weight @ vectors[0] + layer.bias
@@ -328,17 +333,27 @@ def _resolve_device(device: Any) -> Any:
     return "cuda" if torch.cuda.is_available() else "cpu"
 
 
-def _cast(x: Any, dtype: torch.dtype) -> Any:
+def _map_tensors(function: Callable[[torch.Tensor], torch.Tensor], x: Any) -> Any:
+    """Apply `function` to each tensor in a module's input."""
     if isinstance(x, Mapping):
-        return {key: _cast(value, dtype) for key, value in x.items()}
+        return {key: _map_tensors(function, value) for key, value in x.items()}
     if isinstance(x, list | tuple):
-        return [_cast(item, dtype) for item in x]
-    return x.to(dtype) if isinstance(x, torch.Tensor) and x.is_floating_point() else x
+        return [_map_tensors(function, item) for item in x]
+    return function(x) if isinstance(x, torch.Tensor) else x
 
 
-def _first_row(x: Any) -> Any:
-    if isinstance(x, Mapping):
-        return {key: _first_row(value) for key, value in x.items()}
-    if isinstance(x, list | tuple):
-        return [_first_row(item) for item in x]
-    return x[0].cpu().clone()
+def _made_up_row(batch: torch.Tensor) -> torch.Tensor:
+    """A row of the batch's shape and type that a module can take, with none of its values."""
+    shape = batch.shape[1:]
+    if batch.is_floating_point():
+        # Positive and unequal, in case the module takes logarithms or standardises a row.
+        return torch.linspace(0.1, 0.9, shape.numel(), dtype=batch.dtype).reshape(shape)
+    if batch.dtype == torch.bool:
+        # A mask may mark the tokens or the padding, and the first place is seldom padding.
+        return torch.full(shape, bool(batch.reshape(len(batch), -1)[:, 0].float().mean() > 0.5))
+    # 1 is valid as a mask, a length or an id, unless only 0 occurs.
+    return torch.full(shape, int(batch.any()), dtype=batch.dtype)
+
+
+def _as_dataset(row: Any) -> Any:
+    return Subset([(row, 0)], [0])  # type: ignore[arg-type]

@@ -144,7 +144,7 @@ class TorchReader(ModuleReader[LinearWatcher]):
         has_mask = tokens.token_mask(inputs, None) is not None and "input_ids" in inputs
         if has_mask and (must_unpad or takes_one_row) and self.options.class_axis is None:
             return self._read_unpadded(inputs, 1 if takes_one_row else self.options.batch_size)
-        tokens.warn_if_padding_is_hidden(inputs, self.rules)
+        tokens.check_padding_is_known(inputs, self.rules)
         rows = self._read_padded(inputs, count_batch(inputs))
         if rows.values.is_cpu:  # NumPy shares the memory, and has the faster neighbour search.
             return rows.map(to_numpy)._replace(shape=rows.shape)

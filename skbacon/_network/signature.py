@@ -1,7 +1,7 @@
-"""Refuse a network whose output layer is not the one that was calibrated.
+"""Refuse a network that is not the one that was calibrated.
 
-Prediction, export, saving and loading all check here. Prediction has run the network, and compares
-the layer that it computed. The others have no input to run it on, and go by its stored weights.
+Prediction has run the network, and compares the output layer that it computed. Export and saving
+have no input to run it on, and go by its stored weights. All three also compare a quick digest.
 """
 
 import hashlib
@@ -14,6 +14,7 @@ from skbacon._core.arrays import to_numpy
 from skbacon._core.layer import OutputLayer
 from skbacon._core.options import Options
 from skbacon._network.arrays import output_layer_of, select_outputs
+from skbacon._network.digests import quick_digest
 from skbacon._network.extractor import is_torch_network
 
 if TYPE_CHECKING:
@@ -31,9 +32,9 @@ def check_layer(network: Any, found: OutputLayer | None, fitted: OutputLayer | N
     if found == fitted:
         return
     if found is None or fitted is None:
-        raise changed_head_error(network)
+        raise changed_model_error(network)
     if not (_are_close(found.weight, fitted.weight) and _are_close(found.bias, fitted.bias)):
-        raise changed_head_error(network)
+        raise changed_model_error(network)
 
 
 def check_stored_weights(
@@ -47,32 +48,31 @@ def check_stored_weights(
     """Refuse a network that differs from what is known of the fitted one, without running it.
 
     An array network is known by its `layer`, which may have only some `outputs`. A torch network
-    is known by the `head` of a fit's readout, or by the `digests` in a saved file.
+    is known by the `head` of a fit's readout, or by its `digests` in a file of release 0.3.0.
     """
     is_torch = is_torch_network(network)
     if head is None:
         found = output_layer_of(network)
         check_layer(network, found and select_outputs(found, Options(outputs=outputs)), layer)
     elif not is_torch or (head["norm"] and not _head_parts(network, head)):
-        raise changed_head_error(network)
+        raise changed_model_error(network)
     if digests is not None and not (is_torch and _has_digests(network, digests)):
-        raise changed_head_error(network)
+        raise changed_model_error(network)
 
 
-def head_digests(network: Any, head: Mapping[str, Any] | None) -> Digests:
-    """Digest a torch network's parts that may be its `head`, or else its last part."""
-    parts = [] if head is None else _head_parts(network, head)
-    parts = parts or _weights_by_part(network)[-1:]
-    weights = dict.fromkeys(each for part in parts for each in part)  # Tied weights count once.
-    return [[list(each.shape), _digest(each)] for each in weights if not each.is_meta]
+def check_quick_digest(network: Any, fitted: str | None) -> None:
+    """Refuse a network of which any part has been trained since the fit took its digest."""
+    if fitted is not None and quick_digest(network) not in (fitted, None):
+        raise changed_model_error(network)
 
 
-def changed_head_error(network: Any) -> ValueError:
+def changed_model_error(network: Any) -> ValueError:
     """The error for a network other than the calibrated one."""
     return ValueError(
-        f"This {type(network).__name__} does not have the output layer that was calibrated: it is "
-        "another network, or has changed since fit by training or a cast. Pass the calibrated "
-        "network itself, not its path or its weights, or fit the calibrator again."
+        f"This {type(network).__name__} does not have the output layer and the other fitted values "
+        "that were calibrated: it is another network or classifier, or has changed since fit by "
+        "training or a cast. Pass the calibrated one itself, not its path or its weights, or fit "
+        "the calibrator again."
     )
 
 

@@ -9,10 +9,11 @@ from torch import Tensor, nn
 
 from skbacon._core.arrays import is_instance
 from skbacon._core.rows import Rows
-from skbacon._core.warnings import warn_caller
 
 # These encoder-decoders make the decoder's input from the encoder's when they are given none.
 _OWN_DECODER_INPUT = "bart", "bigbird_pegasus", "fsmt", "led", "mbart", "mvp", "plbart"
+# A text hardly ever starts or ends with one word this many times.
+_PADDING_RUN = 4
 
 
 class TokenRules(NamedTuple):
@@ -31,6 +32,7 @@ class TokenRules(NamedTuple):
     special_ids: tuple[int, ...] = ()
     # The token from which an encoder-decoder starts its answer.
     decoder_start_id: int | None = None
+    takes_mask: bool = False
 
 
 def token_rules(module: nn.Module, position: str | None) -> TokenRules:
@@ -40,25 +42,26 @@ def token_rules(module: nn.Module, position: str | None) -> TokenRules:
     model: Any = next(filter(_is_transformers_model, parts), None)
     if model is None:
         return TokenRules(pad_id)
+    config = model.config.get_text_config()
+    special_ids = _special_ids(config)
     outer_config: Any = getattr(module, "config", ())
     if outer_config is not model.config:
         # A user's own wrapper may rely on the padding's side, unless position= picks the token.
-        return TokenRules(pad_id, side=None if position is None else "right")
+        return TokenRules(pad_id, None if position is None else "right", special_ids=special_ids)
 
-    config = model.config.get_text_config()
     parameters = inspect.signature(model.forward).parameters
     is_classifier = any("SequenceClassification" in kind.__name__ for kind in type(model).__mro__)
     if is_classifier:
         own = getattr(config, "pad_token_id", None)
         pad_id = own if own in range(getattr(config, "vocab_size", 0)) else None
-    special_ids = (getattr(config, key, None) for key in ("bos_token_id", "eos_token_id"))
     return TokenRules(
         pad_id,
         side="left" if getattr(config, "summary_type", None) == "last" else "right",
         reads_pad_id=is_classifier,
         cache_arguments=tuple(name for name in ("use_cache", "use_mems") if name in parameters),
         needs_mask=pad_id == getattr(config, "bos_token_id", None),
-        special_ids=tuple(each for each in special_ids if isinstance(each, int)),
+        special_ids=special_ids,
+        takes_mask="attention_mask" in parameters,
         decoder_start_id=_decoder_start_id(model),
     )
 
@@ -77,24 +80,38 @@ def added_arguments(inputs: Any, rules: TokenRules) -> dict[str, Any]:
     return added
 
 
-def warn_if_padding_is_hidden(inputs: Any, rules: TokenRules) -> None:
-    """Warn of rows that look padded, where neither a mask nor the padding's id shows which are."""
+def check_padding_is_known(inputs: Any, rules: TokenRules) -> None:
+    """Refuse rows that look padded, where neither a mask nor the padding's id shows which are."""
     ids: Any = inputs.get("input_ids") if isinstance(inputs, dict) else inputs
-    lacks_pad_id = rules.pad_id is None
-    if not (lacks_pad_id or rules.needs_mask) or token_mask(inputs, None) is not None:
+    if rules.side is None or token_mask(inputs, None) is not None:
         return
-    if not (rules.special_ids and are_token_ids(ids) and ids.shape[1] > 1):
+    if not (are_token_ids(ids) and ids.shape[1] > 1):
         return
-    is_special = torch.isin(ids, ids.new_tensor(rules.special_ids))
-    sides = [is_special, is_special.flip(1)] if lacks_pad_id else [is_special]
-    for side in sides:
-        # A tokenizer that starts or ends texts with such a token gives every row exactly one.
-        if side[:, :2].all(1).any() or side[:, 0].any() != side[:, 0].all():
-            warn_caller(
-                "Some rows seem padded with a token that also starts or ends a text, so it is read "
-                "as text, and their results are wrong. Pass the tokenizer's whole output, with its "
-                "attention_mask."
-            )
+    ids = ids.cpu()
+    is_padded = _starts_with_padding(ids, rules, None if rules.needs_mask else rules.pad_id)
+    if is_padded or (rules.pad_id is None and _starts_with_padding(ids.flip(1), rules, None)):
+        raise ValueError(
+            "Some rows seem padded with a token that the model does not know as padding, so it "
+            "would be read as text. Pass the tokenizer's whole output, with its attention_mask."
+        )
+
+
+def _starts_with_padding(ids: Tensor, rules: TokenRules, known_id: int | None) -> bool:
+    """Whether some rows start with a run of one token, other than the padding that is known."""
+    in_run = (ids == ids[:, :1]).int().cumprod(1).bool()
+    for token in ids[:, 0].unique().tolist():
+        is_token = ids == token
+        lengths = (is_token & in_run).sum(1)
+        is_uneven = bool(lengths.min() < lengths.max())
+        if token in rules.special_ids:
+            # A tokenizer that starts or ends texts with it gives every row exactly one.
+            seems_padding = lengths.max() > 1 or (is_uneven and known_id is None)
+        else:
+            is_only_in_runs = not (is_token & ~in_run).any()
+            seems_padding = is_uneven and is_only_in_runs and lengths.max() >= _PADDING_RUN
+        if seems_padding and token != known_id:
+            return True
+    return False
 
 
 def move_padding(inputs: Any, rules: TokenRules) -> tuple[Any, Tensor | None]:
@@ -112,13 +129,18 @@ def move_padding(inputs: Any, rules: TokenRules) -> tuple[Any, Tensor | None]:
     sources = _rotation(mask, shifts)
     if rules.reads_pad_id and rules.pad_id is not None and "input_ids" in named:
         named = named | {"input_ids": named["input_ids"].masked_fill(~mask, rules.pad_id)}
+    if rules.takes_mask and "attention_mask" not in named:
+        # Otherwise an encoder would attend to the padding that was moved.
+        reached = mask.cumsum(1) if rules.side == "right" else mask.flip(1).cumsum(1).flip(1)
+        named = named | {"attention_mask": (reached > 0).long()}
+        keys.append("attention_mask")
     named = named | {
         key: _gather(named[key], sources)
         for key in keys
         if not key.startswith(("decoder", "pixel"))
     }
     places = None if "decoder_input_ids" in named else _rotation(mask, -shifts)
-    moved = named if isinstance(inputs, dict) else named["input_ids"]
+    moved = named if isinstance(inputs, dict) or rules.takes_mask else named["input_ids"]
     return moved, places
 
 
@@ -198,6 +220,15 @@ def _is_transformers_model(part: nn.Module) -> bool:
 def _declared_pad_id(part: nn.Module) -> Any:
     config = getattr(part, "config", part)
     return getattr(config, "pad_token_id", getattr(part, "padding_idx", None))
+
+
+def _special_ids(config: Any) -> tuple[int, ...]:
+    """The ids that start and end a text. A chat model may have several of the latter."""
+    found = []
+    for key in "bos_token_id", "eos_token_id":
+        ids = getattr(config, key, None)
+        found += ids if isinstance(ids, list) else [ids]
+    return tuple(each for each in found if isinstance(each, int))
 
 
 def _decoder_start_id(model: Any) -> int | None:

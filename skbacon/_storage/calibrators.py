@@ -121,8 +121,8 @@ def load_calibrator(path: str | os.PathLike[str], network: Any = None) -> Any:
     Raises
     ------
     ValueError
-        If the network's output layer is not the one that was calibrated, or the file is damaged,
-        from a later release, or holds other classes.
+        If `network` is not the one that was calibrated. Also if the file is damaged, is from a
+        later release, or holds other classes or a step that this scikit-learn cannot run.
 
     Examples
     --------
@@ -148,8 +148,9 @@ def load_calibrator(path: str | os.PathLike[str], network: Any = None) -> Any:
             untrusted = _list_untrusted(names)
             if untrusted:
                 raise ValueError(
-                    f"{path} holds {untrusted}, and skbacon trusts only its own calibrators. If "
-                    "you trust the file, load it with skops."
+                    f"{path} holds {untrusted}, and skbacon trusts only its own calibrators and "
+                    "the installed scikit-learn's estimators. Install the versions that wrote "
+                    "the file, or if you trust it, load it with skops."
                 )
             model = skops.loads(content, trusted=names)
         except _DAMAGE_ERRORS as error:

@@ -1,6 +1,7 @@
 """Copy a model with stand-ins for what a file leaves out or cannot hold, and put those back."""
 
 import copy
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,8 +15,15 @@ from skbacon._core.layer import OutputLayer
 from skbacon._core.naming import stored
 from skbacon._core.wrappers import innermost, unwrap
 from skbacon._network.arrays import output_layer_of
+from skbacon._network.digests import are_same_weights, quick_digest, state_digest, weight_digests
 from skbacon._network.extractor import is_torch_network
-from skbacon._network.signature import changed_head_error, check_stored_weights, head_digests
+from skbacon._network.signature import (
+    Digests,
+    changed_model_error,
+    check_quick_digest,
+    check_stored_weights,
+)
+from skbacon._storage.probes import Probe, answers_alike, check_runs, probe
 
 State = dict[str, Any]
 
@@ -30,13 +38,14 @@ def with_stand_ins(model: Any, *, keep_rows: bool) -> Any:
         if key is None or not _is_left_out(state[key]):
             return state
         network = state[key]
-        head = (state.get("_readout") or {}).get("head")
+        check_quick_digest(network, state.get("_network_digest"))
         layer = state.get("output_layer_")
         if layer is not None:
+            head = (state.get("_readout") or {}).get("head")
             last = innermost(network)[0]
             check_stored_weights(last, layer=layer, outputs=state["outputs"], head=head)
-        if id(network) not in absent or key == "network":
-            absent[id(network)] = AbsentNetwork(network, head, is_wrapped=key == "estimator")
+        if id(network) not in absent:
+            absent[id(network)] = AbsentNetwork(network, is_wrapped=key == "estimator")
         if len(absent) > 1:
             raise ValueError("The model reads several networks. Save each one's part on its own.")
         # HoldoutCalibrator's untrained `estimator` may hold a module as well.
@@ -60,11 +69,15 @@ def without_stand_ins(model: Any, network: Any, path: object) -> Any:
             value.check(network)
             held.append(network)
             return network
+        check_runs(value, path)
         return value.restore() if isinstance(value, LabelledValues) else value
 
     def note_network(estimator: Estimator) -> State:
         state = _state_of(estimator)
-        if not isinstance(state.get("network"), AbsentNetwork | None):
+        if isinstance(state.get("network"), AbsentNetwork):
+            # The file's check allows for what this one does not, such as weights in another order.
+            state["_network_digest"] = quick_digest(network)
+        elif state.get("network") is not None:
             held.append(state["network"])
         return state
 
@@ -82,12 +95,23 @@ def without_stand_ins(model: Any, network: Any, path: object) -> Any:
 class AbsentNetwork:
     """What a file knows of the network, or the other library's classifier, that it leaves out."""
 
-    def __init__(self, network: Any, head: Mapping[str, Any] | None, *, is_wrapped: bool) -> None:
+    # The files of release 0.3.0 have the `digests` of a torch network's head, and not the others.
+    digests: Digests | None = None
+    weights: dict[str, str] | None = None
+    outputs: Probe | None = None
+    state: str | None = None
+
+    def __init__(self, network: Any, *, is_wrapped: bool) -> None:
         transformers, last = unwrap(network)
         self.name = type(network).__name__
         self.steps = _class_names(transformers)
         self.layer = output_layer_of(last)
-        self.digests = head_digests(last, head) if is_torch_network(last) else None
+        if is_torch_network(last):
+            self.digests = []
+            self.weights = weight_digests(last)
+        else:
+            self.outputs = probe(_owner(network))
+        self.state = self._state_digest(network)
         # An adapter or a rule reads these of the classifier that it wraps while it is loaded.
         for name in "classes_", "priors_":
             if is_wrapped and hasattr(last, name):
@@ -109,7 +133,20 @@ class AbsentNetwork:
         check_stored_weights(last, layer=self.layer, digests=self.digests)
         classes = getattr(self, "classes_", None)
         if classes is not None and not np.array_equal(getattr(last, "classes_", ()), classes):
-            raise changed_head_error(last)
+            raise changed_model_error(last)
+        if self.weights is not None and not are_same_weights(weight_digests(last), self.weights):
+            raise changed_model_error(last)
+        if self.state is not None and self._state_digest(network) != self.state:
+            raise changed_model_error(network)
+        if self.outputs is not None and not answers_alike(_owner(network), self.outputs):
+            raise changed_model_error(network)
+
+    def _state_digest(self, network: Any) -> str:
+        transformers, last = unwrap(_owner(network))
+        # Another library's own files may restore its attributes in another form.
+        is_sklearn = type(last).__module__.startswith("sklearn.")
+        needs_digest = self.weights is None and (is_sklearn or self.outputs is None)
+        return state_digest([*transformers, last] if needs_digest else transformers)
 
 
 @stored
@@ -184,6 +221,11 @@ def _storable(value: Any) -> Any:
         return list(value)
     is_array = hasattr(value, "__array__") and not isinstance(value, np.ndarray | np.generic)
     return np.asarray(to_numpy(value)) if is_array else value
+
+
+def _owner(network: Any) -> Any:
+    """The model of a bound method, such as ``model.predict_proba``. Any other network as it is."""
+    return network.__self__ if inspect.ismethod(network) else network
 
 
 def _is_left_out(model: Any) -> bool:

@@ -26,7 +26,7 @@ from skbacon._network.inputs import open_input, prepare, to_numbers
 from skbacon._network.linear_calls import widen
 from skbacon._network.modules import placement
 from skbacon._network.reader import TracedNetwork
-from skbacon._network.signature import check_stored_weights
+from skbacon._network.signature import check_quick_digest, check_stored_weights
 
 # float32 rounding moves a probability by less than this, and a wrong graph by more.
 _TOLERANCE = 1e-3
@@ -142,6 +142,7 @@ def _export_network(source: Source) -> tuple[TracedNetwork | None, list[Step]]:
     readout = source.readout or {}
     head = readout.get("head")
     check_stored_weights(network, layer=source.layer, outputs=options.outputs, head=head)
+    check_quick_digest(source.network, readout.get("digest"))
     if is_torch:
         return TracedNetwork(network, options, readout, source.layer), []
     return None, vector_steps(network, options)

@@ -48,6 +48,14 @@ def test_string_labels_and_float64(classes):
     assert_array_equal(pickle.loads(pickle.dumps(net)).predict(X), net.predict(X))
 
 
+def test_a_pickle_holds_no_training_row():
+    rows = np.random.default_rng(0).normal(size=X.shape).astype("f4")
+    content = pickle.dumps(make_net(max_epochs=1).fit(rows, y))
+    assert not any(row.tobytes() in content for row in rows)
+    net = pickle.loads(content)
+    assert_array_equal(net.output_layer_.weight, net.module_[2].weight.detach())
+
+
 def test_a_single_logit():
     net = make_net(1).fit(X, y > 0)
     assert net.score(X, y > 0) > 0.95

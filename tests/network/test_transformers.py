@@ -86,15 +86,24 @@ def test_left_padding_without_a_mask_and_inside_a_wrapper():
         assert_allclose(found, expected, atol=1e-4)
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
-@pytest.mark.parametrize(("pad_id", "side"), [(1, "left"), (None, "left"), (None, "right")])
-def test_padding_that_looks_like_text_needs_its_mask(pad_id, side):
+def test_an_encoder_does_not_attend_to_left_padding_that_has_no_mask():
+    network = bert()
+    X = tokens(9, side="left")
+    found = LogitTransformer(network).fit_transform(X["input_ids"])
+    assert_allclose(found, torch.stack(alone(network, X)), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("pad_id", "used", "side"),
+    [(1, 1, "left"), (None, 1, "left"), (None, 1, "right"), (0, 1, "left"), (None, 0, "left")],
+)
+def test_padding_that_looks_like_text_needs_its_mask(pad_id, used, side):
     step = LogitTransformer(build("gpt2", CAUSAL, pad_token_id=pad_id), position="last")
     X = tokens(9, side=side)
-    X["input_ids"] += 1 - X["attention_mask"]
+    X["input_ids"] += used * (1 - X["attention_mask"])
     step.fit(X)
     step.transform(nn.functional.pad(torch.randint(2, VOCABULARY, (4, 5)), (1, 0), value=1))
-    with pytest.warns(UserWarning, match="attention_mask"):
+    with pytest.raises(ValueError, match="attention_mask"):
         step.transform(X["input_ids"])
 
 
