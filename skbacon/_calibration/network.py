@@ -1,12 +1,15 @@
 """The base of the estimators that run a trained network."""
 
+from contextlib import nullcontext
 from typing import Any
 
+from sklearn.base import is_classifier
 from sklearn.utils.validation import validate_data
 
 from skbacon._core.description import Source
 from skbacon._core.estimator import Estimator
 from skbacon._core.options import Options
+from skbacon._core.own_rows import refusing_own_rows
 from skbacon._core.rows import Rows, Stream
 from skbacon._core.wrappers import innermost
 from skbacon._network.digests import quick_digest
@@ -37,7 +40,11 @@ class NetworkEstimator(Estimator):
         for name in "n_features_in_", "feature_names_in_":
             self.__dict__.pop(name, None)
         is_paired = any(each is not None for each in (given.labels, given.weights, given.groups))
-        stream = self._extract(X, RunRequest(given, in_order or is_paired))
+        # Without labels, a transformer only shows what the network does, on any rows.
+        calibrates = is_classifier(self) or given.labels is not None
+        cure = "Calibrate on held-out rows, or let HoldoutCalibrator split them."
+        with refusing_own_rows(cure) if calibrates else nullcontext():
+            stream = self._extract(X, RunRequest(given, in_order or is_paired))
         self.output_layer_ = stream.layer
         self._readout = stream.readout
         self._network_digest = quick_digest(self.network)

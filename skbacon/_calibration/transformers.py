@@ -10,10 +10,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from skbacon._calibration.network import NetworkEstimator
 from skbacon._calibration.temperature import LogMap, highest_zero, take_logs
-from skbacon._core.arrays import Array, to_numpy
-from skbacon._core.description import (
-    Source,
-)
+from skbacon._core.arrays import Array, row_max, take_columns, to_numpy
+from skbacon._core.description import Source
 from skbacon._core.estimator import all_or_nothing
 from skbacon._core.layer import OutputLayer
 from skbacon._core.naming import public
@@ -27,6 +25,8 @@ from skbacon._network.extractor import column_names
 _ROWS_TO_JUDGE = 4096
 _SHARE_DECIDED_BY_BIAS = 0.1
 _NARROW_DEGREES = 2.0
+# Between logits this close, any small bias decides.
+_NEAR_TIE = 0.1
 
 
 class OutputTransformer(TransformerMixin, NetworkEstimator):  # type: ignore[misc]
@@ -229,7 +229,8 @@ def _needs_bias(layer: OutputLayer, rows: Rows) -> bool:
     rows = rows.take(slice(_ROWS_TO_JUDGE)).map(to_numpy)
     logits = apply_steps([logit_step(layer)], rows).scores
     predicted = logits.argmax(1)
-    is_changed = (logits - layer.bias).argmax(1) != predicted
+    without_bias = (logits - layer.bias).argmax(1, keepdims=True)
+    is_changed = row_max(logits) - take_columns(logits, without_bias) > _NEAR_TIE
     if np.ptp(predicted) == 0 or is_changed.mean() <= _SHARE_DECIDED_BY_BIAS:
         return False
     angles = apply_steps([angle_step(layer)], rows).scores

@@ -118,7 +118,9 @@ def extract(network: Any, X: Any, options: Options, request: RunRequest) -> Stre
     if is_torch_network(network):
         from skbacon._network.inputs import open_input
         from skbacon._network.reader import TorchReader
+        from skbacon._network.training_rows import count_training_rows
 
+        count_training_rows(network, X)
         reader = TorchReader(network, options, request.readout)
         inputs = open_input(network, X, options.batch_size, in_order=request.needs_order)
         batches = reader.read(inputs, given.labels)

@@ -18,6 +18,7 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset, Subset
 
 from skbacon._core.arrays import Array, softmax, to_numpy
+from skbacon._core.fingerprints import remember
 from skbacon._core.labels import as_labels, find_columns, name_columns
 from skbacon._core.layer import OutputLayer
 from skbacon._core.naming import public, stored
@@ -27,11 +28,14 @@ from skbacon._core.warnings import warn_caller
 from skbacon._network.extractor import decision_vectors
 from skbacon._network.heads import output_scores
 from skbacon._network.inputs import split_pair, to_numbers
+from skbacon._network.training_rows import count_training_rows, fingerprint_inputs
 
 # The key of the labels in a state dict's metadata, which a module that loads it ignores.
 _LABELS_KEY = "skbacon_output_labels"
 # A module's output is its logits if, up to a constant, it is within this share of their range.
 _LOGIT_TOLERANCE = 0.1
+# Of more training rows, some are recognised, and that is enough to refuse a set of them.
+_MAX_KNOWN_ROWS = 200_000
 
 
 @public
@@ -138,6 +142,7 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
     def initialize(self) -> Self:
         for name in "output_labels_", "_probe_", "feature_names_in_", "n_features_in_":
             self.__dict__.pop(name, None)
+        self.__dict__.pop("_known_rows_", None)
         super().initialize()
         return self
 
@@ -167,11 +172,28 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
             y = find_columns(y, self.output_labels_).astype(np.int64)
         # Scoring callbacks compare predictions with the encoded y.
         self._encoded_ = True
+        self._first_epoch_: list[Array] = []
         try:
             super().fit_loop(X, y, epochs, **fit_params)
         finally:
             del self._encoded_
+            self._remember_rows()
         return self
+
+    def on_batch_begin(self, net: Any, batch: Any = None, **info: Any) -> None:
+        super().on_batch_begin(net, batch=batch, **info)
+        if info.get("training") and hasattr(self, "_first_epoch_"):
+            self._first_epoch_.append(fingerprint_inputs(split_pair(batch)[0]))
+
+    def on_epoch_end(self, net: Any, **info: Any) -> None:
+        super().on_epoch_end(net, **info)
+        self._remember_rows()
+
+    def _remember_rows(self) -> None:
+        """Keep hashes of the rows of the first epoch, so that no calibrator is fitted on them."""
+        batches = self.__dict__.pop("_first_epoch_", [])
+        if sum(map(len, batches)):
+            self._known_rows_ = remember(np.concatenate(batches), None, _MAX_KNOWN_ROWS)
 
     def save_params(self, *args: Any, **kwargs: Any) -> None:
         if not hasattr(self, "output_labels_"):
@@ -208,6 +230,7 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
             super().load_params(*args, **kwargs)
 
     def predict_proba(self, X: Any) -> Array:
+        count_training_rows(self, X)
         proba: Array = super().predict_proba(X)
         # For a loss that it does not know, skorch returns the module's output as it is.
         knows_loss = isinstance(self.criterion_, nn.NLLLoss | nn.CrossEntropyLoss)
@@ -243,6 +266,7 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
 
     def __getstate__(self) -> dict[str, Any]:
         state = get_net_state(NeuralNetClassifier.__getstate__, self)
+        state.pop("_first_epoch_", None)
         state.pop("_encoded_", None)  # Checkpoint can pickle the net while it trains.
         return state
 

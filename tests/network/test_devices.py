@@ -309,7 +309,7 @@ def of_module(device):
 
 def of_net(kind):
     def build(device):
-        net = make_net(kind, mlp(), device).fit(X, Y)
+        net = make_net(kind, mlp(), device).fit(X + 0.1, Y)
         return bacon(make_pipeline(net), layer=net.module_[2]).fit(X, Y), X_TEST
 
     return build

@@ -44,7 +44,7 @@ def test_string_labels_and_float64(classes):
     layer = net.output_layer_
     proba = softmax(net.decision_vectors(X) @ layer.weight.T + layer.bias, axis=1)
     assert_allclose(proba[:, np.argsort(net.output_labels_)], net.predict_proba(X), atol=1e-5)
-    assert GeometricCalibrator(net).fit(X, NAMES[y]).score(X, NAMES[y]) > 0.9
+    assert GeometricCalibrator(net).fit(X + 0.05, NAMES[y]).score(X, NAMES[y]) > 0.9
     assert_array_equal(pickle.loads(pickle.dumps(net)).predict(X), net.predict(X))
 
 
@@ -225,7 +225,8 @@ def test_a_list_of_two_inputs():
     halves = [X[:, :2], X[:, 2:]]
     net = DecisionNetClassifier(Pair, lr=0.5, verbose=0).fit(halves, y)
     assert_allclose(net.decision_vectors(halves), X, atol=1e-6)
-    assert GeometricCalibrator(net).fit(halves, y).score(halves, y) > 0.7
+    shifted = [half + 0.05 for half in halves]
+    assert GeometricCalibrator(net).fit(shifted, y).score(halves, y) > 0.7
 
 
 @pytest.mark.usefixtures("unrepaired_skorch")

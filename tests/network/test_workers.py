@@ -29,6 +29,7 @@ from skbacon import (
 
 X, y = load_iris(return_X_y=True)
 X = (X - X.mean(0)).astype(np.float32)
+X_NEW = X + np.float32(0.05)
 KINDS = pytest.mark.parametrize("kind", [NeuralNetClassifier, DecisionNetClassifier])
 CELL = """
 class Net(nn.Module):
@@ -84,7 +85,7 @@ def test_a_search_over_a_fitted_net(kind, module_class):
     grid = {"baconclassifier__delta": [1.0, 4.0]}
     alone, parallel = (
         GridSearchCV(model, grid, scoring="neg_log_loss", cv=2, n_jobs=n_jobs, error_score="raise")
-        .fit(X, y)
+        .fit(X_NEW, y)
         .cv_results_["mean_test_score"]
         for n_jobs in (1, 2)
     )
@@ -105,7 +106,7 @@ def test_a_fitted_net_inside_another_estimator(kind, holder, module_class):
     calibrator = make_pipeline(LogitTransformer(network), TemperatureScaler())
     for model in calibrator, PriorAdapter(network, priors=[1, 2, 3], source_priors=[1, 1, 1]):
         alone, parallel = (
-            cross_val_score(model, X, y, cv=2, n_jobs=n_jobs, error_score="raise")
+            cross_val_score(model, X_NEW, y, cv=2, n_jobs=n_jobs, error_score="raise")
             for n_jobs in (1, 2)
         )
         assert_array_equal(parallel, alone)
