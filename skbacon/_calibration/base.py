@@ -13,6 +13,7 @@ from skbacon._core.arrays import Array, log_softmax
 from skbacon._core.description import Description, to_proba
 from skbacon._core.estimator import BaseClassifier, all_or_nothing
 from skbacon._core.labels import Classes, ColumnNames, Examples, find_columns, read_classes
+from skbacon._core.related import link_rows
 from skbacon._core.rows import Rows, Stream, apply_steps
 from skbacon._core.sampling import N_FOLDS, group_units, make_folds
 from skbacon._core.steps import column_steps
@@ -110,7 +111,7 @@ class Calibrator(Classifier):
 
     def _units(self, rows: Rows) -> Array:
         """Number the sets of rows that must share a fold, from 0."""
-        return group_units(rows)
+        return link_rows(rows.values, rows.labels) if rows.groups is None else group_units(rows)
 
     @all_or_nothing
     def fit_predict_proba(
@@ -136,7 +137,7 @@ class Calibrator(Classifier):
         sample_weight : array-like of shape (n_samples,), default=None
             How many times each row counts.
         groups : array-like of shape (n_samples,), default=None
-            Rows of one group share a fold.
+            Rows of one group share a fold. Without it, copies and near copies do.
 
         Returns
         -------
@@ -154,9 +155,9 @@ class Calibrator(Classifier):
         return self._cross_fit_rows(stream, stream.collect())
 
     def _cross_fit_rows(self, stream: Stream, rows: Rows) -> Array:
+        self._fit(stream.replay(rows))
         units = self._units(rows)
         folds = make_folds(units, rows.labels, N_FOLDS if units.max() + 1 < _MANY_UNITS else 2)
-        self._fit(stream.replay(rows))
         if stream.column_names.declared is None:  # A fold may lack a class.
             stream = stream._replace(column_names=ColumnNames(self._classes.column_labels))
         proba = np.empty((rows.n_rows, len(self.classes_)))

@@ -23,8 +23,9 @@ from skbacon._core.description import Description, describe
 from skbacon._core.estimator import all_or_nothing
 from skbacon._core.labels import Classes, as_labels
 from skbacon._core.naming import public
+from skbacon._core.related import link_rows
 from skbacon._core.rows import Rows
-from skbacon._core.sampling import make_folds
+from skbacon._core.sampling import hold_out, make_folds
 from skbacon._core.wrappers import check_takes_network, fill_empty, fit_with, innermost
 from skbacon._network.extractor import headless_scores, own_labels
 
@@ -94,8 +95,9 @@ class HoldoutCalibrator(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         self,
         X: Any,
         y: ArrayLike,
-        groups: ArrayLike | None = None,
+        *,
         sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> Self:
         """Split the rows, train the network, and fit the calibrator.
 
@@ -105,12 +107,13 @@ class HoldoutCalibrator(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
             The network's input.
         y : array-like of shape (n_samples,)
             The labels.
-        groups : array-like of shape (n_samples,), default=None
-            Rows of one group stay on one side of the split. They are passed on to a
-            calibrator or a network whose ``fit`` takes them, and to a search's splitter.
         sample_weight : array-like of shape (n_samples,), default=None
             How many times each row counts. If the network or the calibrator cannot take
             weights, a warning says so.
+        groups : array-like of shape (n_samples,), default=None
+            Rows of one group stay on one side of the split. They are passed on to a
+            calibrator or a network whose ``fit`` takes them, and to a search's splitter.
+            Without them, copies and near copies stay together, as after oversampling.
 
         Returns
         -------
@@ -128,7 +131,7 @@ class HoldoutCalibrator(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         y = as_labels(y)
         given = Rows.read(y, sample_weight, groups)
         given.check_length(count_rows(X))
-        train, held = self._split(y, given.groups)
+        train, held = self._split(X, y, given.groups)
         self.estimator_ = fit_with(clone(self.estimator), take_rows(X, train), given.take(train))
         returns = headless_scores(self.estimator_)
         if returns:
@@ -146,8 +149,9 @@ class HoldoutCalibrator(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         self,
         X: Any,
         y: ArrayLike,
-        groups: ArrayLike | None = None,
+        *,
         sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> Array:
         """Fit, and return cross-fitted probabilities of the same rows.
 
@@ -160,10 +164,10 @@ class HoldoutCalibrator(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
             The network's input.
         y : array-like of shape (n_samples,)
             The labels.
-        groups : array-like of shape (n_samples,), default=None
-            Rows of one group share a fold.
         sample_weight : array-like of shape (n_samples,), default=None
             How many times each row counts.
+        groups : array-like of shape (n_samples,), default=None
+            Rows of one group share a fold. Without it, copies and near copies do.
 
         Returns
         -------
@@ -171,14 +175,16 @@ class HoldoutCalibrator(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
             Columns in the order of `classes_`.
         """
         y = as_labels(y)
-        self.fit(X, y, groups, sample_weight)
+        self.fit(X, y, sample_weight=sample_weight, groups=groups)
         given = Rows.read(y, sample_weight, groups)
         proba = np.zeros((len(y), len(self.classes_)))
-        for is_held in make_folds(np.arange(len(y)) if given.groups is None else given.groups, y):
+        for is_held in make_folds(link_rows(X, y) if given.groups is None else given.groups, y):
             held = np.flatnonzero(is_held)
             rest = np.flatnonzero(~is_held)
             known = given.take(rest)
-            twin = clone(self).fit(take_rows(X, rest), known.labels, known.groups, known.weights)
+            twin = clone(self).fit(
+                take_rows(X, rest), known.labels, sample_weight=known.weights, groups=known.groups
+            )
             columns = np.searchsorted(self.classes_, twin.classes_)
             proba[np.ix_(held, columns)] = twin.predict_proba(take_rows(X, held))
         return proba
@@ -223,7 +229,7 @@ class HoldoutCalibrator(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
     def __skbacon_description__(self) -> Description:
         return describe(self.calibrator_)
 
-    def _split(self, y: Array, groups: Array | None) -> tuple[Array, Array]:
+    def _split(self, X: Any, y: Array, groups: Array | None) -> tuple[Array, Array]:
         size = self.calibration_size
         if not (isinstance(size, Real) and 0 < size < 1):
             raise ValueError(f"calibration_size must lie between 0 and 1, got {size!r}.")
@@ -236,17 +242,13 @@ class HoldoutCalibrator(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
             )
             # The network must see every class.
             return max(splits, key=lambda split: len(pd.unique(y[split[0]])))
-        # Unlike scikit-learn's stratified splits, this allows a class of one row.
-        labels = pd.Series(y).sample(frac=1, random_state=random)
-        by_class = labels.groupby(labels)
-        counts = by_class.transform("size")
-        held = by_class.cumcount() < np.minimum(np.maximum((counts * size).round(), 1), counts - 1)
-        if not held.any():
+        train, held = hold_out(y, link_rows(X, y), size, random)
+        if not len(held):
             raise ValueError(
                 f"With n_samples={len(y)}, no class has a row to spare for calibration. "
                 "Each needs at least 2."
             )
-        return labels.index[~held].to_numpy(copy=True), labels.index[held].to_numpy(copy=True)
+        return train, held
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

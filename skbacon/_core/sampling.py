@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from skbacon._core.arrays import Array, to_numpy
 from skbacon._core.fingerprints import fingerprint, number_distinct
+from skbacon._core.related import join, link_near_copies
 from skbacon._core.rows import Rows, concatenate
 
 # Scales a fingerprint so that its fractional part is unrelated to the row's place, while
@@ -28,7 +27,7 @@ def sample_rows(
     Which rows are kept depends only on their content, so neither their order nor exact copies
     change a fit. Common classes give up rows first, and the weights restore each class's total.
     Rows that must share a fold get one group. With `links_groups`, equal rows are copies of one
-    input, so their groups are related.
+    input, so their groups are related. Without groups, near copies are linked.
     """
     buffer = _Buffer(max_rows, partial(_select_distinct, links_groups=links_groups))
     class_totals: Any = None
@@ -50,6 +49,8 @@ def sample_rows(
         groups = group_units(kept)
     else:
         groups = find_units(kept.fingerprints, kept.groups)
+    if kept.groups is None:
+        groups = link_near_copies(kept.values, kept.labels, groups)
     seen = np.array(class_totals.index.tolist())
     return kept._replace(weights=weights, copies=kept.weights, groups=groups), seen
 
@@ -96,10 +97,7 @@ def find_units(fingerprints: Array, groups: Array | None) -> Array:
     """Number the sets of rows that are linked by an equal vector or a shared group."""
     units = number_distinct(fingerprints)
     if groups is not None:
-        groups = units.max() + 1 + pd.factorize(groups)[0]
-        size = groups.max() + 1
-        links = sparse.coo_array((np.ones(len(units)), (units, groups)), (size, size))
-        units = connected_components(links, directed=False)[1][units]
+        return join(units, pd.factorize(groups)[0])
     return np.asarray(pd.factorize(units)[0])
 
 
@@ -122,6 +120,23 @@ def make_folds(units: Array, y: Array, n_folds: int = N_FOLDS) -> list[Array]:
     order = np.argsort(pd.factorize(strata)[0], kind="stable")
     folds = np.argsort(order)[units] % n_folds
     return [folds == fold for fold in np.unique(folds)]
+
+
+def hold_out(
+    y: Array, units: Array, share: float, random: np.random.RandomState
+) -> tuple[Array, Array]:
+    """Split the rows at random, holding out whole units and about `share` of each class's.
+
+    Unlike scikit-learn's stratified splits, this allows a class of one unit, which is not held.
+    """
+    labels = pd.Series(y[np.unique(units, return_index=True)[1]])
+    labels = labels.sample(frac=1, random_state=random)
+    by_class = labels.groupby(labels)
+    counts = by_class.transform("size")
+    n_held = np.minimum(np.maximum((counts * share).round(), 1), counts - 1)
+    is_held = (by_class.cumcount() < n_held).sort_index().to_numpy()[units]
+    order = np.argsort(np.argsort(labels.index)[units], kind="stable")
+    return order[~is_held[order]], order[is_held[order]]
 
 
 class _Buffer:

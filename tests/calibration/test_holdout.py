@@ -82,10 +82,10 @@ def test_bad_options(problem, options, cause):
 def test_groups_reach_pipelines_and_searches(problem):
     groups = np.arange(600) // 10
     model = HoldoutCalibrator(Network(), make_pipeline(Calibrator()), random_state=0)
-    assert len(model.fit(problem.X, problem.y, groups).calibrator_[-1].groups_) == 120
+    assert len(model.fit(problem.X, problem.y, groups=groups).calibrator_[-1].groups_) == 120
     assert model.score_samples(problem.X).shape == (600,)
     search = GridSearchCV(GeometricCalibrator(), {"priors": [None]}, cv=GroupKFold(2))
-    model.set_params(calibrator=search).fit(problem.X, problem.y, groups)
+    model.set_params(calibrator=search).fit(problem.X, problem.y, groups=groups)
     assert model.calibrator_.best_score_ > 0.7
 
 
@@ -96,9 +96,11 @@ def test_groups_and_weights_reach_searches_on_both_sides(problem, routing):
     model = HoldoutCalibrator(network, make_pipeline(AngleTransformer(), search), random_state=0)
     groups, weights = np.arange(600) // 10, np.where(problem.y == 0, 5.0, 1)
     with config_context(enable_metadata_routing=routing):
-        assert model.fit(problem.X, problem.y, groups).priors_[0] < 0.35
+        assert model.fit(problem.X, problem.y, groups=groups).priors_[0] < 0.35
         before = model.estimator_.best_estimator_.intercept_[0]
-        assert model.fit(problem.X, problem.y, groups, weights).priors_[0] > 0.5
+        assert (
+            model.fit(problem.X, problem.y, groups=groups, sample_weight=weights).priors_[0] > 0.5
+        )
     assert model.estimator_.best_estimator_.intercept_[0] > before + 0.5
 
 

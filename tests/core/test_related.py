@@ -1,0 +1,85 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy import sparse
+from scipy.special import expit, softmax
+from sklearn.metrics import adjusted_rand_score, log_loss
+
+from skbacon import LogitCalibrator
+from skbacon._core.related import link_rows, link_visits
+
+SUBJECTS = np.arange(300).repeat(8)
+
+
+def calibrated(n_rows, n_classes, seed=0):
+    random = np.random.default_rng(seed)
+    logits = random.normal(0, 1.5, (n_rows, n_classes))
+    return logits, (logits + random.gumbel(size=logits.shape)).argmax(1)
+
+
+def near_copies(n_classes, jitter):
+    logits, y = calibrated(300, n_classes)
+    noise = np.random.default_rng(1).normal(0, jitter, (len(SUBJECTS), n_classes))
+    return logits[SUBJECTS] + noise, y[SUBJECTS]
+
+
+@pytest.mark.parametrize("width", [1, 3, 40])
+def test_independent_rows_are_left_alone(width):
+    X, y = calibrated(2000, 40)
+    assert np.bincount(link_rows(X[:, :width], X[:, 0] + y / 20 > 1)).max() <= 2
+
+
+def test_a_tight_class_is_no_set_of_copies():
+    centres, _ = calibrated(60, 20)
+    y = np.arange(60).repeat(20)
+    assert len(set(link_rows(centres[y] + calibrated(1200, 20, 1)[0] / 50, y))) == 1200
+
+
+@pytest.mark.parametrize("jitter", [0, 0.05])
+@pytest.mark.parametrize(
+    "convert",
+    [
+        np.asarray,
+        torch.tensor,
+        lambda X: sparse.csr_array(np.tile(X, 30)),
+        lambda X: {"a": X[:, :5], "b": X[:, 5:].reshape(-1, 3, 5)},
+        lambda X: pd.DataFrame(X * 1e4).assign(text="same", masked=-np.inf),
+    ],
+)
+def test_copies_are_found_in_any_input(convert, jitter):
+    X, y = near_copies(20, jitter)
+    assert adjusted_rand_score(SUBJECTS[:800], link_rows(convert(X[:800]), y[:800])) > 0.99
+
+
+def test_equal_texts_are_copies_unless_their_labels_disagree():
+    texts = [f"review {subject}" for subject in SUBJECTS]
+    assert (link_rows(texts, SUBJECTS % 2) == SUBJECTS).all()
+    assert len(set(link_rows(texts, calibrated(2400, 2)[1]))) == 2400
+
+
+@pytest.mark.parametrize("jitter", [0.02, 0.15])
+def test_near_copies_claim_no_gain_and_do_no_harm(jitter):
+    X, y = near_copies(4, jitter)
+    new, y_new = calibrated(3000, 4, seed=2)
+    model = LogitCalibrator().fit(X, y)
+    assert model.gain_ < 0.03
+    assert log_loss(y_new, model.predict_proba(new)) < 1.025 * log_loss(y_new, softmax(new, 1))
+
+
+def test_near_copies_share_a_fold():
+    X, y = (each[:800] for each in near_copies(4, 0.02))
+    assert log_loss(y, LogitCalibrator().fit_predict_proba(X, y)) > 0.98 * log_loss(
+        y, softmax(X, 1)
+    )
+
+
+def test_a_key_is_made_of_the_subjects_own_columns_and_not_of_real_effects():
+    random = np.random.default_rng(0)
+    own = random.integers([60, 40, 30], size=(300, 3))[SUBJECTS]
+    of_visit = np.c_[random.integers([4, 200], size=(2400, 2)), random.random(2400)]
+    table = np.c_[of_visit, own]
+    errors = (random.random((300, 1)) < 0.5)[SUBJECTS] - 0.5
+    assert adjusted_rand_score(SUBJECTS, link_visits(table, errors)) > 0.95
+    risk = expit(of_visit[:, 0] - 1.5 + random.normal(size=200)[of_visit[:, 1].astype(int)])
+    assert link_visits(of_visit, (random.random(2400) < risk)[:, None] - 0.5) is None
