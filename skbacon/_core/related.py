@@ -54,10 +54,11 @@ _N_STARTS = 3
 _N_KEY_COLUMNS = 12
 _N_ERROR_COLUMNS = 3
 _MIN_KEY_Z_SCORE = 3.5
-# Up to this correlation between errors is put down to real effects, or up to the second where the
-# rows share only one column.
+# Up to this correlation between errors is put down to real effects. Up to the second is, unless the
+# key's columns repeat together this many times as often as independent ones would.
 REAL_CORRELATION = 0.1
 _LONE_CORRELATION = 0.5
+_MIN_LIFT = 3.0
 
 
 def link_rows(X: Any, y: Array) -> Array:
@@ -96,14 +97,28 @@ def link_near_copies(values: Array, y: Array, units: Array) -> Array:
     if len(first) < _FEW_VALUES:
         return units
     search = _Search(values, y, first)
-    has_copies, do_overlap = search.probe()
-    if not has_copies:
+    found = search.probe()
+    if not (found.in_labels or found.in_clear_jumps):
         return units
-    linked = search.link()
-    if do_overlap:
+    # Small classes have slight jumps of their own, and clusters would leave them no references.
+    labels = _number_labels(y[first])
+    are_small = np.median(np.bincount(labels)[labels]) < MIN_ROWS_IN_MEAN * _CLUSTER_ROWS
+    linked = search.link(_CLEAR_JUMP if are_small and found.in_clear_jumps else 1)
+    if found.overlapping and not are_small:
         linked = _Search(values, y, first[_first_rows(linked)]).cluster(np.bincount(linked))[linked]
-    linked = _without_classes(linked, _number_labels(y[first]))
+    linked = _without_classes(linked, labels)
     return np.asarray(pd.factorize(linked[units])[0])
+
+
+class _Signs(NamedTuple):
+    """The ways in which near copies show."""
+
+    # Rows share labels with those before their jump more often than with the next.
+    in_labels: bool
+    # Many rows have a clear jump. That serves where a model seldom errs.
+    in_clear_jumps: bool
+    # Rows without a jump have near copies too.
+    overlapping: bool
 
 
 class _Search:
@@ -124,25 +139,22 @@ class _Search:
         self._centre = centre.astype(values.dtype)
         self._scale = np.where(spread > 0, spread, np.inf).astype(values.dtype)
 
-    def probe(self) -> tuple[bool, bool]:
-        """Whether some rows show that there are near copies, and that their sets overlap."""
+    def probe(self) -> _Signs:
+        """Look for near copies of a few rows."""
         blocks = self._partition()
         blocks = blocks[:: max(len(blocks) // _PROBED_BLOCKS, 1)]
         step = max(sum(map(len, blocks)) // _PROBED_ROWS, 1)
         found = np.hstack([self._probe_block(block, step) for block in blocks])
         has_jump, is_clear = found[:2].astype(bool)
         of_nearest, of_beyond, of_far = found[2:]
-        # Where a model seldom errs, labels cannot show copies, but clear jumps do.
-        are_many = (is_clear & (of_nearest == 0)).sum() > max(
-            _MIN_CLEAR_SHARE * len(is_clear), (1 - _MAX_DISAGREEING) * is_clear.sum()
+        n_clear = is_clear.sum()
+        least = max(_MIN_CLEAR_SHARE * len(is_clear), (1 - _MAX_DISAGREEING) * n_clear)
+        rises = (of_far - _USUAL_RISE * of_nearest)[~has_jump]
+        return _Signs(
+            in_labels=_is_positive((of_beyond - of_nearest)[has_jump]),
+            in_clear_jumps=(is_clear & (of_nearest == 0)).sum() > least,
+            overlapping=2 * n_clear < has_jump.sum() and _is_positive(rises),
         )
-        has_copies = are_many or _is_positive((of_beyond - of_nearest)[has_jump])
-        are_blurred = 2 * is_clear.sum() < has_jump.sum()
-        rises = _is_positive((of_far - _USUAL_RISE * of_nearest)[~has_jump])
-        # In a smaller class the far row is of another, and clusters would leave no references.
-        class_size = np.median(np.bincount(self._labels)[self._labels])
-        has_room = class_size >= MIN_ROWS_IN_MEAN * _CLUSTER_ROWS
-        return bool(has_copies), bool(are_blurred and rises and has_room)
 
     def _probe_block(self, block: Array, step: int) -> Array:
         """A column for each probe: whether it has a jump, and a clear one; then how many of its
@@ -167,14 +179,14 @@ class _Search:
         is_clear = to_beyond / np.maximum(_CLEAR_JUMP, to_far / to_beyond) ** 2 > radius
         return np.vstack([has_jump, has_jump & is_clear, n_differing])
 
-    def link(self) -> Array:
+    def link(self, least_jump: float) -> Array:
         """Number the sets of rows in which each is a near copy of another, and that one of it."""
         n_rows = len(self._rows)
         linked = np.arange(n_rows)
         for _ in range(_N_PARTITIONS):
             leaders = np.arange(n_rows)
             for block in self._partition():
-                _, is_near = self._measure(block, np.arange(len(block)))
+                _, is_near = self._measure(block, np.arange(len(block)), least_jump)
                 sets = connected_components(sparse.csr_array(is_near & is_near.T))[1]
                 leaders[block] = block[_first_rows(sets)][sets]
             linked = join(linked, leaders)
@@ -213,7 +225,7 @@ class _Search:
             blocks = [half for block in blocks for half in _halve(block, along[block])]
         return blocks
 
-    def _measure(self, block: Array, probes: Array) -> tuple[Array, Array]:
+    def _measure(self, block: Array, probes: Array, least_jump: float = 1) -> tuple[Array, Array]:
         """Squared distances from the probes to the block's rows, and which lie before a jump."""
         points = self._points(block)
         squares = np.einsum("ij,ij->i", points, points)
@@ -228,6 +240,7 @@ class _Search:
         spacings = jumps * np.arange(1, nearest.shape[1])
         usual = np.median(spacings, axis=1, keepdims=True) / np.log(2)
         is_jump = (jumps > np.log(_JUMP)) | (spacings > _RARE_JUMP * usual)
+        is_jump &= jumps >= np.log(least_jump)
         best = (np.minimum(spacings, _FIRST_RANKS * jumps) * is_jump).argmax(1)[:, None]
         is_near = distances <= np.take_along_axis(nearest[:, :-1] * is_jump, best, 1)
         return distances, is_near
@@ -330,6 +343,7 @@ def link_visits(covariates: Array, errors: Array) -> Array | None:
     # A subject's own columns repeat in most rows.
     columns = [key for key in columns if 4 * key.n_pairs >= len(errors)]
     columns.sort(key=lambda key: -key.merit)
+    n_pairs = len(errors) * (len(errors) - 1) / 2
 
     def refine(key: _Key) -> _Key:
         """Add the best column, for as long as one parts unrelated rows and keeps related ones."""
@@ -342,10 +356,11 @@ def link_visits(covariates: Array, errors: Array) -> Array | None:
 
     def identifies(key: _Key) -> bool:
         first = _first_rows(key.units)[key.units]
-        n_constant = sum(np.array_equal(column.units[first], column.units) for column in columns)
-        least = REAL_CORRELATION if n_constant > 1 else _LONE_CORRELATION
+        constant = [each for each in columns if np.array_equal(each.units[first], each.units)]
+        by_chance = n_pairs * np.prod([each.n_pairs / n_pairs for each in constant])
+        least = REAL_CORRELATION if key.n_pairs > _MIN_LIFT * by_chance else _LONE_CORRELATION
         is_clear = key.correlation > max(least, _MIN_KEY_Z_SCORE * key.standard_error)
-        return is_clear and 2 * key.n_pairs < len(errors) ** 2 / _FEW_VALUES
+        return is_clear and key.n_pairs < n_pairs / _FEW_VALUES
 
     keys = filter(identifies, map(refine, columns[:_N_STARTS]))
     best = max(keys, key=lambda key: key.merit, default=None)
