@@ -16,8 +16,8 @@ from skbacon._core.warnings import warn_caller
 IGNORED_BY_CONVENTION = -100, 255
 # Enough rows to see which way of reading numbered labels the scores agree with.
 _ROWS_TO_COMPARE = 1000
-# Fewer rows are a toy, such as those of scikit-learn's estimator checks, and are taken as they are.
-_MIN_ROWS_TO_REFUSE = 21
+# A fit on so few rows only warns of a wrong order, since scikit-learn's checks make up such data.
+_MAX_TOY_ROWS = 30
 
 
 class Examples(NamedTuple):
@@ -27,6 +27,11 @@ class Examples(NamedTuple):
     # In the model's order, and higher where a class is likelier.
     scores: Array
     weights: Array | None = None
+
+    @property
+    def n_rows(self) -> float:
+        """The number of rows that they stand for."""
+        return len(self.y) if self.weights is None else float(self.weights.sum())
 
     def predictions(self) -> tuple[Array, Array]:
         """The labels of evenly spaced rows, and their likeliest columns."""
@@ -157,9 +162,6 @@ def check_assumed_order(labels: Array, examples: Examples | None, option: str) -
     """
     if examples is None or are_column_numbers(labels):
         return
-    n_rows = len(examples.y) if examples.weights is None else examples.weights.sum()
-    if n_rows < _MIN_ROWS_TO_REFUSE:
-        return
     swap = find_swap(examples.scores, find_columns(examples.y, labels), examples.weights)
     if swap is None:
         return
@@ -288,7 +290,7 @@ def read_classes(
             "labelled. Calibrate on more classes, or pass classes=."
         )
     labels = name_columns(seen, n_columns, names, "classes", examples)
-    if names is None:
+    if names is None and examples is not None and examples.n_rows > _MAX_TOY_ROWS:
         check_assumed_order(labels, examples, "classes")
     classes = Classes.of_columns(labels)
     may_be_encoded = known.are_the_models or classes.labels.dtype.kind in "US"
