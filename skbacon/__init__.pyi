@@ -37,6 +37,7 @@ from ._monitoring.estimates import estimate_performance as estimate_performance
 from ._monitoring.monitor import monitor as monitor
 from ._network.extractor import decision_vectors as decision_vectors
 from ._network.net import DecisionNetClassifier as DecisionNetClassifier
+from ._network.replies import read_logprobs as read_logprobs
 from ._plots.angles import AngleDisplay as AngleDisplay
 from ._plots.class_error import ClassErrorDisplay as ClassErrorDisplay
 from ._plots.decision_curve import DecisionCurveDisplay as DecisionCurveDisplay
