@@ -99,6 +99,8 @@ class Description(NamedTuple):
     # Whether an adapter or a rule stands between the summary and the result.
     is_wrapped: bool = False
     rule: Rule | None = None
+    # Whether a row's result depends on the other rows, so that X must not be cut into chunks.
+    needs_all_rows: bool = False
     # The identity of the fit: objects that a new fit replaces. `describe` fills it in.
     fit: Mapping[str, Any] = {}
 
@@ -148,6 +150,8 @@ def proba_batches(model: Any, X: Any) -> Iterator[Array]:
     n_rows = _count_rows(X) or 0
     n_classes = len(model.classes_)
     parts = list(row_chunks(n_rows, n_classes, values=LARGE_CHUNK // 8))
+    if len(parts) > 1 and describe(model).needs_all_rows:
+        parts = []
     for part in (take_rows(X, rows) for rows in parts) if len(parts) > 1 else [X]:
         proba = np.asarray(model.predict_proba(part))
         if proba.ndim != 2 or proba.shape[1] != n_classes:

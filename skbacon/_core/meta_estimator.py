@@ -19,7 +19,12 @@ class Wrapper(BaseClassifier):
     _shared = ("estimator",)
     estimator: Any
 
-    @available_if(lambda self: hasattr(self.estimator, "score_samples"))  # type: ignore[untyped-decorator]
+    @property
+    def _model(self) -> Any:
+        """The fitted estimator. A rule that was given an unfitted one has fitted a clone."""
+        return vars(self).get("estimator_", self.estimator)
+
+    @available_if(lambda self: hasattr(self._model, "score_samples"))  # type: ignore[untyped-decorator]
     def score_samples(self, X: Any) -> Array:
         """Rate how familiar each input is to the wrapped estimator.
 
@@ -33,27 +38,27 @@ class Wrapper(BaseClassifier):
         ndarray of shape (n_samples,)
             Higher for inputs like its calibration rows.
         """
-        return np.asarray(self.estimator.score_samples(X))
+        return np.asarray(self._model.score_samples(X))
 
     def _wrap(self) -> Description:
         """At fit: describe the estimator, and remember what must not change in it."""
-        inner = describe(self.estimator)
+        inner = describe(self._model)
         for name in "n_features_in_", "feature_names_in_":
             self.__dict__.pop(name, None)
-            if hasattr(self.estimator, name):
-                setattr(self, name, getattr(self.estimator, name))
+            if hasattr(self._model, name):
+                setattr(self, name, getattr(self._model, name))
         self._relied_on: Mapping[str, Any] | None = self._relies_on(inner)
         return inner
 
     def _wrapped(self) -> Description:
         """After fit: describe the estimator, unless it is no longer the one that was wrapped."""
         check_is_fitted(self, "classes_")
-        inner = describe(self.estimator)
+        inner = describe(self._model)
         now = self._relies_on(inner)
         at_fit = self._relied_on
         if at_fit is None or not all(_are_equal(now.get(key), at_fit[key]) for key in at_fit):
             raise ValueError(
-                f"The {type(self.estimator).__name__} has been refitted or updated, or its priors "
+                f"The {type(self._model).__name__} has been refitted or updated, or its priors "
                 f"have changed. Fit the {type(self).__name__} again."
             )
         return inner
@@ -77,7 +82,7 @@ class Wrapper(BaseClassifier):
         super().__setstate__(state)
         if "classes_" in state:
             is_outdated = self.__dict__.pop("_is_outdated", False)
-            self._relied_on = None if is_outdated else self._relies_on(describe(self.estimator))
+            self._relied_on = None if is_outdated else self._relies_on(describe(self._model))
 
 
 def _are_equal(first: Any, second: Any) -> bool:

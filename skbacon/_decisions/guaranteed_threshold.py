@@ -4,24 +4,25 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import bdtr
 from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
 
 from skbacon._core.arrays import Array, Batch
-from skbacon._core.description import Promise, Rule
+from skbacon._core.description import Promise, Rule, to_proba
 from skbacon._core.estimator import all_or_nothing
-from skbacon._core.labels import as_labels, find_columns
+from skbacon._core.labels import find_columns
 from skbacon._core.naming import public
+from skbacon._core.rows import Rows
 from skbacon._core.validation import check_fraction
 from skbacon._core.warnings import warn_caller
-from skbacon._decisions.base import GuaranteedRule
-from skbacon._decisions.thresholds import (
-    describe_rows_needed,
-    guaranteed_threshold,
-    order_statistic_threshold,
-    rows_needed_without_errors,
-)
+from skbacon._decisions.base import GuaranteedRule, RuleRows
+from skbacon._decisions.bounds import largest_group, rows_needed_without_errors
+from skbacon._decisions.thresholds import ThresholdSearch, recall_threshold
 from skbacon._metrics.events import check_default_event, positive_column
+
+# The cut on a score is narrowed down this many times, each on a grid of this many points.
+_N_REFINEMENTS = 3
+_GRID_SIZE = 1000
 
 
 @public
@@ -30,14 +31,15 @@ class GuaranteedThreshold(GuaranteedRule):
 
     With probability `confidence` over the rows that it is fitted on, the bound holds among all
     the rows that it will ever see. That is so for any number of rows, with ties, and for any
-    classifier, calibrated or not, if the rows are independent draws from the population that it
-    will serve, and the classifier was not fitted on them. For a recall, only the rows of
-    `pos_label` matter, so the others may be a sample of any size.
+    classifier, calibrated or not, if the rows or their groups are independent draws from the
+    population that it will serve, and the classifier was not fitted on them. For a recall, only
+    the rows of `pos_label` matter, so the others may be a sample of any size.
 
     Parameters
     ----------
     estimator : estimator
-        A fitted classifier with ``predict_proba``. It is never refitted, and clones share it.
+        A fitted classifier with ``predict_proba``, or an unfitted calibrator. Then the rows are
+        split, by group, and a clone is fitted on one part. A trained model is never refitted.
     min_recall : float, default=None
         The least share of the rows of `pos_label` to flag. It flags as few rows as it can.
     min_precision : float, default=None
@@ -47,14 +49,21 @@ class GuaranteedThreshold(GuaranteedRule):
         The class to flag, which is set against all others. By default the second of two.
     confidence : float, default=0.95
         The probability that the bound holds.
+    calibration_size : float, default=0.5
+        The share of the rows, or of the groups, on which an unfitted calibrator is fitted.
     random_state : int or RandomState, default=0
-        For a precision, picks the tenth of the rows that plan the tests.
+        Seeds that split, and for a precision, picks the tenth of the rows that plan the tests.
 
     Attributes
     ----------
     threshold_ : float
         The least probability of `pos_label` that is flagged. With too few rows it is 0 for a
         recall, and infinite for a precision.
+    score_threshold_ : float
+        For a calibrator of one score, the same cut on that score. Scores from it up are flagged,
+        or from it down if `pos_label` is the first class.
+    estimator_ : estimator
+        The fitted clone, if `estimator` was unfitted.
     classes_ : ndarray of shape (n_classes,)
         The estimator's labels.
 
@@ -89,6 +98,7 @@ class GuaranteedThreshold(GuaranteedRule):
         min_precision: float | None = None,
         pos_label: Any = None,
         confidence: float = 0.95,
+        calibration_size: float = 0.5,
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.estimator = estimator
@@ -96,10 +106,11 @@ class GuaranteedThreshold(GuaranteedRule):
         self.min_precision = min_precision
         self.pos_label = pos_label
         self.confidence = confidence
+        self.calibration_size = calibration_size
         self.random_state = random_state
 
     @all_or_nothing
-    def fit(self, X: Any, y: ArrayLike) -> Self:
+    def fit(self, X: Any, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Find the threshold. With too few rows it warns, and flags every row or none.
 
         Parameters
@@ -109,6 +120,9 @@ class GuaranteedThreshold(GuaranteedRule):
             :meth:`Abstainer.fit`.
         y : array-like of shape (n_samples,)
             Their labels.
+        groups : array-like of shape (n_samples,), default=None
+            Related rows, such as a patient's visits, share a group. Then only the groups need be
+            independent. The guarantee is still about rows, in groups no larger than these.
 
         Returns
         -------
@@ -122,22 +136,36 @@ class GuaranteedThreshold(GuaranteedRule):
         bound = "min_precision" if self.min_recall is None else "min_recall"
         check_fraction(bound, getattr(self, bound))
         check_fraction("confidence", self.confidence)
-        proba = self._start_fit(X)
+        rows = self._start_fit(X, y, groups)
         self._column = positive_column(self.classes_, self.pos_label)
-        risk = proba[:, self._column]
-        is_positive = find_columns(as_labels(y, len(proba)), self.classes_) == self._column
+        risk = rows.proba[:, self._column]
+        is_positive = find_columns(rows.y, self.classes_) == self._column
         if self.pos_label is None:
             check_default_event(self.classes_, is_positive)
-        self._promise = {
+        self._promise: dict[str, Any] = {
             "kind": bound.removeprefix("min_"),
             "bound": float(getattr(self, bound)),
             "label": self.classes_.tolist()[self._column],
         }
         if self.min_recall is not None:
-            self.threshold_ = self._fit_recall(risk[is_positive], self.min_recall)
+            of_events = None if rows.groups is None else rows.groups[is_positive]
+            self.threshold_ = self._fit_recall(risk[is_positive], of_events, self.min_recall)
         elif self.min_precision is not None:
-            self.threshold_ = self._fit_precision(risk, ~is_positive, self.min_precision)
+            self.threshold_ = self._fit_precision(
+                risk, ~is_positive, rows.groups, self.min_precision
+            )
+        self._score_threshold = self._find_cut(rows)
         return self
+
+    @property
+    def score_threshold_(self) -> float:
+        check_is_fitted(self, "classes_")
+        if self._score_threshold is None:
+            raise AttributeError(
+                "score_threshold_ needs a calibrator of one score, whose flagged rows all lie on "
+                'one side of a cut. A mark for "no score" may not. Use threshold_ on predict_proba.'
+            )
+        return self._score_threshold
 
     def predict(self, X: Any) -> Array:
         """Return `pos_label` from the threshold up, and else the likeliest other class.
@@ -163,43 +191,61 @@ class GuaranteedThreshold(GuaranteedRule):
         others = np.where(np.arange(proba.shape[1]) == self._column, -1, proba)
         return np.where(_flag(self._rule().state, proba), self._column, others.argmax(1))
 
-    def _fit_recall(self, risk: Array, recall: float) -> float:
+    def _fit_recall(self, risk: Array, groups: Array | None, recall: float) -> float:
         alpha = 1 - self.confidence
-        n_needed = rows_needed_without_errors(1 - recall, alpha)
-        if len(risk) < n_needed:
+        threshold = recall_threshold(risk, groups, recall, alpha)
+        # Enough rows give 0 too, if their lowest probabilities are 0.
+        if not threshold and not recall_threshold(np.ones(len(risk)), groups, recall, alpha):
+            largest = largest_group(groups)
+            n_needed = max(rows_needed_without_errors(1 - recall, alpha) * largest, len(risk) + 1)
+            grouped = f" in groups of up to {largest:,}" if largest > 1 else ""
             warn_caller(
                 f"A recall of {recall:g} with confidence {self.confidence:g} takes at least "
-                f"{n_needed:,} rows of {self.classes_.tolist()[self._column]!r}, but there are "
+                f"{n_needed:,} rows of {self._promise['label']!r}{grouped}, but there are "
                 f"{len(risk):,}. So every row is flagged."
-            )
-        return recall_threshold(risk, recall, alpha)
-
-    def _fit_precision(self, risk: Array, is_other: Array, precision: float) -> float:
-        max_error = 1 - precision
-        alpha = 1 - self.confidence
-        random = check_random_state(self.random_state)
-        threshold = guaranteed_threshold(
-            risk, is_other, max_error, alpha, random, of_one_class=True
-        )
-        if threshold == np.inf:
-            advice = describe_rows_needed(
-                risk, is_other, max_error, alpha, "flagged", "lower min_precision"
-            )
-            warn_caller(
-                f"On {len(risk):,} rows, no threshold keeps a precision of {precision:g} with "
-                f"confidence {self.confidence:g}, so nothing is flagged. {advice}"
             )
         return threshold
 
+    def _fit_precision(
+        self, risk: Array, is_other: Array, groups: Array | None, precision: float
+    ) -> float:
+        random = check_random_state(self.random_state)
+        alpha = 1 - self.confidence
+        search = ThresholdSearch(risk, is_other, groups, alpha, random, of_one_class=True)
+        threshold = search.threshold(1 - precision)
+        if threshold == np.inf:
+            warn_caller(
+                f"On {len(risk):,} rows, no threshold keeps a precision of {precision:g} with "
+                f"confidence {self.confidence:g}, so nothing is flagged. "
+                f"{search.explain_failure(1 - precision)}"
+            )
+        return threshold
 
-def recall_threshold(proba: Array, recall: float, alpha: float) -> float:
-    """Wilks's tolerance limit, from the probabilities that some rows of a class gave that class.
-
-    With probability 1 − `alpha`, a share `recall` of the class reaches it. It is 0 if the rows
-    are too few.
-    """
-    chances = bdtr(np.arange(len(proba)), len(proba), 1 - recall)
-    return order_statistic_threshold(proba, int(np.sum(chances <= alpha)))
+    def _find_cut(self, rows: RuleRows) -> float | None:
+        """The raw score at which the threshold is reached, if there is one such score."""
+        inner = self._wrapped()
+        source = inner.source
+        if source.input is None or source.refusal or np.size(source.column_labels) != 1:
+            return None
+        # Times this sign, the flagged scores are the high ones.
+        sign = 1 if self._promise["label"] == source.column_labels[0] else -1
+        if self.threshold_ in (0, np.inf):
+            return sign * (np.inf if self.threshold_ else -np.inf)
+        stream = inner.read(rows.X)
+        scores = sign * stream.collect().scores[:, 0].astype(np.float64)
+        is_flagged = _flag(self._rule().state, rows.proba)
+        low = scores.max(where=~is_flagged, initial=-np.inf)
+        high = scores.min(where=is_flagged, initial=np.inf)
+        if low >= high:
+            return None
+        for _ in range(_N_REFINEMENTS if np.isfinite([low, high]).all() else 0):
+            grid = np.linspace(low, high, _GRID_SIZE)
+            proba = stream.replay(Rows(sign * grid[:, None])).scores(inner.steps, to_proba)
+            # The ends stay on their sides, even if float32 had rounded them otherwise.
+            first = 1 + np.argmax(np.r_[_flag(self._rule().state, proba[1:-1]), True])
+            low = grid[first - 1]
+            high = grid[first]
+        return float(sign * high)
 
 
 def _flag(state: dict[str, Any], proba: Batch) -> Batch:

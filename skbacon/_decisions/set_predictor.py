@@ -10,11 +10,12 @@ from numpy.typing import ArrayLike
 from skbacon._core.arrays import Array, Batch, namespace, row_max
 from skbacon._core.description import Promise, Rule
 from skbacon._core.estimator import all_or_nothing
-from skbacon._core.labels import as_labels, find_columns, preview
+from skbacon._core.labels import find_columns, preview
 from skbacon._core.naming import public
 from skbacon._core.validation import check_flag, check_fraction
 from skbacon._core.warnings import warn_caller
 from skbacon._decisions.base import GuaranteedRule
+from skbacon._decisions.bounds import largest_group
 from skbacon._decisions.thresholds import order_statistic_threshold
 
 
@@ -25,23 +26,30 @@ class SetPredictor(GuaranteedRule):
     A set has each class whose probability reaches its threshold, or else the most probable one.
     The chance that a new row's set holds its label is at least `coverage`, over that row and
     those of `fit`. That is so for any number of rows, with ties, and for any classifier, if the
-    rows are independent draws from one population, and the classifier was not fitted on them.
-    Better probabilities give smaller sets.
+    rows or their groups are independent draws from one population, and the classifier was not
+    fitted on them. Better probabilities give smaller sets.
 
     Parameters
     ----------
     estimator : estimator
-        A fitted classifier with ``predict_proba``. It is never refitted, and clones share it.
+        A fitted classifier with ``predict_proba``, or an unfitted calibrator. Then the rows are
+        split, by group, and a clone is fitted on one part. A trained model is never refitted.
     coverage : float, default=0.9
         The least probability that a set holds the true class.
     per_class : bool, default=False
         Keep the coverage among the rows of each class, whatever their shares become. Otherwise it
         holds over all rows together, and a rare class may be missed most of the time.
+    calibration_size : float, default=0.5
+        The share of the rows, or of the groups, on which an unfitted calibrator is fitted.
+    random_state : int or RandomState, default=0
+        Seeds that split.
 
     Attributes
     ----------
     thresholds_ : ndarray of shape (n_classes,)
         The least probability at which each class joins a set. It is 0 with too few rows.
+    estimator_ : estimator
+        The fitted clone, if `estimator` was unfitted.
     classes_ : ndarray of shape (n_classes,)
         The estimator's labels.
 
@@ -67,13 +75,23 @@ class SetPredictor(GuaranteedRule):
            [False, False,  True]])
     """
 
-    def __init__(self, estimator: Any, *, coverage: float = 0.9, per_class: bool = False) -> None:
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        coverage: float = 0.9,
+        per_class: bool = False,
+        calibration_size: float = 0.5,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
         self.estimator = estimator
         self.coverage = coverage
         self.per_class = per_class
+        self.calibration_size = calibration_size
+        self.random_state = random_state
 
     @all_or_nothing
-    def fit(self, X: Any, y: ArrayLike) -> Self:
+    def fit(self, X: Any, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Find the thresholds. A class with too few rows gets a warning, and is in every set.
 
         Parameters
@@ -83,6 +101,9 @@ class SetPredictor(GuaranteedRule):
             :meth:`Abstainer.fit`.
         y : array-like of shape (n_samples,)
             Their labels.
+        groups : array-like of shape (n_samples,), default=None
+            Related rows, such as a patient's visits, share a group. Then only the groups need be
+            independent. The guarantee is still about rows, in groups no larger than these.
 
         Returns
         -------
@@ -91,21 +112,27 @@ class SetPredictor(GuaranteedRule):
         """
         check_fraction("coverage", self.coverage)
         check_flag("per_class", self.per_class)
-        proba = self._start_fit(X)
-        n_rows, n_classes = proba.shape
-        columns = find_columns(as_labels(y, n_rows), self.classes_)
-        at_label = proba[np.arange(n_rows), columns]
-        samples = (
-            [at_label[columns == k] for k in range(n_classes)] if self.per_class else [at_label]
-        )
-        thresholds = [_conformal_threshold(each, self.coverage) for each in samples]
+        rows = self._start_fit(X, y, groups)
+        n_rows, n_classes = rows.proba.shape
+        columns = find_columns(rows.y, self.classes_)
+        at_label = rows.proba[np.arange(n_rows), columns]
+        strata = columns if self.per_class else np.zeros(n_rows, int)
+        counts = np.bincount(strata, minlength=n_classes if self.per_class else 1)
+        thresholds = np.zeros(len(counts))
+        largest = np.ones(len(counts), int)
+        for stratum in np.flatnonzero(counts):
+            is_in = strata == stratum
+            largest[stratum] = largest_group(None if rows.groups is None else rows.groups[is_in])
+            thresholds[stratum] = _conformal_threshold(
+                at_label[is_in], self.coverage, int(largest[stratum])
+            )
         self.thresholds_ = np.full(n_classes, thresholds)
-        self._promise = {
+        self._promise: dict[str, Any] = {
             "kind": "coverage",
             "bound": float(self.coverage),
             "per_class": bool(self.per_class),
         }
-        self._warn_of_few_rows(np.array([len(each) for each in samples]))
+        self._warn_of_few_rows(counts, largest)
         return self
 
     def predict_set(self, X: Any) -> Array:
@@ -126,25 +153,30 @@ class SetPredictor(GuaranteedRule):
     def _rule(self) -> Rule:
         return Rule("set", _include, {"thresholds": self.thresholds_}, Promise(**self._promise))
 
-    def _warn_of_few_rows(self, counts: Array) -> None:
-        n_needed = math.ceil(1 / _miscoverage(self.coverage)) - 1
-        if counts.min() >= n_needed:
+    def _warn_of_few_rows(self, counts: Array, largest: Array) -> None:
+        rows_per_miss = 1 / _miscoverage(self.coverage)
+        n_needed = np.array([math.ceil(size * (rows_per_miss - 1)) for size in largest.tolist()])
+        are_few = counts < n_needed
+        if not are_few.any():
             return
-        need = f"A coverage of {self.coverage:g} takes at least {n_needed:,} rows"
+        need = f"A coverage of {self.coverage:g} takes at least {n_needed[are_few].max():,} rows"
+        if largest[are_few].max() > 1:
+            need = f"In groups of up to {largest[are_few].max():,} rows, a{need[1:]}"
         if self.per_class:
-            few = preview(self.classes_[counts < n_needed])
+            few = preview(self.classes_[are_few])
             warn_caller(f"{need} of each class. These have fewer, and so are in every set: {few}.")
         else:
             warn_caller(f"{need}, but there are {counts[0]:,}. So every set has every class.")
 
 
-def _conformal_threshold(at_label: Array, coverage: float) -> float:
+def _conformal_threshold(at_label: Array, coverage: float, largest: int) -> float:
     """What a new row's probability of its label reaches with a chance of `coverage`.
 
-    This is split conformal prediction. The threshold is 0 if the rows are too few.
+    This is split conformal prediction: the misses must stay within their share even with one more
+    group of the `largest` size, all of it missed. The threshold is 0 if the rows are too few.
     """
-    rank = math.floor(_miscoverage(coverage) * (len(at_label) + 1))
-    return order_statistic_threshold(at_label, rank)
+    n_missed = math.floor(_miscoverage(coverage) * (len(at_label) + largest)) - largest
+    return order_statistic_threshold(at_label, n_missed + 1)
 
 
 def _miscoverage(coverage: float) -> Fraction:

@@ -22,8 +22,8 @@ from skbacon import (
 from skbacon._core.arrays import Array
 from skbacon._core.chunks import take_rows
 from skbacon._core.warnings import silenced
-from skbacon._decisions.guaranteed_threshold import recall_threshold
-from skbacon._decisions.thresholds import guaranteed_threshold, rows_needed_without_errors
+from skbacon._decisions.bounds import rows_needed_without_errors
+from skbacon._decisions.thresholds import ThresholdSearch, recall_threshold
 from skbacon._metrics.audit.findings import count_untested
 from skbacon._metrics.bins import make_bins, make_curves
 from skbacon._metrics.errors import weighted_gap
@@ -185,9 +185,8 @@ def _acceptance(forecast: Forecast, raw: Forecast, max_error: float) -> Findings
         return float(curve.n_accepted.max(where=is_under, initial=0) / curve.n_accepted[-1])
 
     is_wrong = forecast.predicted != forecast.truth
-    threshold = guaranteed_threshold(
-        forecast.top, is_wrong, max_error, LEVEL, np.random.RandomState(0)
-    )
+    search = ThresholdSearch(forecast.top, is_wrong, None, LEVEL, np.random.RandomState(0))
+    threshold = search.threshold(max_error)
     return {
         "max_error": max_error,
         "raw": observed(raw),
@@ -258,7 +257,7 @@ def _find_risk(
 def _recall_row(events: Events, recall: float) -> Findings:
     """The risk from which to flag rows, so as to catch this share of new events."""
     n_needed = rows_needed_without_errors(1 - recall, LEVEL)
-    exact = recall_threshold(events.risk[events.happened], recall, LEVEL)
+    exact = recall_threshold(events.risk[events.happened], None, recall, LEVEL)
     threshold = _shortened(exact, events.risk)
     row = threshold_table(events, np.array([threshold])).iloc[0]
     return {

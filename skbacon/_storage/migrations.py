@@ -59,6 +59,12 @@ def _to_format_4(names: list[str], state: State) -> State:
         del state["position"]
     if "threshold_" in state or "thresholds_" in state:
         state["_promise"] = _promise(state)
+    if "GuaranteedRule" in names:
+        state = {"calibration_size": 0.5, "random_state": 0} | state
+    if "Abstainer" in names and "coverage_" in state:
+        state["_frontier"] = {"max_error": [state["max_error"]], "coverage": [state["coverage_"]]}
+    if "GuaranteedThreshold" in names and "threshold_" in state:
+        state["_score_threshold"] = None
     return state
 
 
