@@ -1,17 +1,21 @@
 """Read the columns that describe each row, from any data frame, into one matrix of floats.
 
 A number stays as it is, a boolean is 0 or 1, a date or a duration is in seconds, and a category is
-its place among the column's categories, or `UNKNOWN`. A missing value is NaN.
+its place among the column's categories, or `UNKNOWN`. A missing value is NaN. Text is a category,
+unless it spells dates.
 """
 
 from collections.abc import Sequence
-from typing import Any, TypedDict
+from contextlib import suppress
+from typing import Any, NotRequired, TypedDict
 
 import narwhals as nw
 import numpy as np
 import pandas as pd
 
 from skbacon._core.arrays import Array, to_numpy
+from skbacon._core.dates import DateError, is_date, read_days, without_time
+from skbacon._core.frames import find_spellings
 
 UNKNOWN = -1
 # Only the most common are kept, so that a column of ids or free text takes no more memory.
@@ -26,6 +30,13 @@ _KINDS = {
 _TIME_STEPS = 86_400, 3_600, 60, 1
 # Rounding may move a cut by this share of the rows on its smaller side.
 _MAX_CUT_SHIFT = 0.02
+_ROWS_TO_INSPECT = 200
+# So few dates, such as those of some releases, are each tested as a category.
+_MAX_DAYS_AS_CATEGORIES = 12
+# Of words among the dates, such as "unknown".
+_MAX_MISSING_MARKS = 2
+_DATE_MODELS = "31/12/2000", "12/31/2000"
+_VERSION = r"\d\d?\.\d\d?\.\d\d?"
 
 
 class Column(TypedDict):
@@ -36,6 +47,8 @@ class Column(TypedDict):
     kind: str
     # As text, the most common first.
     categories: list[str]
+    # For dates that came as text: none or one of `_DATE_MODELS`, which shows their order.
+    date_models: NotRequired[list[str]]
 
 
 def read_frame(table: Any, name: str) -> nw.DataFrame[Any]:
@@ -78,6 +91,11 @@ def find_covariates(
         values = _values(frame, name)
         is_declared = frame.schema[name] in (nw.Categorical, nw.Enum)
         kind = "category" if is_declared or values.isna().all() else _kind(values)
+        is_text = kind == "category" and not is_declared
+        date_models = _find_date_models(values, name, min_rows) if is_text else None
+        if date_models is not None:
+            columns.append(Column(name=name, kind="date", categories=[], date_models=date_models))
+            continue
         categories: list[str] = []
         if kind == "category":
             codes, texts = _factorize(values, name, min_rows)
@@ -114,9 +132,17 @@ def _encode(values: "pd.Series[Any]", column: Column) -> Any:
     kind = column["kind"]
     if kind == "category":
         codes, texts = _factorize(values, name)
-        known = pd.Index(column["categories"], dtype="object")
-        return np.asarray(known.get_indexer(pd.Index(texts, dtype="object"))[codes])
+        return find_spellings(texts, column["categories"])[codes]
     found = _kind(values)
+    if found == "category" and "date_models" in column:
+        codes, days = _days_as_text(values)
+        # Marks such as "unknown" are missing dates.
+        days = days[days.str.contains(r"\d")]
+        try:
+            seconds = _in_seconds(_read_like(days, column["date_models"])) if len(days) else []
+        except DateError as error:
+            raise ValueError(f"In the column {name!r}: {error}") from None
+        return pd.Series(seconds, days.index, float).reindex(codes)
     is_flag = {found, kind} == {"number", "boolean"} and values.isin([0, 1]).all()
     if found != kind and not is_flag:
         raise ValueError(
@@ -124,9 +150,55 @@ def _encode(values: "pd.Series[Any]", column: Column) -> Any:
             f"as {values.iloc[:1].tolist()[0]!r}. Convert it to the type that it had."
         )
     if kind == "date":
-        instants = pd.to_datetime(values, utc=True).dt.tz_localize(None).to_numpy("M8[us]")
-        return instants.astype(np.int64) / 1e6
+        return _in_seconds(values)
     return pd.to_timedelta(values).dt.total_seconds() if kind == "duration" else values
+
+
+def _find_date_models(values: "pd.Series[Any]", name: Any, min_rows: float) -> list[str] | None:
+    """How a column of text spells its dates, or None if it holds categories."""
+    values = values.dropna()
+    some = values.iloc[:: len(values) // _ROWS_TO_INSPECT + 1]
+    if pd.api.types.infer_dtype(some) != "string":
+        return None
+    has_digit = some.str.contains(r"\d")
+    if not has_digit.any() or some[~has_digit].nunique() > _MAX_MISSING_MARKS:
+        return None
+    if not is_date(without_time(some[has_digit].str.strip())).all():
+        return None
+    counts = values.value_counts()
+    if len(counts) <= _MAX_DAYS_AS_CATEGORIES and counts.min() >= min_rows:
+        return None
+    days = _days_as_text(values)[1]
+    days = days[days.str.contains(r"\d")]
+    try:
+        read_days(days)
+    except DateError as error:
+        if counts.min() >= min_rows or days.str.fullmatch(_VERSION).all():
+            return None
+        raise ValueError(f"In the column {name!r}: {error} Or make it categorical.") from None
+    fitting = []
+    for model in _DATE_MODELS:
+        with suppress(DateError):
+            _read_like(days, [model])
+            fitting.append(model)
+    return fitting if len(fitting) == 1 else []
+
+
+def _days_as_text(values: "pd.Series[Any]") -> tuple[Array, "pd.Series[str]"]:
+    """Each row's place among the distinct days, and those days."""
+    codes, texts = pd.factorize(values)
+    places, days = pd.factorize(without_time(pd.Series(texts).astype(str).str.strip()))
+    return places[codes], pd.Series(days)
+
+
+def _read_like(days: "pd.Series[str]", models: list[str]) -> "pd.Series[Any]":
+    """Dates in the order of the model, which a few rows could not show by themselves."""
+    return read_days(pd.Series([*days, *models])).iloc[: len(days)]
+
+
+def _in_seconds(dates: "pd.Series[Any]") -> Array:
+    instants = pd.to_datetime(dates, utc=True).dt.tz_localize(None).to_numpy("M8[us]")
+    return instants.astype(np.int64) / 1e6
 
 
 def _values(frame: nw.DataFrame[Any], name: Any) -> "pd.Series[Any]":

@@ -3,12 +3,14 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import expit, logit
 
 from skbacon._core.arrays import Array
 
 _MAX_HALVINGS = 20
+_MAX_INTERCEPT_STEPS = 200
+# The error that is left after a step of Newton's is about its square.
+_LAST_INTERCEPT_STEP = 1e-6
 
 
 def fit_logistic(
@@ -53,11 +55,28 @@ def fit_intercept(log_odds: Array, n_events: float, weights: Array | None = None
     `n_events` must lie strictly between 0 and the total weight.
     """
     weights = np.ones(len(log_odds)) if weights is None else weights
-    base_rate = logit(n_events / weights.sum())
+    total = weights.sum()
+    base_rate = logit(n_events / total)
     # At these, every row lies below the base rate, and above it.
-    lowest = base_rate - log_odds.max() - 1
-    highest = base_rate - log_odds.min() + 1
-    return float(brentq(lambda each: weights @ expit(log_odds + each) - n_events, lowest, highest))
+    low = base_rate - log_odds.max() - 1
+    high = base_rate - log_odds.min() + 1
+    intercept = base_rate - weights @ log_odds / total
+    # Newton's method on the log odds of the expected rate, which is nearly linear in the intercept.
+    with np.errstate(all="ignore"):  # What overflows leaves the bracket, which is then halved.
+        for _ in range(_MAX_INTERCEPT_STEPS):
+            proba = 1 / (1 + np.exp(-intercept - log_odds, dtype=np.float64))
+            weighted = weights * proba
+            expected = weighted.sum()
+            if expected < n_events:
+                low = intercept
+            else:
+                high = intercept
+            slope = (expected - weighted @ proba) * total / (expected * (total - expected))
+            step = (base_rate - logit(expected / total)) / slope
+            if abs(step) < _LAST_INTERCEPT_STEP:
+                return float(intercept + step)
+            intercept = intercept + step if low < intercept + step < high else (low + high) / 2
+    return float(intercept)
 
 
 def damped_newton(

@@ -11,6 +11,7 @@ from scipy.special import betaincinv
 from skbacon._core.arrays import Array
 from skbacon._core.limits import check_size
 from skbacon._core.naming import public
+from skbacon._core.ties import lowered, merge_ties
 from skbacon._core.validation import check_count, check_fraction, check_option
 from skbacon._metrics.forecast import Forecast, read_forecast
 
@@ -25,7 +26,8 @@ def calibration_table(
     sample_weight: ArrayLike | None = None,
     one_vs_rest: bool = False,
     strategy: str = "uniform",
-    scope: str = "top",
+    scope: str | None = None,
+    pos_label: Any = None,
     y_pred: ArrayLike | None = None,
     threshold: float = 0.0,
     confidence_level: float = 0.95,
@@ -52,10 +54,14 @@ def calibration_table(
         Allow rows that do not sum to 1, such as BACON's confidences.
     strategy : {"uniform", "quantile"}, default="uniform"
         Bins of equal width, or of equal count with ties kept together.
-    scope : {"top", "classwise"}, default="top"
-        Bin the predicted class's probability, or each class's in turn.
+    scope : {"top", "classwise"}, default=None
+        Judge the predicted class's probability, or each class's in turn. By default, the positive
+        class's where there is one and `y_pred` is not given, and else the predicted class's.
+    pos_label : label, default=None
+        The positive class, which is set against all others. By default the second of two. A
+        single column is its probability, unless it is named after the other class.
     y_pred : array-like of shape (n_samples,), default=None
-        With ``scope="top"``, the predicted labels. By default, the most probable.
+        The predicted labels, whose probabilities are then judged.
     threshold : float, default=0.0
         Probabilities below it are left out.
     confidence_level : float, default=0.95
@@ -70,7 +76,9 @@ def calibration_table(
     DataFrame
         A row for each bin that is not empty: its edges ``lower`` and ``upper``, its
         ``count``, mean ``confidence`` and ``accuracy``, and the interval from
-        ``accuracy_low`` to ``accuracy_high``. ``scope="classwise"`` adds ``label``.
+        ``accuracy_low`` to ``accuracy_high``. ``scope="classwise"`` adds ``label``. For the
+        positive class, these are its mean probability and its observed rate, and
+        ``attrs["pos_label"]`` names it.
 
     Examples
     --------
@@ -82,7 +90,15 @@ def calibration_table(
     """
     check_fraction("confidence_level", confidence_level)
     forecast = read_forecast(
-        y_true, y_proba, labels, sample_weight, one_vs_rest, y_pred, ignore_index, class_axis
+        y_true,
+        y_proba,
+        labels,
+        sample_weight,
+        one_vs_rest,
+        y_pred,
+        ignore_index,
+        class_axis,
+        pos_label,
     )
     curves = make_curves(forecast, strategy, scope, threshold=threshold)
     bins = make_bins(curves, forecast.weights, n_bins)
@@ -101,6 +117,9 @@ def calibration_table(
             "accuracy_high": np.where(wrong > 0, betaincinv(right + 1, wrong, 1 - tail), 1),
         }
     )
+    if scope is None and forecast.event is not None:
+        is_multilabel = forecast.label_of_row is not None
+        table.attrs["pos_label"] = 1 if is_multilabel else forecast.labels.tolist()[forecast.event]
     return table if scope == "classwise" else table.drop(columns="label")
 
 
@@ -113,6 +132,7 @@ class Curve(NamedTuple):
     is_hit: Array
     # For bins of equal count, the distinct confidences in rising order, and each row's among them.
     distinct: tuple[Array, Array] | None
+    rounding: float
 
 
 class Bins(NamedTuple):
@@ -132,22 +152,35 @@ class Bins(NamedTuple):
 
 
 def make_curves(
-    forecast: Forecast, strategy: str, scope: str, *, per_class: bool = False, threshold: float = 0
+    forecast: Forecast,
+    strategy: str,
+    scope: str | None,
+    *,
+    per_class: bool = False,
+    threshold: float = 0,
 ) -> Iterator[Curve]:
-    """The predicted class's confidence, or every class's. They serve any weighting of the rows."""
+    """The confidences that `scope` judges. They serve any weighting of the rows."""
     check_option("strategy", strategy, "uniform", "quantile")
-    check_option("scope", scope, "top", "classwise")
+    if scope is not None:
+        check_option("scope", scope, "top", "classwise")
+    elif forecast.event is None:
+        scope = "top"
+    elif per_class:
+        scope = "classwise"
     if not 0 <= threshold < 1:
         raise ValueError(f"threshold must be at least 0 and below 1, got {threshold!r}.")
     for column, rows, confidence, is_hit in _confidences(forecast, scope, per_class):
         confidence = confidence.astype(np.float64, copy=False)
         if threshold:
-            kept = np.flatnonzero(confidence >= threshold)
+            kept = np.flatnonzero(confidence >= lowered(threshold, forecast.rounding))
             rows = kept if isinstance(rows, slice) else rows[kept]
             confidence = confidence[kept]
             is_hit = is_hit[kept]
-        distinct = np.unique(confidence, return_inverse=True) if strategy == "quantile" else None
-        yield Curve(column, rows, confidence, is_hit, distinct)
+        distinct = None
+        if strategy == "quantile":
+            confidence = merge_ties(confidence) if scope == "top" else confidence
+            distinct = np.unique(confidence, return_inverse=True)
+        yield Curve(column, rows, confidence, is_hit, distinct, forecast.rounding)
 
 
 def make_bins(curves: Iterable[Curve], weights: Array, n_bins: int) -> Bins:
@@ -161,9 +194,11 @@ def make_bins(curves: Iterable[Curve], weights: Array, n_bins: int) -> Bins:
     return Bins(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def equal_width_bins(confidence: Array, n_bins: int) -> Array:
-    """The bin of each confidence. The last bin includes 1."""
-    return np.asarray(np.minimum((confidence * n_bins).astype(np.intp), n_bins - 1))
+def equal_width_bins(confidence: Array, n_bins: int, rounding: float = 0.0) -> Array:
+    """Each confidence's bin. A bin has its lower edge, up to `rounding`, and the last has 1."""
+    places = confidence + rounding
+    places *= n_bins
+    return np.asarray(np.minimum(places.astype(np.intp), n_bins - 1))
 
 
 def equal_count_bins(sizes: Array, n_bins: int) -> Array:
@@ -177,12 +212,14 @@ def equal_count_bins(sizes: Array, n_bins: int) -> Array:
 
 
 def _confidences(
-    forecast: Forecast, scope: str, per_class: bool
+    forecast: Forecast, scope: str | None, per_class: bool
 ) -> Iterator[tuple[int, Array | slice, Array, Array]]:
     """For each curve: its column, its rows, their confidences, and which were right."""
     proba = forecast.proba
     truth = forecast.truth
-    if scope == "classwise" and forecast.label_of_row is None:
+    if scope is None:
+        yield -1, slice(None), proba[:, forecast.event], truth == forecast.event
+    elif scope == "classwise" and forecast.label_of_row is None:
         for column in range(proba.shape[1]):
             yield column, slice(None), proba[:, column], truth == column
     elif scope == "top" and not per_class:
@@ -199,7 +236,7 @@ def _confidences(
 
 def _bin(curve: Curve, weights: Array, n_bins: int) -> Bins:
     if curve.distinct is None:
-        bin_of_row = equal_width_bins(curve.confidence, n_bins)
+        bin_of_row = equal_width_bins(curve.confidence, n_bins, curve.rounding)
         lower = np.arange(n_bins) / n_bins
         upper = np.arange(1, n_bins + 1) / n_bins
     else:

@@ -30,7 +30,8 @@ def expected_calibration_error(
     sample_weight: ArrayLike | None = None,
     one_vs_rest: bool = False,
     strategy: str = "uniform",
-    scope: str = "top",
+    scope: str | None = None,
+    pos_label: Any = None,
     y_pred: ArrayLike | None = None,
     per_class: bool = False,
     ignore_index: Any = None,
@@ -59,14 +60,18 @@ def expected_calibration_error(
         Allow rows that do not sum to 1, such as BACON's confidences.
     strategy : {"uniform", "quantile"}, default="uniform"
         Bins of equal width, or of equal count with ties kept together.
-    scope : {"top", "classwise"}, default="top"
-        Judge the predicted class's probability, or each class's in turn.
+    scope : {"top", "classwise"}, default=None
+        Judge the predicted class's probability, or each class's in turn. By default, the positive
+        class's where there is one and `y_pred` is not given, and else the predicted class's.
+    pos_label : label, default=None
+        The positive class, which is set against all others. By default the second of two. A
+        single column is its probability, unless it is named after the other class.
     y_pred : array-like of shape (n_samples,), default=None
-        With ``scope="top"``, the predicted labels. By default, the most probable. The
-        paper passes the network's own predictions.
+        The predicted labels, whose probabilities are then judged. The paper passes the
+        network's own.
     per_class : bool, default=False
-        Return each class's error. With ``scope="top"``, that is over the rows predicted
-        as the class, and a class that is never predicted is left out.
+        Return each class's error. Where the predicted class is judged, that is over the rows
+        predicted as it, and a class that is never predicted is left out.
     ignore_index : label, default=None
         A label, such as -100, that marks rows to leave out.
     class_axis : int, default=-1
@@ -77,25 +82,28 @@ def expected_calibration_error(
     float or Series
         From 0, the best, to 1. With `per_class`, a Series indexed by label.
 
-    Notes
-    -----
-    By default a binary forecast is judged by its top class too, which can hide a large error
-    in the positive class's probability. ``scope="classwise"`` shows that error.
-
     Examples
     --------
     >>> from skbacon import expected_calibration_error
     >>> expected_calibration_error([1, 0], [0.75, 0.75])
     0.25
 
-    A forecast of about 0.5, where 10% are positive:
+    A forecast of about 0.5, where 10% are positive. The predicted class's errors cancel:
 
     >>> y, p = [0] * 18 + [1] * 2, [0.49, 0.51] * 10
-    >>> [round(expected_calibration_error(y, p, scope=s), 2) for s in ("top", "classwise")]
-    [0.01, 0.4]
+    >>> [round(expected_calibration_error(y, p, scope=s), 2) for s in (None, "top")]
+    [0.4, 0.01]
     """
     forecast = read_forecast(
-        y_true, y_proba, labels, sample_weight, one_vs_rest, y_pred, ignore_index, class_axis
+        y_true,
+        y_proba,
+        labels,
+        sample_weight,
+        one_vs_rest,
+        y_pred,
+        ignore_index,
+        class_axis,
+        pos_label,
     )
     curves = make_curves(forecast, strategy, scope, per_class=per_class)
     bins = make_bins(curves, forecast.weights, n_bins)
@@ -112,7 +120,8 @@ def maximum_calibration_error(
     sample_weight: ArrayLike | None = None,
     one_vs_rest: bool = False,
     strategy: str = "uniform",
-    scope: str = "top",
+    scope: str | None = None,
+    pos_label: Any = None,
     y_pred: ArrayLike | None = None,
     per_class: bool = False,
     ignore_index: Any = None,
@@ -141,14 +150,18 @@ def maximum_calibration_error(
         Allow rows that do not sum to 1, such as BACON's confidences.
     strategy : {"uniform", "quantile"}, default="uniform"
         Bins of equal width, or of equal count with ties kept together.
-    scope : {"top", "classwise"}, default="top"
-        Judge the predicted class's probability, or each class's in turn.
+    scope : {"top", "classwise"}, default=None
+        Judge the predicted class's probability, or each class's in turn. By default, the positive
+        class's where there is one and `y_pred` is not given, and else the predicted class's.
+    pos_label : label, default=None
+        The positive class, which is set against all others. By default the second of two. A
+        single column is its probability, unless it is named after the other class.
     y_pred : array-like of shape (n_samples,), default=None
-        With ``scope="top"``, the predicted labels. By default, the most probable. The
-        paper passes the network's own predictions.
+        The predicted labels, whose probabilities are then judged. The paper passes the
+        network's own.
     per_class : bool, default=False
-        Return each class's error. With ``scope="top"``, that is over the rows predicted
-        as the class, and a class that is never predicted is left out.
+        Return each class's error. Where the predicted class is judged, that is over the rows
+        predicted as it, and a class that is never predicted is left out.
     ignore_index : label, default=None
         A label, such as -100, that marks rows to leave out.
     class_axis : int, default=-1
@@ -166,7 +179,15 @@ def maximum_calibration_error(
     0.75
     """
     forecast = read_forecast(
-        y_true, y_proba, labels, sample_weight, one_vs_rest, y_pred, ignore_index, class_axis
+        y_true,
+        y_proba,
+        labels,
+        sample_weight,
+        one_vs_rest,
+        y_pred,
+        ignore_index,
+        class_axis,
+        pos_label,
     )
     curves = make_curves(forecast, strategy, scope, per_class=per_class)
     bins = make_bins(curves, forecast.weights, n_bins)
@@ -244,7 +265,8 @@ def smooth_calibration_error(
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
     one_vs_rest: bool = False,
-    scope: str = "top",
+    scope: str | None = None,
+    pos_label: Any = None,
     ignore_index: Any = None,
     class_axis: int = -1,
 ) -> float:
@@ -268,9 +290,12 @@ def smooth_calibration_error(
         How many times each row counts.
     one_vs_rest : bool, default=False
         Allow rows that do not sum to 1, such as BACON's confidences.
-    scope : {"top", "classwise"}, default="top"
-        Judge the predicted class's probability, or take the mean over each class's. With two
-        classes, the latter is the error of the positive class's probability.
+    scope : {"top", "classwise"}, default=None
+        Judge the predicted class's probability, or take the mean over each class's. By default, the
+        positive class's where there is one, and else the predicted class's.
+    pos_label : label, default=None
+        The positive class, which is set against all others. By default the second of two. A
+        single column is its probability, unless it is named after the other class.
     ignore_index : label, default=None
         A label, such as -100, that marks rows to leave out.
     class_axis : int, default=-1
@@ -298,7 +323,15 @@ def smooth_calibration_error(
     0.25
     """
     forecast = read_forecast(
-        y_true, y_proba, labels, sample_weight, one_vs_rest, None, ignore_index, class_axis
+        y_true,
+        y_proba,
+        labels,
+        sample_weight,
+        one_vs_rest,
+        None,
+        ignore_index,
+        class_axis,
+        pos_label,
     )
     curves = make_curves(forecast, "uniform", scope)
     return float(np.mean([_smooth_error(each, forecast.weights[each.rows]) for each in curves]))

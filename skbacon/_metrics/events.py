@@ -12,6 +12,7 @@ from skbacon._core.arrays import Array
 from skbacon._core.design_effect import effective_size
 from skbacon._core.frames import column_names, named_column
 from skbacon._core.labels import are_column_numbers, find_label, preview
+from skbacon._core.ties import lowered, rounding_error
 from skbacon._core.warnings import warn_caller
 from skbacon._metrics.bins import equal_width_bins
 from skbacon._metrics.forecast import Forecast, read_forecast
@@ -35,6 +36,7 @@ class Events(NamedTuple):
     happened: Array
     weights: Array
     label: Any
+    rounding: float
 
     def by_risk(self) -> tuple[Array, Array, Array]:
         """The distinct risks in rising order, and the rows and the events that have each."""
@@ -109,7 +111,8 @@ def events_of(forecast: Forecast, column: int) -> Events:
     is_used = forecast.weights > 0
     risk = forecast.proba[is_used, column].astype(np.float64).clip(0, 1)
     happened = forecast.truth[is_used] == column
-    return Events(risk, happened, forecast.weights[is_used], forecast.labels[column].item())
+    label = forecast.labels[column].item()
+    return Events(risk, happened, forecast.weights[is_used], label, forecast.rounding)
 
 
 def wilson_interval(share: Any, n_rows: Any, z: float) -> tuple[Any, Any]:
@@ -163,7 +166,8 @@ def risk_histogram(events: Events, least_end: float) -> tuple[Array, Array]:
 def threshold_table(events: Events, thresholds: Array) -> pd.DataFrame:
     """The rows and the events at or above each threshold, and the net benefit of acting on them."""
     risk, rows, hits = events.by_risk()
-    first = np.searchsorted(risk, thresholds)
+    error = max(events.rounding, rounding_error(thresholds))
+    first = np.searchsorted(risk, lowered(thresholds, error))
     flagged = np.r_[rows[::-1].cumsum()[::-1], 0][first]
     caught = np.r_[hits[::-1].cumsum()[::-1], 0][first]
     odds = thresholds / (1 - thresholds)

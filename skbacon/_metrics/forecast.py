@@ -16,6 +16,7 @@ from skbacon._core.labels import (
     as_groups,
     as_labels,
     find_columns,
+    find_label,
     name_columns,
     read_dense_labels,
     read_indicators,
@@ -23,6 +24,7 @@ from skbacon._core.labels import (
 )
 from skbacon._core.limits import check_class_count
 from skbacon._core.pairing import check_same_rows, pair_columns
+from skbacon._core.ties import DOUBLE_ROUNDING, rounding_error
 from skbacon._core.validation import (
     as_floats,
     check_probabilities,
@@ -48,6 +50,10 @@ class Forecast(NamedTuple):
     n_samples: int = 0
     # For multilabel input, each row is one label's yes or no, and this says which of `labels`.
     label_of_row: Array | None = None
+    # The column that is judged unless a scope is given, or None to judge the predicted class.
+    event: int | None = None
+    # How far rounding may have moved a probability.
+    rounding: float = DOUBLE_ROUNDING
 
 
 class _Positions(NamedTuple):
@@ -82,7 +88,9 @@ def read_forecast(
     if is_list_of_outputs(y_proba) and shape and shape[0] != len(y_proba):
         y_proba = join_outputs(y_proba)
     if _is_ragged(y_proba):
-        return _read_ragged(y_true, y_proba, labels, sample_weight, ignore_index, class_axis)
+        return _read_ragged(
+            y_true, y_proba, labels, sample_weight, y_pred, ignore_index, class_axis, pos_label
+        )
     proba = as_floats(y_proba, "y_proba")
     y = np.asarray(to_numpy(in_order_of(y_true, column_names(y_proba))))
     if y.ndim == 2 and y.shape == proba.shape and y.shape[1] > 1:
@@ -120,10 +128,23 @@ def read_forecast(
         predicted = find_columns(y_pred, labels, "y_pred")
         top[:] = proba[np.arange(n_rows), predicted]
     truth = find_columns(y, labels, "y_true")
+    event = 1 if n_columns == 2 else None
+    if pos_label is not None:
+        event = find_label(pos_label, labels, "pos_label")
+    forecast = Forecast(
+        proba,
+        truth,
+        predicted,
+        top,
+        weights,
+        labels,
+        event=event if y_pred is None else None,
+        rounding=rounding_error(given),
+    )
     if positions.is_kept is None:
-        return Forecast(proba, truth, predicted, top, weights, labels)
+        return forecast
     samples = np.flatnonzero(positions.is_kept) // math.prod(positions.shape[1:])
-    return Forecast(proba, truth, predicted, top, weights, labels, samples, positions.shape[0])
+    return forecast._replace(samples=samples, n_samples=positions.shape[0])
 
 
 def check_and_predict(proba: Array, *, one_vs_rest: bool = False) -> tuple[Array, Array]:
@@ -209,7 +230,14 @@ def _is_ragged(y_proba: Any) -> bool:
 
 
 def _read_ragged(
-    y_true: Any, y_proba: Any, labels: Any, sample_weight: Any, ignore_index: Any, class_axis: int
+    y_true: Any,
+    y_proba: Any,
+    labels: Any,
+    sample_weight: Any,
+    y_pred: Any,
+    ignore_index: Any,
+    class_axis: int,
+    pos_label: Any,
 ) -> Forecast:
     """Join the samples' positions end to end."""
     axis = class_axis - 1 if class_axis > 0 else class_axis
@@ -223,5 +251,8 @@ def _read_ragged(
     y, is_kept = read_dense_labels(np.concatenate([y.ravel() for y in ys]), ignore_index)
     proba = np.concatenate([sample.reshape(-1, sample.shape[-1]) for sample in rows])[is_kept]
     weights = check_weights(sample_weight, len(ys))[samples[is_kept]]
-    forecast = read_forecast(y, proba, labels, weights)
+    if y_pred is not None:
+        y_pred = np.concatenate([np.ravel(to_numpy(sample)) for sample in y_pred])
+        y_pred = y_pred[is_kept] if len(y_pred) == len(is_kept) else y_pred
+    forecast = read_forecast(y, proba, labels, weights, y_pred=y_pred, pos_label=pos_label)
     return forecast._replace(samples=samples[is_kept], n_samples=len(ys))

@@ -117,13 +117,15 @@ class _Metrics:
         # The metrics that are not binned are the means of these.
         self.row_values = np.stack([is_right, log_losses(forecast), brier])
 
-        top = list(make_curves(forecast, "uniform", "top"))
+        judged = list(make_curves(forecast, "uniform", None))
         by_class = list(make_curves(forecast, "quantile", "classwise", threshold=ACE_THRESHOLD))
-        top_bins = make_bins(top, forecast.weights, n_bins)
+        own_bins = make_bins(judged, forecast.weights, n_bins)
         class_bins = make_bins(by_class, forecast.weights, n_bins)
-        binned = weighted_gap(top_bins), mean_gap(class_bins), largest_gap(top_bins)
+        binned = weighted_gap(own_bins), mean_gap(class_bins), largest_gap(own_bins)
         self.estimate = np.r_[self.row_values.mean(1), binned]
-        self.cells = [_Cells(each, n_rows, n_bins) for each in top + by_class if len(each.is_hit)]
+        self.cells = [
+            _Cells(each, n_rows, n_bins) for each in judged + by_class if len(each.is_hit)
+        ]
 
 
 class _Cells:
@@ -132,7 +134,7 @@ class _Cells:
     def __init__(self, curve: Curve, n_rows: int, n_bins: int) -> None:
         values, rank = curve.distinct or np.unique(curve.confidence, return_inverse=True)
         ties = np.bincount(rank)
-        fixed_bins = equal_width_bins(values, n_bins)
+        fixed_bins = equal_width_bins(values, n_bins, curve.rounding)
         keys = (ties.cumsum() - ties // 2) * _N_CELLS // len(rank) * n_bins + fixed_bins
         _, firsts, cell_of_value = np.unique(keys, return_index=True, return_inverse=True)
         cell = cell_of_value[rank]
@@ -177,13 +179,14 @@ def _if_calibrated(
     """`BINNED` of labels that are drawn from the forecast."""
     errors = _binned_errors([each.calibrated(_N_NULL_DRAWS, random) for each in cells])
     # The rows of a group err together, which the labels that are drawn here do not.
-    residuals = (forecast.predicted == forecast.truth) - forecast.top
+    curve = next(make_curves(forecast, "uniform", None))
+    residuals = curve.is_hit - curve.confidence
     effect = design_effect(residuals - residuals.mean(), groups)
     return np.asarray(np.minimum(errors * np.sqrt(effect), 1))
 
 
 def _binned_errors(curves: list[tuple[Array, Array]]) -> Array:
-    """`BINNED` of each draw, from the sums of the top confidence's bins and then each class's."""
+    """`BINNED` of each draw, from the sums of ECE's bins and then each class's."""
     sizes, residuals = np.moveaxis(np.array(curves), 1, 0)
     gaps = np.abs(residuals) / np.maximum(sizes, 1)
     ece = np.average(gaps[0], 0, sizes[0])

@@ -8,6 +8,7 @@ from scipy.special import digamma
 
 from skbacon._core.arrays import Array
 from skbacon._core.naming import public
+from skbacon._core.ties import merge_ties
 from skbacon._metrics.forecast import Forecast, read_forecast
 
 
@@ -89,7 +90,8 @@ def risk_curve(confidence: Array, is_wrong: Array, weights: Array) -> RiskCurve:
 
 def risk_curve_of(forecast: Forecast) -> RiskCurve:
     """The curve of a forecast's top class."""
-    return risk_curve(forecast.top, forecast.predicted != forecast.truth, forecast.weights)
+    is_wrong = forecast.predicted != forecast.truth
+    return risk_curve(merge_ties(forecast.top), is_wrong, forecast.weights)
 
 
 def area_under(curve: RiskCurve) -> float:

@@ -158,12 +158,20 @@ class ClassErrorDisplay:
             The plot.
         """
         check_option("metric", metric, "ece", "ace")
-        shared = ("labels", "sample_weight", "one_vs_rest", "ignore_index", "class_axis")
+        shared = (
+            "labels",
+            "sample_weight",
+            "one_vs_rest",
+            "ignore_index",
+            "class_axis",
+            "pos_label",
+        )
         reading = {key: metric_options[key] for key in shared if key in metric_options}
         forecast = read_forecast(y_true, y_proba, y_pred=y_pred, **reading)
         # The labels may have been found with the help of y_pred, which ACE does not take.
         metric_options.update(labels=forecast.labels, per_class=True)
         if metric == "ece":
+            metric_options.setdefault("scope", "top")
             error = expected_calibration_error(y_true, y_proba, y_pred=y_pred, **metric_options)
         else:
             error = adaptive_calibration_error(y_true, y_proba, **metric_options)

@@ -29,7 +29,8 @@ class ReliabilityDisplay:
     """How often a class occurs against its probability, with 95% intervals.
 
     Make one with `from_estimator` or `from_predictions`. The fixed kind has bars over
-    equal-width bins of the top confidence above their counts, as in the paper's Fig. 5.
+    equal-width bins above their counts, as in the paper's Fig. 5. They are of the predicted class's
+    probability, or with two classes of the positive one's, unless ``scope="top"``.
     A grey band shows where a calibrated model's bins would lie 95% of the time, if the rows
     are independent, and the legend gives the ECE that it would score.
     The adaptive kind has each class's equal-count bins, as in its Fig. 12.
@@ -159,11 +160,11 @@ class ReliabilityDisplay:
             table = smooth_curve(events, level)
             histogram = risk_histogram(events, table["risk"].max())
             return cls(table, name=name, label=events.label, histogram=histogram).plot(ax=ax)
-        if "scope" in table_options:
-            raise ValueError('The kind sets the scope. Pass kind="adaptive" to see each class.')
+        if table_options.get("scope") not in (None, "top" if kind == "fixed" else "classwise"):
+            raise ValueError('For each class, pass kind="adaptive"; for the top one, kind="fixed".')
         if kind == "adaptive":
-            adaptive = {"strategy": "quantile", "scope": "classwise", "threshold": ACE_THRESHOLD}
-            table_options = adaptive | table_options
+            adaptive = {"strategy": "quantile", "threshold": ACE_THRESHOLD}
+            table_options = adaptive | table_options | {"scope": "classwise"}
         table = calibration_table(y_true, y_proba, **table_options)
         if show is not None:
             chosen = as_labels(np.atleast_1d(show), name="show")
@@ -216,12 +217,13 @@ def _draw_bars(ax: "Axes", table: pd.DataFrame) -> "Axes":
     ax.bar(height=table["accuracy"], color="C0", alpha=0.35, edgecolor="white", **bars)
     _draw_points(ax, table, color="C0", label="Bin")
     _draw_band(ax, table)
-    counts = _count_axes(ax, "Confidence")
+    event = table.attrs.get("pos_label")
+    counts = _count_axes(ax, "Confidence" if event is None else f"Probability of {quoted(event)}")
     counts.bar(height=table["count"], color="0.55", edgecolor="white", **bars)
     counts.set_ylim(0.5, max(20, 2 * table["count"].max()))
     ax.set_xlim(_limits(table[["lower", "upper"]].to_numpy()))
     ax.set_ylim(_limits(table[["lower", "upper", "accuracy_low"]].to_numpy()))
-    ax.set(ylabel="Accuracy")
+    ax.set(ylabel="Accuracy" if event is None else "Observed rate")
     return counts
 
 

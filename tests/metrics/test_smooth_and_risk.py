@@ -19,14 +19,14 @@ def test_the_smooth_error_is_relplots(temperature, n_classes):
     # relplot counts the rows at the end of its grid by half.
     y, proba = y[proba.max(1) < 0.999], proba[proba.max(1) < 0.999]
     expected = smECE(proba.max(1), 1 * (proba.argmax(1) == y))
-    assert smooth_calibration_error(y, proba) == pytest.approx(expected, abs=0.002)
+    assert smooth_calibration_error(y, proba, scope="top") == pytest.approx(expected, abs=0.002)
 
 
 @pytest.mark.parametrize("temperature", [1, 3])
 def test_the_smooth_error_follows_its_definition_up_to_certainty(temperature):
     logits, y = make_scores(500, 2, temperature=temperature)
     proba, grid = softmax(logits, axis=1), np.linspace(0.0005, 0.9995, 1000)[:, None]
-    found, top = smooth_calibration_error(y, proba), proba.max(1)
+    found, top = smooth_calibration_error(y, proba, scope="top"), proba.max(1)
     kernel = sum(norm.pdf(grid, centre, found) for centre in (top, -top, 2 - top))
     assert np.abs(kernel @ ((proba.argmax(1) == y) - top)).mean() / 500 == pytest.approx(
         found, abs=2e-4

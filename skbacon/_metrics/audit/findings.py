@@ -62,8 +62,8 @@ def audit_subgroups(
         The probabilities. A vector is that of `pos_label`, unless it is named after the other
         class.
     features : DataFrame
-        The columns to search, from pandas or polars: numbers, categories, booleans, dates and
-        durations, with or without missing values. Rows are paired with `y_true` by position.
+        The columns to search, from pandas or polars: numbers, categories, booleans, durations and
+        dates, also as text, with or without missing values. Rows are paired by position.
     labels : array-like of shape (n_classes,), default=None
         The label of each column of `y_proba`.
     pos_label : label, default=None
