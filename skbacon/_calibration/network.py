@@ -12,6 +12,7 @@ from skbacon._core.options import Options
 from skbacon._core.own_rows import refusing_own_rows
 from skbacon._core.rows import Rows, Stream
 from skbacon._core.wrappers import innermost
+from skbacon._network.answers import with_answer_tokens
 from skbacon._network.digests import quick_digest
 from skbacon._network.extractor import RunRequest, extract, is_torch_network
 from skbacon._network.signature import check_layer, check_quick_digest
@@ -34,6 +35,10 @@ class NetworkEstimator(Estimator):
     def _options(self) -> Options:
         """How the network is to be read."""
         raise NotImplementedError
+
+    def _fitted_options(self) -> Options:
+        """The same, with the tokens that the fit chose for any answers' words."""
+        return with_answer_tokens(self._options(), (self._readout or {}).get("answers"))
 
     def _run_to_fit(self, X: Any, given: Rows, *, in_order: bool = False) -> Stream:
         """Start a pass, and keep the output layer and where it was found."""
@@ -73,7 +78,7 @@ class NetworkEstimator(Estimator):
 
     def _network_source(self) -> Source:
         readout = (self._readout or {}) | {"digest": self._network_digest}
-        return Source(self._options(), self.network, readout, self.output_layer_)
+        return Source(self._fitted_options(), self.network, readout, self.output_layer_)
 
 
 def _complete_readout(state: dict[str, Any]) -> dict[str, Any]:

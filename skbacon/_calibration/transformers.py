@@ -104,7 +104,7 @@ class OutputTransformer(TransformerMixin, NetworkEstimator):  # type: ignore[mis
             Such as ``angle_cat`` or ``logit_0``.
         """
         check_is_fitted(self, "output_layer_")
-        known = column_names(self.network, self._options(), self._n_columns)
+        known = column_names(self.network, self._fitted_options(), self._n_columns)
         labels = np.arange(self._n_columns) if known.declared is None else known.declared
         labels = labels if self._frame_labels is None else self._frame_labels
         return np.array([f"{self._prefix}_{label}" for label in labels], dtype=object)
@@ -162,8 +162,9 @@ class AngleTransformer(OutputTransformer):
         The output layer or its name. Found and verified by default.
     batch_size : int, default=256
         Rows for each forward pass of a torch network.
-    outputs : sequence of int or dict, default=None
-        The outputs that are the classes: their numbers, or a dict from label to number.
+    outputs : sequence or dict, default=None
+        The outputs that are the classes: their numbers, or a language model's answers as words,
+        or a dict from label to either.
     position : {"last", "first"}, default=None
         For a head that runs on every token, the unpadded token to read.
     use_bias : bool or "auto", default="auto"
@@ -252,8 +253,9 @@ class LogitTransformer(OutputTransformer):
         The output layer or its name. Found and verified by default.
     batch_size : int, default=256
         Rows for each forward pass of a torch network.
-    outputs : sequence of int or dict, default=None
-        The outputs that are the classes: their numbers, or a dict from label to number.
+    outputs : sequence or dict, default=None
+        The outputs that are the classes: their numbers, or a language model's answers as words,
+        or a dict from label to either.
     position : {"last", "first"}, default=None
         For a head that runs on every token, the unpadded token to read.
     returns : {"logits", "proba", "log_proba"}, default=None

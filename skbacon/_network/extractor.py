@@ -28,6 +28,7 @@ from skbacon._core.rows import DECISION, Rows, Stream
 from skbacon._core.warnings import silenced
 from skbacon._core.wrappers import innermost
 from skbacon._network import arrays
+from skbacon._network.answers import answer_words, with_answer_tokens
 from skbacon._network.pipelines import check_is_single_label, configured_labels, is_pipeline
 
 _EMPTY = "X is empty: it has 0 samples, and at least 1 is needed."
@@ -53,20 +54,22 @@ def decision_vectors(
     Parameters
     ----------
     network : object
-        A ``torch.nn.Module``, a transformers text or image classification pipeline, a fitted
+        A ``torch.nn.Module``, a transformers pipeline that classifies or generates text, or
+        classifies images, a fitted
         skorch net, a fitted ``MLPClassifier`` or ``LogisticRegression``, a ``Pipeline`` that
         ends in one, a ``FrozenEstimator`` of one, or an :class:`OutputLayer`.
     X : array-like, tensor, dict, Dataset or DataLoader
-        The network's input: raw texts or images for a pipeline. A dict is passed as keyword
-        arguments. Of the pairs that a Dataset or DataLoader yields, the first item is the input.
+        The network's input: raw texts or images for a pipeline, and prompts or chats for a
+        language model. A dict is passed as keyword arguments.
+        Of the pairs that a Dataset or DataLoader yields, the first item is the input.
     layer : str or torch.nn.Module, default=None
         The output layer, or its name in ``named_modules()``. By default it is the last linear
         map that reproduces the network's output.
     batch_size : int, default=256
         Rows for each forward pass of a torch network. A DataLoader keeps its own.
-    outputs : sequence of int or dict, default=None
-        The outputs that are the classes: their numbers, or a dict from label to number. By
-        default, all.
+    outputs : sequence or dict, default=None
+        The outputs that are the classes: their numbers, or a language model's answers as words,
+        or a dict from label to either. By default, all.
     position : {"last", "first"}, default=None
         For a head that runs on every token, the token to read. Padding is skipped on either
         side, by the ``attention_mask`` or else by the model's padding token.
@@ -109,24 +112,32 @@ class RunRequest(NamedTuple):
 
 def extract(network: Any, X: Any, options: Options, request: RunRequest) -> Stream:
     """Start a pass of `network` over `X`. Only its first batch is run before this returns."""
-    options.check()
+    given = request.given or Rows()
+    words = answer_words(options, given.labels)
+    (options if words is None else options._replace(outputs=None)).check()
     _check_is_trained(network)
     network, X = innermost(network, X)
-    given = request.given or Rows()
     reader = None
     layer = None
+    readout = None
     if is_torch_network(network):
         from skbacon._network.inputs import open_input
-        from skbacon._network.reader import TorchReader
+        from skbacon._network.reader import TorchReader, find_answers
         from skbacon._network.training_rows import count_training_rows
 
         count_training_rows(network, X)
-        reader = TorchReader(network, options, request.readout)
         inputs = open_input(network, X, options.batch_size, in_order=request.needs_order)
+        answers = (request.readout or {}).get("answers")
+        if words is not None and answers is None:
+            answers, inputs = find_answers(network, words, inputs)
+        options = with_answer_tokens(options, answers)
+        reader = TorchReader(network, options, request.readout, answers and answers["lead"])
         batches = reader.read(inputs, given.labels)
         n_rows = inputs.n_rows
     elif options.layer is not None or options.position is not None:
         raise ValueError("layer= and position= are for torch networks. Leave them None here.")
+    elif words is not None:
+        raise ValueError("Words in outputs= are for a language model. Give the outputs' numbers.")
     elif options.returns is not None and not isinstance(network, OutputLayer):
         batches = arrays.call_in_batches(network, X, options)
         n_rows = count_rows(X)
@@ -142,6 +153,7 @@ def extract(network: Any, X: Any, options: Options, request: RunRequest) -> Stre
         raise ValueError(_EMPTY)
     if reader is not None:  # It has found the head on the first batch.
         layer = reader.layer
+        readout = reader.readout if answers is None else reader.readout | {"answers": answers}
     n_columns = first.scores.shape[1] if layer is None else len(layer.bias)
     check_class_count(max(n_columns, 2))
     return Stream(
@@ -150,7 +162,7 @@ def extract(network: Any, X: Any, options: Options, request: RunRequest) -> Stre
         n_columns,
         column_names(network, options, n_columns),
         layer,
-        None if reader is None else reader.readout,
+        readout,
     )
 
 

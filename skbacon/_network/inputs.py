@@ -15,7 +15,7 @@ from skbacon._core.arrays import Array, to_numpy
 from skbacon._core.chunks import count_rows, row_chunks, take_rows, to_dense
 from skbacon._core.validation import as_floats
 from skbacon._network.modules import is_skorch, placement
-from skbacon._network.pipelines import is_pipeline, pipeline_batches
+from skbacon._network.pipelines import are_prompts, is_language_model, is_pipeline, pipeline_batches
 
 _TARGET_KEYS = "labels", "label"
 
@@ -35,7 +35,8 @@ class Batches(NamedTuple):
 def open_input(network: Any, X: Any, batch_size: int, *, in_order: bool) -> Batches:
     """Cut `X` into batches. With `in_order`, a loader that shuffles or drops rows is refused."""
     is_encoded = isinstance(X, DataLoader) or (isinstance(X, Mapping) and "text" not in X)
-    if is_pipeline(network) and not is_encoded:
+    takes_prompts = is_language_model(network) and are_prompts(X)
+    if takes_prompts or (is_pipeline(network) and not is_encoded):
         return Batches(pipeline_batches(network, X, batch_size), len(X), must_unpad=True)
     if is_skorch(network) and not isinstance(X, DataLoader):
         return _skorch_batches(network, X, batch_size, in_order=in_order)

@@ -10,18 +10,22 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
+from itertools import chain
 from typing import Any, Generic, Self, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_hook
 
-from skbacon._core.arrays import Array, to_numpy
+from skbacon._core.arrays import Array, softmax, to_numpy
+from skbacon._core.chunks import take_rows
 from skbacon._core.layer import OutputLayer
 from skbacon._core.limits import check_class_count
 from skbacon._core.options import Options
 from skbacon._core.rows import DECISION, Rows, concatenate
 from skbacon._network import heads, inner, tokens
+from skbacon._network.answers import Answers, choose_answers
 from skbacon._network.arrays import NO_HEAD_ADVICE
 from skbacon._network.inputs import Batches, checked_pairs, count_batch, prepare
 from skbacon._network.linear_calls import (
@@ -41,9 +45,12 @@ from skbacon._network.modules import (
     module_of,
     placement,
 )
+from skbacon._network.pipelines import tokenizer_of
 
 Recorder = TypeVar("Recorder", bound=LinearRecorder)
 
+# Enough to see how a language model spells its answers.
+_PROMPTS_TO_CHOOSE_ON = 16
 # Each thread's Pooler, while it is in a TracedNetwork's forward pass.
 _current = threading.local()
 
@@ -56,18 +63,22 @@ class ModuleReader(Generic[Recorder]):
     rules: tokens.TokenRules
     # Where the head and the inner layers are, under "head" and "inner". A fit stores it.
     readout: dict[str, Any]
+    # A token that a language model writes before each of its answers.
+    lead: int | None = None
 
     def _read_padded(self, inputs: Any, n_rows: int) -> Rows:
         """Read a batch whose padding may be on either side."""
         inputs, places = tokens.move_padding(inputs, self.rules)
-        return tokens.restore_padding(self._read(inputs, n_rows), places)
+        return tokens.restore_padding(self._read(inputs, n_rows, places), places)
 
-    def _read(self, inputs: Any, n_rows: int) -> Rows:
+    def _read(self, inputs: Any, n_rows: int, places: Tensor | None = None) -> Rows:
         options = self.options
+        inputs = tokens.append_token(inputs, self.lead, self.rules)
         mask = tokens.output_mask(inputs, self.rules.pad_id)
         vocabulary = vocabulary_cut(self.module, options, mask)
         poolings = self.readout.get("inner", {})
         pooler = inner.Pooler(self.module, poolings, inputs, n_rows, self.rules.pad_id)
+        inputs = tokens.hide_moved_padding(inputs, places, self.rules)
         returned, recorder = self._run(inputs, vocabulary, pooler)
         output = heads.read_output(returned, options.class_axis, n_rows, mask)
         if recorder.has_picked_words:
@@ -111,8 +122,15 @@ class TorchReader(ModuleReader[LinearWatcher]):
     The first batch fills in `readout`, unless that of an earlier pass is given.
     """
 
-    def __init__(self, network: Any, options: Options, readout: Mapping[str, Any] | None) -> None:
+    def __init__(
+        self,
+        network: Any,
+        options: Options,
+        readout: Mapping[str, Any] | None,
+        lead: int | None = None,
+    ) -> None:
         self.network = network
+        self.lead = lead
         self.module = module_of(network)
         self.options = options
         self.rules = tokens.token_rules(self.module, options.position)
@@ -259,6 +277,36 @@ class TorchReader(ModuleReader[LinearWatcher]):
         return super()._read_inner(pooler, decision)
 
 
+def find_answers(network: Any, words: dict[Any, str], batches: Batches) -> tuple[Answers, Batches]:
+    """Choose the answers' tokens on the first few prompts. The batches are given back whole."""
+    tokenizer = tokenizer_of(network)
+    pairs = iter(batches.pairs)
+    first = next(pairs, None)
+    if first is None:
+        raise ValueError("X is empty: it has 0 samples, and at least 1 is needed.")
+    prompts = take_rows(first[0], slice(_PROMPTS_TO_CHOOSE_ON))
+    keys = prompts.keys() if isinstance(prompts, Mapping) else {"input_ids"}
+    options = Options(position="last", returns="logits")
+
+    def next_token(lead: int | None) -> Array | None:
+        if lead is not None and not keys <= {"input_ids", "attention_mask"}:
+            return None
+        reader = TorchReader(network, options, None, lead)
+        few = Batches([(prompts, None)], None, must_unpad=batches.must_unpad)
+        return np.asarray(softmax(to_numpy(next(reader.read(few, None)).scores)).mean(0))
+
+    module = module_of(network)
+    is_encoder_decoder = getattr(module.config, "is_encoder_decoder", False)
+    can_start = tokens.token_rules(module, "last").decoder_start_id is not None
+    if is_encoder_decoder and not (can_start or "decoder_input_ids" in keys):
+        raise ValueError(
+            "This model makes its decoder's input from the prompt, and so scores no answer. Pass "
+            "the tokenizer's output as X, with the decoder_input_ids that come before an answer."
+        )
+    answers = choose_answers(words, tokenizer, next_token)
+    return answers, batches._replace(pairs=chain([first], pairs))
+
+
 class TracedNetwork(ModuleReader[ShapeRecorder], nn.Module):
     """A frozen copy of a network, which returns Rows under torch.compile and torch.export too."""
 
@@ -273,6 +321,7 @@ class TracedNetwork(ModuleReader[ShapeRecorder], nn.Module):
         self.columns = options.columns()
         self.rules = tokens.token_rules(self.module, options.position)
         self.readout = dict(readout)
+        self.lead = readout.get("answers", {}).get("lead")
         if layer is not None:
             device = placement(self.module)[0]
             weight, bias = heads.from_layer(layer, readout["head"]["shape"])

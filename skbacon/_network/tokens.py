@@ -129,19 +129,47 @@ def move_padding(inputs: Any, rules: TokenRules) -> tuple[Any, Tensor | None]:
     sources = _rotation(mask, shifts)
     if rules.reads_pad_id and rules.pad_id is not None and "input_ids" in named:
         named = named | {"input_ids": named["input_ids"].masked_fill(~mask, rules.pad_id)}
-    if rules.takes_mask and "attention_mask" not in named:
-        # Otherwise an encoder would attend to the padding that was moved.
-        reached = mask.cumsum(1) if rules.side == "right" else mask.flip(1).cumsum(1).flip(1)
-        named = named | {"attention_mask": (reached > 0).long()}
-        keys.append("attention_mask")
     named = named | {
         key: _gather(named[key], sources)
         for key in keys
         if not key.startswith(("decoder", "pixel"))
     }
     places = None if "decoder_input_ids" in named else _rotation(mask, -shifts)
-    moved = named if isinstance(inputs, dict) or rules.takes_mask else named["input_ids"]
+    moved = named if isinstance(inputs, dict) else named["input_ids"]
     return moved, places
+
+
+def hide_moved_padding(inputs: Any, places: Tensor | None, rules: TokenRules) -> Any:
+    """Mask the padding that `move_padding` moved, if no mask does. An encoder would attend to it.
+
+    Padding that the user put on the model's own side is left to the model.
+    """
+    if places is None or not rules.takes_mask or token_mask(inputs, None) is not None:
+        return inputs
+    named = inputs if isinstance(inputs, dict) else {"input_ids": inputs}
+    columns = torch.arange(places.shape[1], device=places.device)
+    # The first token has gone to where the moved padding starts, or to where it ends.
+    edge = places[:, :1]
+    is_kept = (edge == 0) | (columns < edge) if rules.side == "right" else columns >= edge
+    return named | {"attention_mask": is_kept.long()}
+
+
+def append_token(inputs: Any, token: int | None, rules: TokenRules) -> Any:
+    """Have the answer begin with `token`. Any padding must be on the right."""
+    if token is None:
+        return inputs
+    named = inputs if isinstance(inputs, dict) else {"input_ids": inputs}
+    ids = named["input_ids"]
+    if rules.decoder_start_id is not None:
+        start = ids.new_full((ids.shape[0], 1), rules.decoder_start_id)
+        return named | {"decoder_input_ids": torch.cat([start, torch.full_like(start, token)], 1)}
+    mask = token_mask(named, None if rules.needs_mask else rules.pad_id)
+    mask = torch.ones_like(ids) if mask is None else mask.long()
+    ends = (mask * torch.arange(1, ids.shape[1] + 1, device=ids.device)).amax(1, keepdim=True)
+    return {
+        "input_ids": nn.functional.pad(ids, (0, 1)).scatter(1, ends, token),
+        "attention_mask": nn.functional.pad(mask, (0, 1)).scatter(1, ends, 1),
+    }
 
 
 def restore_padding(rows: Rows, places: Tensor | None) -> Rows:

@@ -86,6 +86,16 @@ def test_left_padding_without_a_mask_and_inside_a_wrapper():
         assert_allclose(found, expected, atol=1e-4)
 
 
+def test_right_padding_without_a_mask_is_skipped_and_otherwise_left_to_the_model():
+    X = tokens(9)
+    network = gpt2()
+    found = LogitTransformer(network, position="last").fit_transform(X["input_ids"])
+    assert_allclose(found, torch.stack([each[-1] for each in alone(network, X)]), atol=1e-4)
+    network = bert().eval()
+    found = LogitTransformer(network).fit_transform(X["input_ids"])
+    assert_allclose(found, network(X["input_ids"]).logits.detach(), atol=1e-4)
+
+
 def test_an_encoder_does_not_attend_to_left_padding_that_has_no_mask():
     network = bert()
     X = tokens(9, side="left")
