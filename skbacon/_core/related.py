@@ -1,4 +1,4 @@
-"""Link related rows where no groups were given: copies, near copies, and repeated visits.
+"""Link related rows where no groups were given: copies and near copies.
 
 Labels decide whether there is anything to link, and tell a set of copies from a whole class. Rows
 are never linked for sharing a label, since such folds would bias whatever is cross-fitted.
@@ -48,17 +48,6 @@ _MIN_CLEAR_SHARE = 0.1
 _CLUSTER_ROWS = 24
 # Among independent rows, labels differ up to this many times as often so far out as next door.
 _USUAL_RISE = 1.25
-
-# A table's key is grown from each of its few best columns, out of at most this many.
-_N_STARTS = 3
-_N_KEY_COLUMNS = 12
-_N_ERROR_COLUMNS = 3
-_MIN_KEY_Z_SCORE = 3.5
-# Up to this correlation between errors is put down to real effects. Up to the second is, unless the
-# key's columns repeat together this many times as often as independent ones would.
-REAL_CORRELATION = 0.1
-_LONE_CORRELATION = 0.5
-_MIN_LIFT = 3.0
 
 
 def link_rows(X: Any, y: Array) -> Array:
@@ -326,67 +315,3 @@ def _folded(matrix: Any) -> Array:
         n_rows, _MAX_WIDTH if sparse.issparse(matrix) else width, values=LARGE_CHUNK
     )
     return stack_rows((to_dense(matrix[part] @ folding) for part in chunks), n_rows)
-
-
-def link_visits(covariates: Array, errors: Array) -> Array | None:
-    """Number the subjects of a table, if the joint key of some columns identifies any.
-
-    A subject's rows are few, and err alike. `errors` are the labels less their probabilities.
-    """
-    errors = errors - errors.mean(0)
-    if errors.shape[1] > _N_ERROR_COLUMNS:
-        errors = errors @ np.random.default_rng(0).normal(size=(errors.shape[1], _N_ERROR_COLUMNS))
-    errors = errors / (np.sqrt(np.square(errors).sum(1).mean()) or 1)
-    columns = [
-        _Key.of(pd.factorize(each, use_na_sentinel=False)[0], errors) for each in covariates.T
-    ]
-    # A subject's own columns repeat in most rows.
-    columns = [key for key in columns if 4 * key.n_pairs >= len(errors)]
-    columns.sort(key=lambda key: -key.merit)
-    n_pairs = len(errors) * (len(errors) - 1) / 2
-
-    def refine(key: _Key) -> _Key:
-        """Add the best column, for as long as one parts unrelated rows and keeps related ones."""
-        finer = (
-            _Key.of(pd.factorize(key.units * len(errors) + column.units)[0], errors)
-            for column in columns[:_N_KEY_COLUMNS]
-        )
-        best = max(finer, key=lambda each: each.merit)
-        return refine(best) if best.merit > max(key.merit, 0) else key
-
-    def identifies(key: _Key) -> bool:
-        first = _first_rows(key.units)[key.units]
-        constant = [each for each in columns if np.array_equal(each.units[first], each.units)]
-        by_chance = n_pairs * np.prod([each.n_pairs / n_pairs for each in constant])
-        least = REAL_CORRELATION if key.n_pairs > _MIN_LIFT * by_chance else _LONE_CORRELATION
-        is_clear = key.correlation > max(least, _MIN_KEY_Z_SCORE * key.standard_error)
-        return is_clear and key.n_pairs < n_pairs / _FEW_VALUES
-
-    keys = filter(identifies, map(refine, columns[:_N_STARTS]))
-    best = max(keys, key=lambda key: key.merit, default=None)
-    return None if best is None else best.units
-
-
-class _Key(NamedTuple):
-    """A numbering of the rows, and how alike the errors are in pairs of rows of one number."""
-
-    units: Array
-    n_pairs: float
-    correlation: float
-    standard_error: float
-
-    @classmethod
-    def of(cls, units: Array, errors: Array) -> "_Key":
-        """`errors` have a mean of 0 and a total variance of 1."""
-        sizes = np.bincount(units)
-        n_pairs = max(float(sizes @ (sizes - 1)) / 2, 1)
-        # For each unit, the sum of the products of its pairs' errors.
-        products = np.zeros(len(sizes))
-        for column in errors.T:
-            products += (np.bincount(units, column) ** 2 - np.bincount(units, column**2)) / 2
-        return cls(units, n_pairs, products.sum() / n_pairs, np.sqrt(products @ products) / n_pairs)
-
-    @property
-    def merit(self) -> float:
-        """It rises if unrelated pairs are parted, and falls if any pairs are parted alike."""
-        return float((self.correlation - self.standard_error) * self.n_pairs**0.25)

@@ -117,3 +117,24 @@ def test_cross_fitted_probabilities_come_from_other_networks():
     assert model.estimator_.score(X, y) > 0.85
     assert (proba.argmax(1) == y).mean() < 0.6
     assert log_loss(y, proba) < 0.8
+
+
+def test_an_oversampled_row_stays_on_one_side(problem):
+    rows = np.r_[np.arange(600), np.flatnonzero(problem.y == 0).repeat(4)]
+    model = HoldoutCalibrator(Network(), Calibrator(), random_state=0)
+    model.fit(problem.X[rows], problem.y[rows])
+    assert set(model.estimator_.seen_).isdisjoint(model.calibrator_.seen_)
+    assert len(set(model.calibrator_.seen_)) == 120
+
+
+def test_inputs_of_few_values_are_on_both_sides():
+    random = np.random.default_rng(0)
+    X = random.integers(8, size=(1000, 1)).astype(float)
+    model = HoldoutCalibrator(Network(), Calibrator(), random_state=0)
+    model.fit(X, X[:, 0] > random.uniform(0, 8, 1000))
+    assert set(model.estimator_.seen_) == set(model.calibrator_.seen_) == set(range(8))
+
+
+def test_weights_cannot_be_taken_for_groups(problem):
+    with pytest.raises(TypeError, match="positional"):
+        HoldoutCalibrator(Network()).fit(problem.X, problem.y, np.ones(600))

@@ -7,6 +7,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.model_selection import cross_val_score
+from sklearn.preprocessing import normalize
 from torch import nn
 
 from skbacon import MultilabelCalibrator, neg_ece_scorer
@@ -74,3 +75,24 @@ def test_named_columns_scorers_and_cross_fitting():
 def test_bad_labels(y, cause):
     with pytest.raises(ValueError, match=cause):
         MultilabelCalibrator().fit(np.eye(3, 2), y)
+
+
+@pytest.mark.parametrize("n_copies", [1, 6])
+def test_no_reference_is_one_row_or_one_rows_near_copies(n_copies):
+    X, y, _ = label_sets(200, mean=-1)
+    noise = np.random.default_rng(1).normal(0, 0.01, (200 * n_copies, 20))
+    X, y = X.repeat(n_copies, 0) + noise, y.repeat(n_copies, 0)
+    model = MultilabelCalibrator().fit(X, y)
+    state = model._map
+    rows = normalize(X * state["slope"] + state["intercept"] - state["centre"])
+    assert len(state["points"]) <= len(X) / 5
+    assert 0.5 < (rows @ state["points"].T).max() < 0.95
+    assert abs(model.weights_["vote"]) < 0.1
+
+
+def test_too_few_rows_for_a_mean_leave_none():
+    X, y, _ = label_sets(4, mean=0)
+    model = MultilabelCalibrator().fit(X, y)
+    assert not model._map["points"].any()
+    assert not model._map["centre"].any()
+    assert np.isfinite(model.predict_proba(X)).all()

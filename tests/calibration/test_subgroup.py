@@ -11,6 +11,7 @@ from scipy.special import expit, logit, softmax
 from scipy.stats import multivariate_normal
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -188,8 +189,8 @@ def test_related_rows_count_as_less_evidence():
     rows["score"] += NEW.score / 100
     assert change(fit(rows, y), NEW).std() < 0.2
     assert change(fit(X[:200], y[::15], np.full(200, 1000)), NEW).std() < 0.2
-    rows["dose"] = NEW.dose  # Now only the groups can tell.
-    assert change(fit(rows, y), NEW).std() > 1
+    rows["dose"] = NEW.dose  # Now no two rows are equal.
+    assert change(fit(rows, y), NEW).std() < 0.2
     assert change(fit(rows, y, None, people), NEW).std() < 0.2
 
 
@@ -321,3 +322,55 @@ def test_a_used_column_that_comes_empty_or_unknown_is_warned_of():
     ]:
         with pytest.warns(UserWarning, match=said):
             model.predict(X.assign(**change))
+
+
+def visits(n_patients, seed, drift):
+    """Ten visits each, with one outcome. The score is calibrated, and no column adds to it."""
+    patients = np.arange(n_patients).repeat(10)
+    random = np.random.default_rng(seed)
+    own = make_rows(n_patients, seed)[["score", "age"]]
+    own["weight"] = random.normal(75, 12, n_patients).round(1)
+    own["postcode"] = random.integers(150, size=n_patients).astype(str)
+    rows = own.iloc[patients].assign(pulse=random.integers(50, 100, len(patients)))
+    rows[["score", "weight"]] += random.normal(0, [0.1, drift], (len(patients), 2))
+    return rows, draw(own.score, seed + 1)[patients]
+
+
+@pytest.mark.parametrize("drift", [0, 0.5])
+def test_repeated_visits_are_found_without_groups(drift):
+    model = SubgroupCalibrator(scores="score")
+    rows, y = visits(150, 0, drift)
+    crossed = model.fit_predict_proba(rows, y)
+    assert log_loss(y, crossed) > 0.97 * log_loss(y, expit(rows.score))
+    new, _ = visits(300, 5, drift)
+    assert loss(model.predict_proba(new), new.score) < 1.02 * loss(plain(model, new), new.score)
+
+
+def test_a_real_effect_of_many_small_categories_is_not_taken_for_visits():
+    random = np.random.default_rng(0)
+    effects = random.normal(size=200)
+    shops = random.integers(200, size=len(X))
+    rows = X[["score", "site"]].assign(shop=shops.astype(str))
+    model = fit(rows, draw(X.score + effects[shops] + 2 * (X.site == "a")))
+    assert np.polyfit(effects[shops], change(model, rows), 1)[0] > 0.4
+
+
+@pytest.mark.parametrize("how", ["weights", "copies", "groups"])
+def test_it_stores_no_unused_or_rare_category_and_no_single_value(how):
+    """Five rows or a weight of five are still one person."""
+    rows = X[:600].assign(mail=[f"user{row}@mail" for row in range(600)], wing=NEW.site + "-wing")
+    rows.loc[:3, "site"] = "rare site"
+    y = draw(rows.score + 3 * np.isin(rows.site, ["a", "rare site"]) + 2 * (rows.dose > 1))
+    people = np.arange(600).repeat(1 if how == "weights" else 6)
+    rows = rows.iloc[people]
+    if how == "groups":
+        rows = rows.assign(score=rows.score + np.tile(np.arange(6) / 100, 600))
+    weights = np.full(600, 1000) if how == "weights" else None
+    model = fit(rows, y[people], weights, people if how == "groups" else None)
+    assert {"site", "dose"} <= set(model.effects_["feature"])
+    stored = pickle.dumps(model)
+    assert not any(text in stored for text in (b"@mail", b"rare site", b"a-wing"))
+    values = rows.dose.dropna().unique()
+    for table in model._map["tables"]:
+        for axis in table["axes"]:
+            assert not np.isin(axis["points"], values).any()

@@ -3,11 +3,11 @@ import pandas as pd
 import pytest
 import torch
 from scipy import sparse
-from scipy.special import expit, softmax
+from scipy.special import softmax
 from sklearn.metrics import adjusted_rand_score, log_loss
 
 from skbacon import LogitCalibrator
-from skbacon._core.related import link_rows, link_visits
+from skbacon._core.related import link_rows
 
 SUBJECTS = np.arange(300).repeat(8)
 
@@ -72,14 +72,3 @@ def test_near_copies_share_a_fold():
     assert log_loss(y, LogitCalibrator().fit_predict_proba(X, y)) > 0.98 * log_loss(
         y, softmax(X, 1)
     )
-
-
-def test_a_key_is_made_of_the_subjects_own_columns_and_not_of_real_effects():
-    random = np.random.default_rng(0)
-    own = random.integers([60, 40, 30], size=(300, 3))[SUBJECTS]
-    of_visit = np.c_[random.integers([4, 200], size=(2400, 2)), random.random(2400)]
-    table = np.c_[of_visit, own]
-    errors = (random.random((300, 1)) < 0.5)[SUBJECTS] - 0.5
-    assert adjusted_rand_score(SUBJECTS, link_visits(table, errors)) > 0.95
-    risk = expit(of_visit[:, 0] - 1.5 + random.normal(size=200)[of_visit[:, 1].astype(int)])
-    assert link_visits(of_visit, (random.random(2400) < risk)[:, None] - 0.5) is None

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.special import expit, log_expit
 
 from skbacon._calibration.base import Calibrator
+from skbacon._calibration.geometric.base import MAX_ROWS
 from skbacon._calibration.multilabel.regression import SOURCES, apply_multilabel, fit_multilabel
 from skbacon._calibration.network import NetworkEstimator
 from skbacon._core.arrays import Array, to_numpy
@@ -22,7 +23,7 @@ from skbacon._core.naming import public
 from skbacon._core.options import Options
 from skbacon._core.own_rows import watch_own_rows
 from skbacon._core.rows import DECISION, Rows, Step, Stream, apply_steps
-from skbacon._core.sampling import find_units, sample_stream
+from skbacon._core.sampling import sample_stream
 from skbacon._core.steps import logit_step
 from skbacon._core.validation import (
     FULL_INPUTS,
@@ -53,7 +54,7 @@ class MultilabelCalibrator(NetworkEstimator, Calibrator):
     label borrows from the others, and a common one is fitted as by Platt scaling.
 
     Neighbours are found among decision vectors where the network's head gives them, and else
-    among the scores. It **stores calibration rows**, up to 5,000.
+    among the scores. It stores no calibration row, only means of five or more.
 
     Parameters
     ----------
@@ -141,7 +142,8 @@ class MultilabelCalibrator(NetworkEstimator, Calibrator):
         sample_weight : array-like of shape (n_samples,), default=None
             How many times each row counts.
         groups : array-like of shape (n_samples,), default=None
-            Related rows share a group, and are never each other's neighbours.
+            Related rows share a group, and are never each other's neighbours. Without it, copies
+            and near copies are linked.
 
         Returns
         -------
@@ -187,15 +189,12 @@ class MultilabelCalibrator(NetworkEstimator, Calibrator):
         is_proba = stream.layer is None and self._input == "proba"
         if stream.layer is not None:
             rows = apply_steps([logit_step(stream.layer)], rows)
-            # Equal vectors are copies of one input. Equal scores need not be.
-            units = find_units(fingerprints, rows.groups)
-        else:
-            units = self._units(rows)
-            if not is_proba:
-                check_logits(rows.scores, rows_sum_to_one=False)
+        elif not is_proba:
+            check_logits(rows.scores, rows_sum_to_one=False)
+        units = self._units(rows)
         self._map = fit_multilabel(rows, units, is_proba=is_proba)
         self.weights_ = dict(zip(SOURCES, self._map["weights"].tolist(), strict=True))
-        self._known_rows = remember(fingerprints, None, len(self._map["points"]))
+        self._known_rows = remember(fingerprints, None, MAX_ROWS)
 
     def __skbacon_description__(self) -> Description:
         steps = [] if self.output_layer_ is None else [logit_step(self.output_layer_)]

@@ -3,12 +3,14 @@
 from typing import TypedDict
 
 import numpy as np
+from scipy import sparse
 from scipy.special import expit, logit
 
 from skbacon._calibration.missing import find_masks, warn_of_masked_labels
 from skbacon._core.arrays import Array, Batch, directions, log_sigmoid, namespace, row_sum
 from skbacon._core.chunks import LARGE_CHUNK, row_chunks, stack_rows
 from skbacon._core.logistic import binary_log_loss, damped_newton, fit_logistic
+from skbacon._core.microaggregation import MIN_ROWS_IN_MEAN, cell_means, find_cells
 from skbacon._core.neighbours import neighbour_weights
 from skbacon._core.rows import DECISION, Rows
 
@@ -16,7 +18,7 @@ from skbacon._core.rows import DECISION, Rows
 SOURCES = "logits", "constant", "bend", "prevalence", "others", "vote"
 
 # Every row is compared with the references, whose labels must fit in this many values too.
-_MAX_REFERENCES = 5000
+_MAX_REFERENCES = 2000
 _MAX_LABEL_VALUES = 2**23
 # What a probability of 0 or 1 is taken for, if the calibration rows have none: float32's step.
 _UNSEEN_EXTREME = 2.0**-24
@@ -45,7 +47,7 @@ class Constants(TypedDict):
     max_logit: float
 
 
-_CONSTANTS = Constants(n_neighbours=80, vote_shrinkage=0.05, min_others=0.05, max_logit=30.0)
+_CONSTANTS = Constants(n_neighbours=20, vote_shrinkage=0.05, min_others=0.05, max_logit=30.0)
 
 
 class MultilabelMap(TypedDict):
@@ -57,7 +59,7 @@ class MultilabelMap(TypedDict):
     # has its own if their scales differ.
     slope: float | Array
     intercept: float | Array
-    # The calibration rows as directions from their centre, and their labels as 0 and 1.
+    # The references: means of a few near rows' directions from the centre, and of their labels.
     centre: Array
     points: Array
     labels: Array
@@ -73,7 +75,7 @@ def fit_multilabel(rows: Rows, units: Array, *, is_proba: bool) -> MultilabelMap
 
     The rows' labels are 1, 0, or −1 where one is not known.
     """
-    n_rows, n_labels = rows.labels.shape
+    n_labels = rows.labels.shape[1]
     min_proba = _least_proba(rows.scores) if is_proba else None
     log_odds = _to_log_odds(rows.scores, min_proba)
     scale_groups = [np.arange(n_labels)] if is_proba else _group_by_scale(log_odds)
@@ -92,26 +94,34 @@ def fit_multilabel(rows: Rows, units: Array, *, is_proba: bool) -> MultilabelMap
 
     # Half a row of each kind keeps a label that never or always holds from being certain.
     prevalence = ((weights * y).sum(0) + 0.5) / (weights.sum(0) + 1)
-    n_references = min(n_rows, _MAX_REFERENCES, _MAX_LABEL_VALUES // n_labels)
     state = MultilabelMap(
         min_proba=min_proba,
         slope=slope if len(scale_groups) > 1 else float(slope[0]),
         intercept=intercept if len(scale_groups) > 1 else float(intercept[0]),
-        labels=np.where(is_used, y, prevalence)[:n_references].astype(rows.values.dtype),
         prevalence=prevalence.astype(rows.values.dtype),
         constants=_CONSTANTS.copy(),
         # The rest is fitted below, with the functions that predict.
         centre=np.zeros(0),
         points=np.zeros(0),
+        labels=np.zeros(0),
         weights=np.zeros(0),
         own_slopes=np.zeros(0),
         own_biases=np.zeros(0),
     )
     logits = _base_logits(state, rows.scores)
     vectors = np.asarray(rows.vectors.get(DECISION, logits))
-    state["centre"] = vectors.mean(0)
-    state["points"] = _to_points(state, vectors[:n_references])
-    terms = np.stack(_evidence(state, logits, _held_out_votes(state, vectors, units)))
+    state["centre"] = vectors.mean(0) * (units.max() + 1 >= MIN_ROWS_IN_MEAN)
+    kept = slice(MIN_ROWS_IN_MEAN * min(_MAX_REFERENCES, _MAX_LABEL_VALUES // n_labels))
+    points = _to_points(state, vectors[kept])
+    cells = find_cells(points, np.zeros(len(points), int), units[kept])
+    if cells.max() < 0:  # With no reference, every vote is the prevalence.
+        state["points"] = np.zeros_like(points[:1])
+        state["labels"] = state["prevalence"][None]
+    else:
+        state["points"] = directions(cell_means(cells, points))
+        labels = np.where(is_used[kept], y[kept], prevalence).astype(rows.values.dtype)
+        state["labels"] = cell_means(cells, labels)
+    terms = np.stack(_evidence(state, logits, _held_out_votes(state, vectors, units, cells)))
 
     # A label's slope turns about the middle of its unsure rows, so that it leaves the bias alone.
     information = weights * expit(logits) * expit(-logits) + 1e-12
@@ -156,7 +166,7 @@ def _to_points(state: MultilabelMap, vectors: Batch) -> Batch:
 
 
 def _vote(state: MultilabelMap, cosines: Batch) -> Batch:
-    """Each label's share among a row's nearest calibration rows. Nearer ones count for more."""
+    """Each label's share among a row's nearest references. Nearer ones count for more."""
     constants = state["constants"]
     weights = neighbour_weights(cosines, min(constants["n_neighbours"], cosines.shape[1]))
     total = row_sum(weights)
@@ -164,13 +174,18 @@ def _vote(state: MultilabelMap, cosines: Batch) -> Batch:
     return (weights @ state["labels"] + prior * state["prevalence"]) / (total + prior)
 
 
-def _held_out_votes(state: MultilabelMap, vectors: Array, units: Array) -> Array:
-    """The votes on the calibration rows, each without the references of its own unit."""
+def _held_out_votes(state: MultilabelMap, vectors: Array, units: Array, cells: Array) -> Array:
+    """The votes on the calibration rows, each without the references that its unit is part of."""
     n_references = len(state["points"])
+    placed = np.flatnonzero(cells >= 0)
+    members = sparse.csr_array(
+        (np.ones(len(placed), bool), (units[placed], cells[placed])),
+        (units.max() + 1, n_references),
+    )
 
     def vote(chunk: slice) -> Array:
         cosines = _to_points(state, vectors[chunk]) @ state["points"].T
-        cosines[units[chunk, None] == units[:n_references]] = -np.inf
+        cosines[members[units[chunk]].nonzero()] = -np.inf
         return np.asarray(_vote(state, cosines))
 
     chunks = row_chunks(len(vectors), n_references, values=LARGE_CHUNK)
@@ -197,6 +212,7 @@ def _least_proba(proba: Array) -> float:
     """Half of the rounding step if there are zeros or ones, as far as the values show it."""
     gaps = np.minimum(proba, 1 - proba)
     half_step = float(gaps.min(where=gaps > 0, initial=0.5)) / 2
+    half_step = float(f"{half_step:.0e}")  # Or it would be one row's score.
     return max(half_step if (gaps <= 0).any() else min(half_step, _UNSEEN_EXTREME), 1e-37)
 
 

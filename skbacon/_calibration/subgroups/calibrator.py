@@ -14,8 +14,13 @@ from skbacon._calibration.base import Calibrator
 from skbacon._calibration.geometric.base import MAX_ROWS
 from skbacon._calibration.geometric.logit import LogitCalibrator
 from skbacon._calibration.subgroups.fit import fit_subgroups
-from skbacon._calibration.subgroups.priors import MIN_ROWS
-from skbacon._calibration.subgroups.tables import apply_tables, list_effects
+from skbacon._calibration.subgroups.tables import (
+    apply_tables,
+    drop_unused_categories,
+    list_effects,
+    used_columns,
+)
+from skbacon._calibration.subgroups.visits import link_visits
 from skbacon._core.arrays import Array
 from skbacon._core.chunks import row_chunks
 from skbacon._core.covariates import (
@@ -31,11 +36,13 @@ from skbacon._core.estimator import Estimator, all_or_nothing
 from skbacon._core.fingerprints import fingerprint, remember
 from skbacon._core.labels import ColumnNames, as_labels, find_columns
 from skbacon._core.meta_estimator import Wrapper
+from skbacon._core.microaggregation import MIN_ROWS_IN_MEAN
 from skbacon._core.naming import public
 from skbacon._core.own_rows import watch_own_rows
+from skbacon._core.related import link_rows
 from skbacon._core.rows import Rows, Step, Stream
 from skbacon._core.validation import as_floats
-from skbacon._core.warnings import warn_caller
+from skbacon._core.warnings import silenced, warn_caller
 
 # Each column costs some time whatever its length, so many rows are encoded at once.
 _ENCODED_ROWS = 2**16
@@ -53,7 +60,8 @@ class SubgroupCalibrator(Calibrator, Wrapper):
     column, for a pair of columns, or for how far the score can be trusted along a column. Each is
     shrunk by the evidence for it, so useless columns vanish. A category that was rare or absent in
     `fit` gets no correction, and a column of ids gets none at all. It warns if a column that it
-    uses comes mostly empty or unknown, and did not in `fit`.
+    uses comes mostly empty or unknown, and did not in `fit`. It stores no value that under five
+    rows have, and of an unused column only the name and the type.
 
     Fit it on rows that the model was not trained on. It **changes scores by the columns that you
     give it**, which can be unlawful for a protected attribute. :func:`audit_subgroups` only looks.
@@ -79,8 +87,8 @@ class SubgroupCalibrator(Calibrator, Wrapper):
     ----------
     effects_ : DataFrame
         A row for each cell of each table, with the most useful table first: its ``feature``,
-        ``subgroup``, ``n_rows`` and ``label``, which of two is the second. That label's odds in
-        that subgroup are multiplied by ``odds_ratio``, and ``slope`` times its log odds'
+        ``subgroup``, ``n_rows`` (0 if under five) and ``label``, which of two is the second. Its
+        odds there are multiplied by ``odds_ratio``, and ``slope`` times its log odds'
         distance from `pivot_` is added to them. Columns that do not help are left out.
         The last lines, for ``"all rows"``, make up for the others. A row with an unknown category
         loses them in proportion to how much that column matters.
@@ -150,13 +158,17 @@ class SubgroupCalibrator(Calibrator, Wrapper):
             How many times each row counts.
         groups : array-like of shape (n_samples,), default=None
             Related rows, such as a patient's visits, share a group and count as less evidence.
+            Without it, they are found by the features that repeat in them.
 
         Returns
         -------
         self
             The fitted calibrator.
         """
-        self._fit(self._read_labelled(X, Rows.read(y, sample_weight, groups)))
+        stream = self._read_labelled(X, Rows.read(y, sample_weight, groups))
+        rows = stream.collect()
+        self._fit(stream.replay(rows))
+        self._finish(rows)
         return self
 
     @property
@@ -184,7 +196,7 @@ class SubgroupCalibrator(Calibrator, Wrapper):
             names = ColumnNames(self.estimator.classes_)
         others = [name for name in frame.columns if name not in self._score_names]
         features = others if self.features is None else find_names(frame, self.features, "features")
-        min_count = MIN_ROWS / (1 if given.weights is None else given.weights.max())
+        min_count = MIN_ROWS_IN_MEAN / (1 if given.weights is None else given.weights.max())
         self._columns = find_covariates(frame, features, min_count)
         self.feature_types_ = {column["name"]: column["kind"] for column in self._columns}
         self.feature_names_in_ = np.array(frame.columns, object)
@@ -195,6 +207,19 @@ class SubgroupCalibrator(Calibrator, Wrapper):
 
     def _fit(self, stream: Stream) -> None:
         rows = stream.collect()
+        proba = self._fit_scores(stream, rows)
+        if rows.groups is None:
+            rows = rows._replace(groups=self._find_subjects(rows, proba))
+            if rows.groups is not None:
+                proba = self._fit_scores(stream, rows)
+        is_counted = rows.weights > 0
+        rows = rows.take(is_counted)
+        y = find_columns(rows.labels, self.classes_)
+        self._map = fit_subgroups(rows._replace(scores=proba[is_counted], labels=y), self._columns)
+        self.pivot_ = self._map["pivot"]
+
+    def _fit_scores(self, stream: Stream, rows: Rows) -> Array:
+        """Fit the calibrator of the scores alone, and return its probabilities."""
         calibrator = LogitCalibrator(input=self._input, classes=stream.column_names.declared)
         scores = self._with_names(rows.scores)
         if stream.n_columns == 2:
@@ -205,14 +230,44 @@ class SubgroupCalibrator(Calibrator, Wrapper):
             proba = calibrator.fit_predict_proba(scores, rows.labels, rows.weights, rows.groups)
         self.score_calibrator_ = calibrator
         self._set_classes(describe(calibrator).classes)
-        self._known_rows = remember(fingerprint(_row_keys(rows)), None, MAX_ROWS)
+        return proba
 
-        is_counted = rows.weights > 0
-        rows = rows.take(is_counted)
+    def _find_subjects(self, rows: Rows, proba: Array) -> Array | None:
+        """Group one subject's rows, if the columns show any subject to have several."""
         y = find_columns(rows.labels, self.classes_)
-        self._map = fit_subgroups(rows._replace(scores=proba[is_counted], labels=y), self._columns)
-        self.pivot_ = self._map["pivot"]
-        self._unknown_shares = count_unknown(rows.covariates, self._columns) / rows.n_rows
+        errors = (y[:, None] == np.arange(len(self.classes_))) - proba
+        # Equal rows are left to count as a weight does.
+        equal = pd.factorize(hash_rows(rows.scores, rows.covariates, y[:, None]))[0]
+        first = np.unique(equal, return_index=True)[1]
+        table = np.c_[rows.scores[first, -1], rows.covariates[first]]
+        subjects = link_visits(table, y[first], errors[first, 1:])
+        return None if subjects is None else subjects[equal]
+
+    def _units(self, rows: Rows) -> Array:
+        if rows.groups is not None:
+            return super()._units(rows)
+        with silenced():
+            proba = self.score_calibrator_.predict_proba(self._with_names(rows.scores))
+        subjects = self._find_subjects(rows, proba)
+        if subjects is None:
+            return link_rows(np.c_[rows.scores, rows.covariates], rows.labels)
+        return subjects
+
+    def _cross_fit_rows(self, stream: Stream, rows: Rows) -> Array:
+        proba = super()._cross_fit_rows(stream, rows)
+        self._finish(rows)
+        return proba
+
+    def _finish(self, rows: Rows) -> None:
+        """Forget what the tables do not use. Folds need it until then."""
+        self._map, self._columns, covariates = drop_unused_categories(
+            self._map, self._columns, rows.covariates
+        )
+        keys = _row_keys(rows._replace(covariates=covariates))
+        self._known_rows = remember(fingerprint(keys), None, MAX_ROWS)
+        shares = count_unknown(covariates, self._columns) / rows.n_rows
+        is_used = np.isin(np.arange(len(shares)), used_columns(self._map))
+        self._unknown_shares = shares * is_used
 
     def __skbacon_description__(self) -> Description:
         inner = describe(self.score_calibrator_)
@@ -250,8 +305,7 @@ class SubgroupCalibrator(Calibrator, Wrapper):
     def _warn_of_unknown(self, counts: Array, n_rows: int) -> None:
         if n_rows < _ROWS_TO_WARN:
             return
-        used = {axis["column"] for table in self._map["tables"] for axis in table["axes"]}
-        for index in sorted(used):
+        for index in used_columns(self._map):
             count = counts[index]
             usual = self._unknown_shares[index]
             if count > n_rows / 2 and bdtrc(count - 1, n_rows, usual) < _P_VALUE_TO_WARN:

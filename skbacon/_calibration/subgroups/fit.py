@@ -23,10 +23,13 @@ from skbacon._calibration.subgroups.tables import (
     n_bins,
     to_log_odds,
 )
+from skbacon._calibration.subgroups.visits import REAL_CORRELATION
 from skbacon._core.arrays import Array, softmax
 from skbacon._core.chunks import sum_by
 from skbacon._core.covariates import Column, hash_rows
 from skbacon._core.design_effect import design_effect
+from skbacon._core.microaggregation import MIN_ROWS_IN_MEAN
+from skbacon._core.related import take_few_values
 from skbacon._core.rows import Rows
 
 # The prior odds that a column has an effect, and that it changes the slope.
@@ -47,8 +50,8 @@ _ODDS_AGAINST = 5
 _MAX_COST = 0.002
 # Fewer distinct rows than this are taken to be a table of counts.
 _MIN_DISTINCT_ROWS = 100
-# Up to this correlation between the errors of equal rows is put down to real effects.
-_REAL_CORRELATION = 0.1
+# Fewer groups than this are sites or batches, and not subjects.
+_MIN_SUBJECTS = 30
 
 
 def fit_subgroups(rows: Rows, columns: Sequence[Column]) -> SubgroupMap:
@@ -61,11 +64,12 @@ def fit_subgroups(rows: Rows, columns: Sequence[Column]) -> SubgroupMap:
     weights = rows.weights / _weight_of_one_row(rows, log_proba, rows.covariates[:, usable])
     model = _Backfitting(log_proba, rows.labels, weights, rows.groups)
 
+    subjects = _number_subjects(rows)
     singles: list[_Term] = []
     slopes: list[_Term] = []
     coarse: dict[int, BinnedColumn] = {}
     for index in usable:
-        alone, coarse[index] = bin_column(columns[index], index, rows.covariates, weights)
+        alone, coarse[index] = bin_column(columns[index], index, rows.covariates, weights, subjects)
         singles += [_Term((each,), _SINGLE_ODDS) for each in alone]
         slopes.append(_Term((coarse[index],), _SLOPE_ODDS, is_slope=True))
     of_singles = model.add_family(singles)
@@ -252,6 +256,16 @@ class _Backfitting:
         return self._cached_derivatives[is_slope]
 
 
+def _number_subjects(rows: Rows) -> Array | None:
+    """Whose each row is. None if equal rows are of many subjects, as in a table of counts."""
+    if rows.groups is not None:
+        groups = pd.factorize(rows.groups)[0]
+        if groups.max() + 1 >= _MIN_SUBJECTS:
+            return np.asarray(groups)
+    equal = pd.factorize(hash_rows(rows.covariates, rows.scores))[0]
+    return None if take_few_values(equal, rows.labels) else equal
+
+
 def _weight_of_one_row(rows: Rows, log_proba: Array, covariates: Array) -> float:
     """The weight that stands for one independent row, judged by the rows that are equal.
 
@@ -268,7 +282,7 @@ def _weight_of_one_row(rows: Rows, log_proba: Array, covariates: Array) -> float
             # Kish's design effect is 1 + (size − 1) × correlation.
             effect = design_effect(errors, units, rows.weights)
             size = max(np.average(np.bincount(units, rows.weights)[units], weights=squares), 1)
-            weight = max(weight, (effect - _REAL_CORRELATION * size) / (1 - _REAL_CORRELATION))
+            weight = max(weight, (effect - REAL_CORRELATION * size) / (1 - REAL_CORRELATION))
     return float(weight)
 
 
@@ -311,10 +325,11 @@ def _make_tables(
         assert term.values is not None
         cells, n_cells = term.find_cells(len(weights))
         has_category = any(columns[index]["kind"] == "category" for index in term.columns)
+        counts = np.bincount(cells, weights, n_cells)
         table = Table(
-            axes=[part.axis for part in term.parts],
+            axes=[part.axis.copy() for part in term.parts],
             values=term.values * scale,
-            counts=np.bincount(cells, weights, n_cells),
+            counts=counts * (counts >= MIN_ROWS_IN_MEAN),
             is_slope=term.is_slope,
             share=term.gain / total_gain if has_category else 0.0,
         )

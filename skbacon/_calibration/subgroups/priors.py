@@ -3,14 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtri
 
 from skbacon._calibration.subgroups.tables import OTHER_BIN, Axis, find_bins, n_bins
 from skbacon._core.arrays import Array
 from skbacon._core.covariates import MAX_CATEGORIES, UNKNOWN, Column, round_cuts, tally
+from skbacon._core.microaggregation import MIN_ROWS_IN_MEAN
 
-# A value with fewer rows gets no correction of its own.
-MIN_ROWS = 5
 # A number is cut at these quantiles when it is alone, and at these in a pair.
 _FINE_QUANTILES = np.r_[0.5, 1, 2.5, 5:96:5, 97.5, 99, 99.5] / 100
 _COARSE_QUANTILES = np.array([5, 15, 30, 50, 70, 85, 95]) / 100
@@ -45,12 +45,16 @@ def is_informative(values: Array) -> bool:
 
 
 def bin_column(
-    column: Column, index: int, covariates: Array, weights: Array
+    column: Column, index: int, covariates: Array, weights: Array, subjects: Array | None
 ) -> tuple[list[BinnedColumn], BinnedColumn]:
-    """The axes that serve a column alone, and the coarser one for its pairs and slopes."""
+    """The axes that serve a column alone, and the coarser one for its pairs and slopes.
+
+    No axis holds a value that under five `subjects` have. With None, the weights count subjects.
+    """
     distinct, counts = tally(covariates[:, index], weights)
+    n_subjects = counts if subjects is None else _count_subjects(covariates[:, index], subjects)
     is_category = column["kind"] == "category"
-    is_common = counts >= MIN_ROWS
+    is_common = np.minimum(counts, n_subjects) >= MIN_ROWS_IN_MEAN
     if is_category:
         is_common &= distinct != UNKNOWN
     common = distinct[is_common][np.argsort(-counts[is_common], kind="stable")]
@@ -64,11 +68,32 @@ def bin_column(
 
     # Numbers get this too, since some are codes, and some amounts have a meaning of their own.
     by_value = binned(common[:MAX_CATEGORIES], is_exact=True, has_basis=False)
-    if is_category or len(distinct) <= 2:
+    if not is_category:
+        distinct, counts = _average_rare(distinct, counts, n_subjects)
+    if is_category or len(distinct) < 2 or len(distinct) == len(common) == 2:
         return [by_value], binned(common[:_PAIRED_CATEGORIES], is_exact=True)
     fine = binned(round_cuts(column, distinct, counts, _FINE_QUANTILES), is_exact=False)
     coarse = binned(round_cuts(column, distinct, counts, _COARSE_QUANTILES), is_exact=False)
     return [fine, by_value] if len(common) else [fine], coarse
+
+
+def _count_subjects(values: Array, subjects: Array) -> Array:
+    """How many subjects have each distinct value that is not missing, in rising order."""
+    is_first = ~pd.Series(pd.factorize(values)[0] * len(values) + subjects).duplicated().to_numpy()
+    return tally(values[is_first])[1]
+
+
+def _average_rare(distinct: Array, counts: Array, n_subjects: Array) -> tuple[Array, Array]:
+    """Replace each five neighbouring rare values by their mean, so that no cut is one of them."""
+    is_rare = n_subjects < MIN_ROWS_IN_MEAN
+    n_cells = is_rare.sum() // MIN_ROWS_IN_MEAN
+    values = distinct[~is_rare]
+    weights = counts[~is_rare]
+    if n_cells:
+        cells = np.arange(is_rare.sum()) * n_cells // is_rare.sum()
+        values = np.r_[values, np.bincount(cells, distinct[is_rare]) / np.bincount(cells)]
+        weights = np.r_[weights, np.bincount(cells, counts[is_rare])]
+    return tally(values, weights)
 
 
 def posterior(gradients: Array, curvatures: Array, basis: Array | None) -> tuple[float, Array]:

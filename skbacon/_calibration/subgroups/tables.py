@@ -4,6 +4,7 @@ They are looked up in NumPy alone.
 """
 
 from collections.abc import Sequence
+from copy import deepcopy
 from itertools import product
 from typing import TypedDict
 
@@ -11,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from skbacon._core.arrays import Array, row_max
-from skbacon._core.covariates import Column, show
+from skbacon._core.covariates import UNKNOWN, Column, show
 from skbacon._core.rows import Rows
 
 # Among an axis's bins, that of all other values. The bin of missing values follows it.
@@ -35,7 +36,7 @@ class Table(TypedDict):
     axes: list[Axis]
     # A row for each cell. Offsets have a column for each class, or one for two classes.
     values: Array
-    # The calibration rows in each cell, for a reader.
+    # The calibration rows in each cell, for a reader, or 0 if they are under five.
     counts: Array
     # Whether the values multiply the row's centred log odds.
     is_slope: bool
@@ -92,6 +93,33 @@ def find_bins(axis: Axis, covariates: Array) -> Array:
         bins[np.r_[points, np.nan][bins] != values] = len(points)
     bins[np.isnan(values)] = len(points) + 1
     return np.asarray(bins)
+
+
+def used_columns(state: SubgroupMap) -> list[int]:
+    """The columns that any table reads."""
+    return sorted({axis["column"] for table in state["tables"] for axis in table["axes"]})
+
+
+def drop_unused_categories(
+    state: SubgroupMap, columns: Sequence[Column], covariates: Array
+) -> tuple[SubgroupMap, list[Column], Array]:
+    """The same three, with only the categories that some table has a bin for."""
+    state = deepcopy(state)
+    covariates = covariates.copy()
+    axes = [axis for table in state["tables"] for axis in table["axes"]]
+    kept = []
+    for index, column in enumerate(columns):
+        kept.append(column.copy())
+        if column["kind"] != "category":
+            continue
+        own = [axis for axis in axes if axis["column"] == index]
+        used = pd.Index(np.unique([code for axis in own for code in axis["points"]]), float)
+        kept[index]["categories"] = [column["categories"][int(code)] for code in used]
+        for axis in own:
+            axis["points"] = used.get_indexer(axis["points"]).astype(float)
+        is_known = covariates[:, index] > UNKNOWN
+        covariates[is_known, index] = used.get_indexer(covariates[is_known, index])
+    return state, kept, covariates
 
 
 def list_effects(state: SubgroupMap, columns: Sequence[Column], labels: Array) -> pd.DataFrame:
