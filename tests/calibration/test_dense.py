@@ -112,3 +112,10 @@ def test_memory_does_not_grow_with_the_images():
 def test_a_wrong_axis_is_named():
     with pytest.raises(ValueError, match="class_axis"):
         DenseCalibrator().fit(*images())
+
+
+def test_probabilities_are_refused_by_a_model_of_logits():
+    logits = np.random.default_rng(0).normal(size=(6, 20, 3))
+    model = DenseCalibrator().fit(logits, (logits + logits[::-1]).argmax(2))
+    with pytest.raises(ValueError, match="look like probabilities"):
+        model.predict(np.exp(logits) / np.exp(logits).sum(2, keepdims=True))

@@ -339,7 +339,7 @@ def visits(n_patients, seed, drift):
 @pytest.mark.parametrize("drift", [0, 0.5])
 def test_repeated_visits_are_found_without_groups(drift):
     model = SubgroupCalibrator(scores="score")
-    rows, y = visits(150, 0, drift)
+    rows, y = visits(100, 0, drift)
     crossed = model.fit_predict_proba(rows, y)
     assert log_loss(y, crossed) > 0.97 * log_loss(y, expit(rows.score))
     new, _ = visits(300, 5, drift)

@@ -15,19 +15,18 @@ from skbacon._calibration.network import NetworkEstimator
 from skbacon._core import dense
 from skbacon._core.arrays import Array, to_numpy
 from skbacon._core.chunks import stack_rows
-from skbacon._core.description import (
-    Description,
-)
+from skbacon._core.description import Description
 from skbacon._core.estimator import all_or_nothing
 from skbacon._core.labels import read_dense_labels, without_class_axis
 from skbacon._core.layer import OutputLayer
 from skbacon._core.naming import public
 from skbacon._core.options import Options
-from skbacon._core.rows import Rows, Stream, concatenate
+from skbacon._core.rows import CHUNK_ROWS, Rows, Stream, concatenate
 from skbacon._core.validation import (
     FULL_INPUTS,
     check_finite,
     check_logits,
+    check_not_probabilities,
     check_option,
     check_scores,
 )
@@ -53,7 +52,7 @@ class DenseCalibrator(NetworkEstimator, PooledCalibrator):
     It pools the same evidence as :class:`GeometricCalibrator` where the network's head gives a
     decision vector at each position, and else that of :class:`LogitCalibrator`. The positions of
     one sample are never each other's neighbours. The fit keeps a sample of 40,000 positions, so
-    its memory does not grow with the data.
+    its memory does not grow with the data. It stores no position, only means of five or more.
 
     Parameters
     ----------
@@ -113,6 +112,8 @@ class DenseCalibrator(NetworkEstimator, PooledCalibrator):
     """
 
     _shared = ("network", "layer")
+    # Releases before 0.4.0 could be fitted on probabilities as logits, and still predict from them.
+    _refuses_probabilities = False
     # With metadata routing, groups come here unasked: without them, near copies would mislead.
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
 
@@ -243,6 +244,8 @@ class DenseCalibrator(NetworkEstimator, PooledCalibrator):
         rows = rows._replace(copies=np.ones(rows.n_rows))
         settings = settings._replace(max_references=_REFERENCES_PER_CLASS * stream.n_columns)
         self._fit_map(rows, settings, is_adaptable=False)
+        self._refuses_probabilities = stream.layer is None and self._input == "logits"
+        del self._known_rows  # No rule takes positions, so none need be recognised.
 
     def _cross_fit(self, stream: Stream) -> Any:
         batches = list(stream.batches)
@@ -263,6 +266,9 @@ class DenseCalibrator(NetworkEstimator, PooledCalibrator):
                 f"X has {stream.n_columns} features along class_axis={self._class_axis}, but "
                 f"DenseCalibrator is expecting {len(self.classes_)} features as input."
             )
+        if self._refuses_probabilities:
+            first, stream = stream.peek()
+            check_not_probabilities(to_numpy(first.scores[:CHUNK_ROWS]))
         return stream.map(self._checked)
 
     def _predict(self, X: Any, finish: Callable[[Array], Array]) -> Any:
