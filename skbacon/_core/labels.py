@@ -184,6 +184,10 @@ def find_columns(y: Array, labels: Array, name: str = "y") -> Array:
     """Return the position of each of `y` in `labels`."""
     if y.dtype.kind in "iu" and np.array_equal(labels, np.arange(len(labels))):
         columns = y.astype(np.intp)
+    elif y.dtype.kind == labels.dtype.kind == "U":
+        order = labels.argsort()
+        columns = order.take(labels[order].searchsorted(y), mode="clip")
+        columns[labels[columns] != y] = -1
     else:
         columns = pd.Index(labels.astype(object)).get_indexer(pd.Index(y.astype(object)))
     unknown = (columns < 0) | (columns >= len(labels))

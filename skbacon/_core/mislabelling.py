@@ -21,7 +21,9 @@ _AUC_MARGIN = 0.05
 # These bound the time that the tests take.
 _MAX_ROWS_PER_CLASS = 1000
 _MAX_RANKED_SCORES = 2**17
-_MAX_SUSPECTS = 500
+_ROWS_FOR_ACCURACY = 10_000
+_MAX_SUSPECTS = 250
+_MIN_CONFUSED_ROWS = 4
 
 
 class _Sample(NamedTuple):
@@ -46,6 +48,8 @@ def find_swap(
 
     if predicted is None:
         predicted = row_peaks(scores)[0]
+    if not _may_be_out_of_order(sample, predicted):
+        return None
     # There are too many orders to test each, so one half of the rows proposes one to the other.
     halves = _halves(y, sample.weights)
     for proposing, testing in halves, halves[::-1]:
@@ -72,13 +76,16 @@ def ranks_below_chance(score: Array, is_event: Array) -> bool:
 
 def says_nothing(scores: Array, y: Array, weights: Array, predicted: Array) -> bool:
     """Whether the AUC is within noise of a half, on enough rows for a useful model to show."""
-    sample = _as_sample(scores, y, weights)
-    n_classes = sample.scores.shape[1]
-    shares = sample.weights / sample.weights.sum()
-    chance = np.bincount(sample.y, shares, n_classes) @ np.bincount(predicted, shares, n_classes)
+    n_classes = scores.shape[1]
+    some = slice(None, None, len(y) // _ROWS_FOR_ACCURACY + 1)
+    shares = weights[some] / max(weights[some].sum(), 1e-300)
+    chance = np.bincount(y[some], shares, n_classes) @ np.bincount(
+        predicted[some], shares, n_classes
+    )
     # Ranking is slow, so it only confirms what the accuracy suggests.
-    if shares @ (predicted == sample.y) > chance + _AUC_MARGIN:
+    if shares @ (predicted[some] == y[some]) > chance + _AUC_MARGIN:
         return False
+    sample = _as_sample(scores, y, weights)
     excess, error = _auc_excess(*_ranked(sample, np.arange(min(n_classes, _MAX_SUSPECTS))))
     return excess < 2 * error < _AUC_MARGIN
 
@@ -105,15 +112,32 @@ def _halves(y: Array, weights: Array) -> tuple[Array, Array]:
     return first, weights - first
 
 
+def _confusions(sample: _Sample, predicted: Array) -> tuple[Array, Array, Array, Array]:
+    """Each pair of a class and another that it is taken for, its rows, and each class's hits."""
+    n_classes = sample.scores.shape[1]
+    keys = sample.y * n_classes + predicted
+    if n_classes**2 <= len(keys):
+        pairs = np.arange(n_classes**2)
+    else:
+        keys, pairs = pd.factorize(keys)
+    sizes = np.bincount(keys, sample.weights, len(pairs))
+    actual, taken_for = np.divmod(pairs, n_classes)
+    is_wrong = actual != taken_for
+    hits = np.bincount(actual, sizes * ~is_wrong, n_classes)
+    return actual[is_wrong], taken_for[is_wrong], sizes[is_wrong], hits
+
+
+def _may_be_out_of_order(sample: _Sample, predicted: Array) -> bool:
+    """Whether some class is taken for another more often than either is predicted rightly."""
+    actual, taken_for, sizes, hits = _confusions(sample, predicted)
+    excess = (sizes - np.maximum(hits[actual], hits[taken_for])).clip(0)
+    return bool(excess.max(initial=0) >= _MIN_CONFUSED_ROWS or excess.sum() > hits.sum())
+
+
 def _propose_order(sample: _Sample, predicted: Array) -> tuple[Array, Array]:
     """The classes that rank higher in each other's columns, and the best column for each."""
-    n_classes = sample.scores.shape[1]
-    y = sample.y
-    is_wrong = predicted != y
-    n_right = np.bincount(y, sample.weights * ~is_wrong, n_classes)
-    pair_of_row, pairs = pd.factorize(y[is_wrong] * n_classes + predicted[is_wrong])
-    actual, taken_for = np.divmod(pairs, n_classes)
-    excess = np.bincount(pair_of_row, sample.weights[is_wrong]) - n_right[actual]
+    actual, taken_for, sizes, hits = _confusions(sample, predicted)
+    excess = sizes - hits[actual]
     worst = np.argsort(-excess)[: min((excess > 0).sum(), _MAX_SUSPECTS)]
     suspects = np.union1d(actual[worst], taken_for[worst])
     if not len(suspects):

@@ -10,7 +10,7 @@ DOUBLE_ROUNDING = 1e-15
 _SHORT_ROUNDING = 3 / 8
 # No threshold moves by more than this share of itself, so tiny ones keep their meaning.
 _MAX_RELATIVE_SHIFT = 1e-3
-_VALUES_TO_INSPECT = 1000
+_VALUES_TO_INSPECT = 200
 
 
 def rounding_error(values: Array) -> float:
