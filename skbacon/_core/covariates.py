@@ -5,6 +5,7 @@ its place among the column's categories, or `UNKNOWN`. A missing value is NaN. T
 unless it spells dates.
 """
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NotRequired, TypedDict
@@ -156,19 +157,21 @@ def _encode(values: "pd.Series[Any]", column: Column) -> Any:
 
 def _find_date_models(values: "pd.Series[Any]", name: Any, min_rows: float) -> list[str] | None:
     """How a column of text spells its dates, or None if it holds categories."""
-    values = values.dropna()
-    some = values.iloc[:: len(values) // _ROWS_TO_INSPECT + 1]
+    some = values.iloc[:: len(values) // _ROWS_TO_INSPECT + 1].dropna()
+    if len(some) < _ROWS_TO_INSPECT / 10:  # Mostly missing.
+        some = values.dropna().iloc[:_ROWS_TO_INSPECT]
     if pd.api.types.infer_dtype(some) != "string":
         return None
-    has_digit = some.str.contains(r"\d")
-    if not has_digit.any() or some[~has_digit].nunique() > _MAX_MISSING_MARKS:
+    texts = set(some.tolist())
+    with_digits = [text.strip() for text in texts if re.search(r"\d", text)]
+    if not with_digits or len(texts) - len(with_digits) > _MAX_MISSING_MARKS:
         return None
-    if not is_date(without_time(some[has_digit].str.strip())).all():
+    if not is_date(without_time(pd.Series(with_digits))).all():
         return None
     counts = values.value_counts()
     if len(counts) <= _MAX_DAYS_AS_CATEGORIES and counts.min() >= min_rows:
         return None
-    days = _days_as_text(values)[1]
+    days = _days_as_text(values.dropna())[1]
     days = days[days.str.contains(r"\d")]
     try:
         read_days(days)

@@ -129,8 +129,9 @@ def rank_subgroups(
 ) -> list[Candidate]:
     """The worst few of each family, worst first. The arrays have a column for each event."""
     errors = happened - chances
-    terms = np.ones((len(chances), 1 + 3 * chances.shape[1]))
-    terms[:, 1:] = np.c_[errors, errors**2, chances * (1 - chances)]
+    terms = np.empty((len(chances), 1 + 3 * chances.shape[1]))
+    parts = np.ones((len(chances), 1)), errors, errors**2, chances * (1 - chances)
+    np.concatenate(parts, axis=1, out=terms)
     found = [list(_rank(family, terms, min_rows)) for family in families]
     by_p_value = attrgetter("rough_log_p")
     worst = sorted((each[0] for each in found if each and each[0].rough_log_p < 0), key=by_p_value)
@@ -171,7 +172,11 @@ def _sum_subgroups(family: Family, terms: Array) -> Array:
 
 def _refinable(column: Column, values: Array, min_rows: int) -> list[Conditions]:
     """`_of_numbers`, each with a way to make it finer."""
-    finer = cache(lambda kind: _of_numbers(column, values, min_rows, _FINE_QUANTILES)[kind])
+    fine = cache(partial(_of_numbers, column, values, min_rows, _FINE_QUANTILES))
+
+    def finer(kind: int) -> Conditions:
+        return fine()[kind]
+
     coarse = _of_numbers(column, values, min_rows, _QUANTILES)
     return [each._replace(make_finer=partial(finer, kind)) for kind, each in enumerate(coarse)]
 
