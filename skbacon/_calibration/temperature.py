@@ -8,12 +8,17 @@ from scipy.optimize import minimize_scalar
 from scipy.special import expit, logsumexp
 
 from skbacon._calibration.base import collect_paired
+from skbacon._calibration.marks import Marks, are_marked, find_marks, replace_marked
 from skbacon._calibration.matrix import ScoreCalibrator
 from skbacon._calibration.missing import (
     LEAST_LEFTOVER,
+    UnscoredMap,
     UnshownMap,
+    are_unshown,
+    fill_unscored,
     fill_unshown,
     find_masks,
+    find_unscored,
     find_unshown,
     warn_of_masked_labels,
 )
@@ -46,8 +51,8 @@ _LONGEST_STEP = 3.0
 # The first guess of β takes this multiple of a bound, which saves a pass on real networks.
 _FIRST_GUESS = 3.0
 _MAX_STEPS = 200
-# In nats: what a logit of its own for the zeros must save.
-_MIN_GAIN_OF_ZERO = 2.0
+# In nats: what a freer reading of zeros, or of what is not shown, must save.
+_MIN_GAIN = 2.0
 # The prior standard deviation of how far an unshown class lies under its even share, and its limit.
 _OFFSET_SD = 3.0
 _MAX_OFFSET = 15.0
@@ -57,17 +62,17 @@ _MAX_OFFSET = 15.0
 class TemperatureScaler(ScoreCalibrator):
     """Divide the logits by the one temperature that minimises log loss.
 
-    It never changes the predicted class. Fit it on rows that the network was not
-    trained on. If no finite temperature is best, because every row is right or the
-    logits are no better than chance, it warns and takes a finite, positive one.
+    It never changes the predicted class of a row that has its scores. Fit it on rows that the
+    network was not trained on. If no finite temperature is best, because every row is right or
+    the logits are no better than chance, it warns and takes a finite, positive one.
 
     Parameters
     ----------
     input : {"logits", "proba", "log_proba"}, default="logits"
-        What ``X`` holds. It is never guessed. A logit of −inf masks its class, and so does one
-        such as −1e9 that lies far from all the others. A probability of 0 is too small to show.
-        A log-probability of −inf or −9999 is not among those shown, as in an API's top k. What
-        the last two stand for is fitted.
+        What ``X`` holds. It is never guessed. A logit of −inf masks its class. A probability of 0
+        is too small to show, and a log-probability of −inf or far under the others is not among
+        those shown, as in an API's top k. What they stand for is fitted. A mark for "no score",
+        such as 0 among credit scores, gets the rate that its rows had.
     classes : array-like of shape (n_classes,), default=None
         The label of each column of ``X``. By default a DataFrame's column names, if they are
         labels, or else the sorted labels of ``y``.
@@ -154,6 +159,9 @@ class TemperatureMap(TypedDict):
     least_logit: float
     # Only for log-probabilities.
     unshown: NotRequired[UnshownMap]
+    # Only if the calibration rows had marks for no score: in place of a class's, or of a row's.
+    unscored: NotRequired[UnscoredMap]
+    marks: NotRequired[Marks]
 
 
 class LogMap(TypedDict):
@@ -164,33 +172,24 @@ class LogMap(TypedDict):
 
 
 def fit_temperature(rows: Rows, kind: str, predicted: Array | None = None) -> TemperatureMap:
-    """Fit the temperature on the classes that the scores allow, and then what a 0 stands for.
+    """Fit the temperature on the scores that there are, and then what stands in for the others.
 
     `predicted` is each row's argmax, and saves a pass where the caller has it.
     """
-    if kind == "log_proba":
-        unshown = _fit_unshown(rows)
-        state = fit_temperature(rows._replace(scores=fill_unshown(unshown, rows.scores)), "logits")
-        if rows.n_classes == 2:
-            state["least_logit"] = float(np.log(unshown["least_leftover"]) + unshown["offset"])
-        return state | {"unshown": unshown}
-    is_proba = kind == "proba"
+    marks = find_marks(rows, kind)
+    if marks is not None:
+        rows = rows.take(~are_marked(marks, rows.scores))
+        predicted = None
     predicted = row_peaks(rows.scores)[0] if predicted is None else predicted
-    with np.errstate(divide="ignore"):
-        logits = np.log(rows.scores, dtype=np.float64) if is_proba else find_masks(rows.scores)
-    is_allowed = logits[np.arange(rows.n_rows), rows.labels] > -np.inf
-    if is_proba and (logits == -np.inf).any():
-        beta, zero_logit = _fit_with_zeros(logits, rows, predicted, is_allowed)
+    if kind == "log_proba":
+        state = _fit_log_proba(rows)
+    elif kind == "proba":
+        state = _fit_proba(rows, predicted)
     else:
-        warn_of_masked_labels(rows.weights[~is_allowed])
-        kept = slice(None) if is_allowed.all() else is_allowed
-        beta = 1.0
-        if is_allowed.any():
-            beta = fit_beta(logits[kept], rows.labels[kept], rows.weights[kept], predicted[kept])
-        zero_logit = highest_zero(logits) if is_proba else -np.inf
-    return TemperatureMap(
-        temperature=1 / beta, is_proba=is_proba, zero_logit=zero_logit, least_logit=zero_logit
-    )
+        state = _fit_logits(rows, predicted)
+    if marks is not None:
+        state["marks"] = marks | {"logits": marks["logits"] * state["temperature"]}
+    return state
 
 
 def apply_temperature(state: TemperatureMap, rows: Rows) -> Rows:
@@ -198,11 +197,16 @@ def apply_temperature(state: TemperatureMap, rows: Rows) -> Rows:
     logits = rows.scores
     if "unshown" in state:
         logits = fill_unshown(state["unshown"], logits).clip(state["least_logit"], None)
+    if "unscored" in state:
+        logits = fill_unscored(state["unscored"], logits)
     if state["is_proba"]:
         logs = take_logs(LogMap(is_proba=True, zero_logit=state["zero_logit"]), rows).scores
         logits = logs.clip(state["least_logit"], None)
+    if "marks" in state:
+        logits = replace_marked(state["marks"], rows.scores, logits)
     # Without its offset, a row keeps its digits in float32.
-    return rows._replace(scores=(logits - row_max(logits)) / state["temperature"])
+    with np.errstate(over="ignore"):  # A mask may be the least float.
+        return rows._replace(scores=(logits - row_max(logits)) / state["temperature"])
 
 
 def take_logs(state: LogMap, rows: Rows) -> Rows:
@@ -260,12 +264,69 @@ def highest_zero(log_proba: Array) -> float:
     """The most that a 0 may stand for: half of the least other probability, as a logit."""
     is_zero = log_proba == -np.inf
     half = float(log_proba.min(where=~is_zero, initial=0) - np.log(2))
+    # Cut to one digit, it gives no row's score back.
+    exponent, fraction = divmod(half / np.log(10) + 1e-6, 1)
+    half = float(exponent * np.log(10) + np.log(np.floor(10**fraction)))
     return half if is_zero.any() else min(half, float(np.log(_UNSEEN_ZERO)))
 
 
-def _fit_with_zeros(
-    logits: Array, rows: Rows, predicted: Array, is_allowed: Array
-) -> tuple[float, float]:
+def _fit_logits(rows: Rows, predicted: Array) -> TemperatureMap:
+    """The temperature of the classes that are not masked, and the place of those with no score."""
+    logits = find_masks(rows.scores)
+    min_gap = find_unscored(rows, logits)
+    is_unscored = np.zeros((rows.n_rows, 1), bool)
+    if min_gap is not None:
+        logits = fill_unscored(UnscoredMap(min_gap=min_gap, offset=-np.inf), rows.scores)
+        is_unscored = logits != rows.scores
+    at_label = np.arange(rows.n_rows), rows.labels
+    is_allowed = logits[at_label] > -np.inf
+    holds_label = np.broadcast_to(is_unscored, logits.shape)[at_label]
+    warn_of_masked_labels(rows.weights[~is_allowed & ~holds_label])
+
+    kept = slice(None) if is_allowed.all() else is_allowed
+    beta = 1.0
+    if is_allowed.any():
+        beta = fit_beta(logits[kept], rows.labels[kept], rows.weights[kept], predicted[kept])
+    state = _plain_map(beta)
+    if min_gap is not None:
+        some = is_unscored.any(1)
+        gaps = logits[some] - row_max(logits[some])
+        log_odds = np.log(is_unscored[some].sum(1)) - logsumexp(beta * gaps, axis=1)
+        total = rows.weights[some].sum()
+        observed = total * (rows.weights @ holds_label + 0.5) / (total + 1)
+        offset = fit_intercept(log_odds, observed, rows.weights[some]) / beta
+        state["unscored"] = UnscoredMap(min_gap=min_gap, offset=offset)
+    return state
+
+
+def _fit_proba(rows: Rows, predicted: Array) -> TemperatureMap:
+    with np.errstate(divide="ignore"):
+        logits = np.log(rows.scores, dtype=np.float64)
+    if (logits == -np.inf).any():
+        beta, zero_logit = _fit_with_zeros(logits, rows, predicted)
+    else:
+        beta = fit_beta(logits, rows.labels, rows.weights, predicted)
+        zero_logit = highest_zero(logits)
+    return TemperatureMap(
+        temperature=1 / beta, is_proba=True, zero_logit=zero_logit, least_logit=zero_logit
+    )
+
+
+def _fit_log_proba(rows: Rows) -> TemperatureMap:
+    unshown = _fit_unshown(rows)
+    state = _plain_map(fit_beta(fill_unshown(unshown, rows.scores), rows.labels, rows.weights))
+    if rows.n_classes == 2:
+        state["least_logit"] = float(np.log(unshown["least_leftover"]) + unshown["offset"])
+    return state | {"unshown": unshown}
+
+
+def _plain_map(beta: float) -> TemperatureMap:
+    return TemperatureMap(
+        temperature=1 / beta, is_proba=False, zero_logit=-np.inf, least_logit=-np.inf
+    )
+
+
+def _fit_with_zeros(logits: Array, rows: Rows, predicted: Array) -> tuple[float, float]:
     """β and the logit of a zero, for the logarithms of probabilities of which some are 0.
 
     Fitted apart, a few labels at a zero cannot drag β. But where few rows have a choice, or zeros
@@ -273,6 +334,7 @@ def _fit_with_zeros(
     """
     y = rows.labels
     weights = rows.weights
+    is_allowed = logits[np.arange(rows.n_rows), y] > -np.inf
     highest = highest_zero(logits)
     # Probabilities of only 0 and 1 have no temperature, but do have a rate of error.
     if not is_allowed.any() or np.isin(logits, [0, -np.inf]).all():
@@ -287,7 +349,7 @@ def _fit_with_zeros(
     apart = beta, _fit_zero(logits, beta, weights, is_allowed)
     together = fit_beta(logits.clip(highest, None), y, weights, predicted), highest
     is_flat = -beta * highest < 100 * _FLATTENED_RANGE
-    return together if is_flat or loss(*together) < loss(*apart) + _MIN_GAIN_OF_ZERO else apart
+    return together if is_flat or loss(*together) < loss(*apart) + _MIN_GAIN else apart
 
 
 def _fit_zero(logits: Array, beta: float, weights: Array, is_allowed: Array) -> float:
@@ -305,24 +367,32 @@ def _fit_zero(logits: Array, beta: float, weights: Array, is_allowed: Array) -> 
 
 def _fit_unshown(rows: Rows) -> UnshownMap:
     """The offset that fits best, each with its own best temperature."""
-    log_proba = rows.scores
     y = rows.labels
     weights = rows.weights
-    n_classes = rows.n_classes
+    threshold = find_unshown(rows)
+    is_unshown = are_unshown(threshold, rows.scores)
+    log_proba = np.where(is_unshown, -np.inf, rows.scores)
     # One binary score must rise up to its ends, so there the unshown lie under all that was seen.
-    least = np.exp(max(highest_zero(log_proba), -80)) if n_classes == 2 else LEAST_LEFTOVER
-    state = UnshownMap(threshold=find_unshown(log_proba), least_leftover=float(least), offset=0.0)
+    least = np.exp(max(highest_zero(log_proba), -80)) if rows.n_classes == 2 else LEAST_LEFTOVER
+    state = UnshownMap(threshold=threshold, least_leftover=float(least), offset=0.0)
+    if not is_unshown.any():
+        return state
 
-    def loss(offset: float) -> float:
-        logits = fill_unshown(state | {"offset": offset}, log_proba).astype(np.float64)
+    def loss(trial: UnshownMap) -> float:
+        logits = fill_unshown(trial, log_proba).astype(np.float64)
         with silenced():
             logits *= fit_beta(logits, y, weights)
         surprises = logsumexp(logits, axis=1) - logits[np.arange(len(y)), y]
-        return float(weights @ surprises + (offset / _OFFSET_SD) ** 2 / 2)
+        return float(weights @ surprises + (trial["offset"] / _OFFSET_SD) ** 2 / 2)
 
-    if np.array_equal(fill_unshown(state, log_proba), log_proba):
-        return state
-    found = minimize_scalar(loss, bounds=(-_MAX_OFFSET, 0), options={"xatol": 0.01})
+    found = minimize_scalar(
+        lambda offset: loss(state | {"offset": offset}),
+        bounds=(-_MAX_OFFSET, 0),
+        options={"xatol": 0.01},
+    )
+    whole_leftover = state | {"is_under_shown": False}
+    if loss(whole_leftover) < found.fun - _MIN_GAIN:
+        return whole_leftover
     return state | {"offset": float(found.x)}
 
 

@@ -78,15 +78,6 @@ def test_a_finite_mask_is_as_minus_infinity(kind, share, mask):
     )
 
 
-@pytest.mark.parametrize("sentinel", [-999, -9999, -1e30])
-@pytest.mark.parametrize("kind", [TemperatureScaler, LogitCalibrator])
-def test_a_sentinel_at_a_label_is_left_out(kind, sentinel):
-    (score, y), new = binary(2000, 0), np.linspace(-5, 5, 11)
-    with pytest.warns(UserWarning, match="1 rows have a logit"):
-        spoilt = kind().fit(np.r_[score, sentinel], np.r_[y, True])
-    assert_allclose(spoilt.predict_proba(new), kind().fit(score, y).predict_proba(new), atol=2e-3)
-
-
 @pytest.mark.parametrize("shift", [0, 4])
 @pytest.mark.parametrize(
     ("slope", "offset"), [(0.01, -3), (1, 100), (50, 600), (1e-4, -5), (1e5, 0)]
@@ -96,15 +87,6 @@ def test_a_score_on_another_scale(slope, offset, shift):
     moved = LogitCalibrator().fit(slope * score + offset, y)
     expected = loss(LogitCalibrator().fit(score, y), new, y_new)
     assert loss(moved, slope * new + offset, y_new) == pytest.approx(expected, rel=0.005)
-
-
-@pytest.mark.parametrize("sentinel", [9999, -999, -1e9])
-def test_sentinels_among_credit_scores(sentinel):
-    (score, y), new = binary(800, 0), np.linspace(400, 800, 9)
-    expected = LogitCalibrator().fit(600 + 50 * score[10:], y[10:]).predict_proba(new)
-    with pytest.warns(UserWarning, match="far from all the others"):
-        model = LogitCalibrator().fit(np.r_[[sentinel] * 10, 600 + 50 * score[10:]], y)
-    assert_allclose(model.predict_proba(new), expected, atol=0.01)
 
 
 @pytest.mark.parametrize("kind", [TemperatureScaler, LogitCalibrator])

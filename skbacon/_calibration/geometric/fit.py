@@ -84,6 +84,32 @@ class GeometricFit(NamedTuple):
 
 def fit_geometric(rows: Rows, settings: Settings, priors: Array | None) -> GeometricFit:
     """Fit the map on a sample's logits and vectors. `priors` are the user's class shares."""
+    if rows.mask is None:
+        return _fit_scored(rows, settings, priors)
+    # Rows with a mark for no score do not shape the map. But they count in the class shares.
+    scored = with_scores(rows)
+    fit = _fit_scored(scored, settings, None)
+    share = scored.weights.sum() / rows.weights.sum()
+    of_marked = (rows.shares - share * scored.shares).clip(0)
+    assumed = share * fit.assumed_priors + of_marked
+    implied = share * fit.implied_priors + of_marked
+    priors = assumed if priors is None else priors
+    fit.state["bias"] = fit.state["bias"] + log_ratio(priors, assumed)
+    implied *= priors / assumed
+    points = None
+    if fit.points is not None:
+        points = project_all(fit.state["layers"][DECISION]["space"], rows.vectors[DECISION])[0]
+    return fit._replace(
+        assumed_priors=priors, implied_priors=implied / implied.sum(), points=points
+    )
+
+
+def with_scores(rows: Rows) -> Rows:
+    """The rows of a sample, less those in which every class is masked."""
+    return rows if rows.mask is None else rows._replace(mask=None).take(~rows.mask.all(1))
+
+
+def _fit_scored(rows: Rows, settings: Settings, priors: Array | None) -> GeometricFit:
     rows = weighted_as_copies(rows)
     n_classes = rows.n_classes
     counts = np.bincount(rows.labels, rows.copies, n_classes)

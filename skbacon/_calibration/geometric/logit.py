@@ -30,10 +30,10 @@ class LogitCalibrator(ScoreCalibrator, PooledCalibrator):
     Parameters
     ----------
     input : {"logits", "proba", "log_proba"}, default="logits"
-        What ``X`` holds. It is never guessed. A logit of −inf masks its class, and so does one
-        such as −1e9 that lies far from all the others. A probability of 0 is too small to show.
-        A log-probability of −inf or −9999 is not among those shown, as in an API's top k. What
-        the last two stand for is fitted.
+        What ``X`` holds. It is never guessed. A logit of −inf masks its class. A probability of 0
+        is too small to show, and a log-probability of −inf or far under the others is not among
+        those shown, as in an API's top k. What they stand for is fitted. A mark for "no score",
+        such as 0 among credit scores, gets the rate that its rows had.
     priors : "uniform", dict, Series or array-like, default=None
         The class shares to expect, which need not sum to 1. A sequence follows
         `classes_`. By default, the shares in ``y``.

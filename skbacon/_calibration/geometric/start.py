@@ -3,6 +3,7 @@
 The pool shrinks toward this starting point, so it must not be far from the truth.
 """
 
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,8 @@ _SLOPE_PENALTY = 0.01
 _N_TURNS = 5
 # This many rows show whether the columns lie apart.
 _ROWS_FOR_OFFSETS = 500
+# A model that errs on one row in twenty is seldom right on this many that it was not trained on.
+_ROWS_TO_ERR = 50
 
 
 class Start(NamedTuple):
@@ -62,7 +65,10 @@ def fit_scale(rows: Rows, max_beta: float) -> tuple[float, Start]:
         saved = log_loss(scores * beta, rows) - log_loss(standard.apply(scores), rows)
         if saved * rows.weights.sum() > rows.n_classes:  # Akaike's criterion for the intercepts.
             return beta, standard
-    beta = min(fit_beta(scores, rows.labels, rows.weights), max_beta)
+    # A good model is often right on a few rows, for which the rule of succession is sound.
+    is_lucky = rows.n_rows < _ROWS_TO_ERR and (scores.argmax(1) == rows.labels).all()
+    with silenced() if is_lucky else nullcontext():
+        beta = min(fit_beta(scores, rows.labels, rows.weights), max_beta)
     return beta, Start(beta, np.zeros(rows.n_classes))
 
 
