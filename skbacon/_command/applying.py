@@ -1,31 +1,36 @@
-"""Apply a fitted calibrator to the rows of a file, and write them as CSV, a chunk at a time."""
+"""Apply a fitted calibrator to the rows of a file, and write them, a chunk at a time."""
 
+import warnings
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow
-from pyarrow import compute, csv
 from tqdm.auto import tqdm
 
 from skbacon import DriftAdapter, load_decision_vectors
-from skbacon._command.columns import read_features, read_scores
-from skbacon._command.tables import Table, as_text, read_chunks
+from skbacon._command.columns import (
+    PREDICTION,
+    RAW_SUFFIX,
+    find_days,
+    has_iso_dates,
+    raw_columns,
+    read_features,
+    read_scores,
+)
+from skbacon._command.tables import Table, read_chunks
+from skbacon._command.writers import Append, writing
 from skbacon._core.arrays import Array
-from skbacon._core.chunks import LARGE_CHUNK, row_chunks, take_rows
+from skbacon._core.chunks import take_rows
 from skbacon._core.description import Source, describe
 from skbacon._core.warnings import warn_caller
 from skbacon._report import findings, words
 from skbacon._report.findings import Findings
 
-PREDICTION = "prediction"
-# A spreadsheet takes text that starts so for a formula, unless all of it is a number.
-_FORMULA_START = r"^(?:[\t\r]|[\pZ\pC]*[=+\-@])"
-_NUMBER = r"^\s*[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?%?\s*$"
-_NEEDS_QUOTES = r'[",\r\n]'
+_ORIGINAL_SUFFIX = "_original"
 # DriftAdapter would keep no more rows than this anyway.
 _MAX_ROWS_TO_ADAPT = 100_000
 
@@ -49,12 +54,32 @@ def apply(args: Namespace, model: Any, drafts: dict[str, Path]) -> Findings:
         found["adaptation"] = findings.describe_adapter(model)
         print(words.describe_adaptation(found["adaptation"]), flush=True)
     if args.write:
-        has_rule = not describe(model).predicts_most_probable
-        with drafts["write"].open("wb") as file:
+        with writing(drafts["write"], args.write) as append:
             for rows in read_new_rows(model, args.apply, args.encoding):
-                predictions = model.predict(rows.X) if has_rule else None
-                write_rows(file, rows, model.predict_proba(rows.X), model.classes_, predictions)
+                proba = model.predict_proba(rows.X)
+                write_rows(append, rows, proba, model.classes_, decide(model, rows.X, proba))
     return found
+
+
+def decide(model: Any, X: Any, proba: Array) -> dict[str, Any]:
+    """The columns of a model's decisions: a rule's own output, and the prediction."""
+    description = describe(model)
+    if description.predicts_most_probable:
+        return {PREDICTION: model.classes_[proba.argmax(1)]}
+    return rule_columns(model, proba) | {PREDICTION: model.predict(X)}
+
+
+def rule_columns(model: Any, proba: Array) -> dict[str, Any]:
+    """Whether each row is accepted or flagged, or its set of classes. An action is predicted."""
+    rule = describe(model).rule
+    if rule is None or rule.name == "action":
+        return {}
+    output = np.asarray(rule.function(rule.state, proba))
+    if output.ndim == 1:
+        return {rule.name: output}
+    members = pyarrow.array(model.classes_[output.nonzero()[1]].tolist())
+    sets = pyarrow.ListArray.from_arrays(np.r_[0, output.sum(1).cumsum()], members)
+    return {rule.name: pd.arrays.ArrowExtensionArray(sets)}
 
 
 def check_can_adapt(model: Any) -> None:
@@ -91,22 +116,35 @@ def read_new_rows(model: Any, path: Path, encoding: str | None) -> Iterator[NewR
     names = source.column_names
     columns = [str(name) for name in (labels if names is None else names)]
     chunks = read_chunks(path, columns, encoding)
+    days = None
     for table in tqdm(chunks, desc=path.name, unit="chunk", delay=2, leave=False, disable=None):
         frame = read_scores(table, columns, source.input)
         if source.features:
-            frame = frame.join(read_features(table, source.features))
+            days = _find_days(table, source, columns, encoding) if days is None else days
+            frame = frame.join(read_features(table, source.features, days))
         classes = dict(zip(map(table.find, columns), labels, strict=True))
         yield NewRows(frame.to_numpy() if names is None else frame, table, classes)
 
 
+def _find_days(
+    first: Table, source: Source, columns: list[str], encoding: str | None
+) -> dict[str, Any]:
+    """Read the whole file beforehand for each column of dates whose spelling leaves room."""
+    return {
+        name: find_days(read_chunks(first.path, columns, encoding), name)
+        for name, kind in source.features.items()
+        if kind == "date" and not has_iso_dates(first, name)
+    }
+
+
 def _read_vectors(model: Any, source: Source, path: Path) -> NewRows:
-    """The file's test rows, with an empty table that has a column for each class."""
+    """The file's test rows, with a table that has no columns yet."""
     data = load_decision_vectors(path)
     inner_layers = source.options and source.options.inner_layers
     reads_inner_layers = inner_layers and isinstance(inner_layers, Mapping)
     X = data.inputs("test") if reads_inner_layers else data.test_features
     classes = {str(label): label for label in model.classes_}
-    cells = pd.DataFrame(index=range(len(X)), columns=list(classes))
+    cells = pd.DataFrame(index=range(len(X)))
     return NewRows(X, Table(path, cells, None), classes)
 
 
@@ -127,64 +165,53 @@ def _check_source(model: Any, path: Path) -> Source:
 
 
 def write_rows(
-    file: BinaryIO, rows: NewRows, proba: Array, classes: Array, predictions: Array | None = None
+    append: Append,
+    rows: NewRows,
+    proba: Array,
+    classes: Array,
+    decisions: Mapping[str, Any] | None = None,
 ) -> None:
-    """Append the rows with their probabilities, whose columns follow `classes`."""
+    """Append the rows with probabilities in place of their scores, which move to NAME_raw."""
+    table = rows.table
+    decisions = decisions or {PREDICTION: classes[proba.argmax(1)]}
+    raw = raw_columns(table, list(rows.classes))
+    kept = {}
+    if raw is None:
+        kept = {name + RAW_SUFFIX: table.cells[name] for name in rows.classes if table.has(name)}
+        raw = list(kept)
+        table = _make_room(table, [*kept, *decisions])
+    labels = {
+        name + _ORIGINAL_SUFFIX if name in decisions else name: label
+        for name, label in rows.classes.items()
+    }
+    added = by_column(labels, proba, classes) | kept | dict(decisions)
+    append(with_columns(table, added), raw)
+
+
+def by_column(labels: Mapping[str, Any], proba: Array, classes: Array) -> dict[str, Any]:
+    """The probabilities of each column's class."""
     places = {label: place for place, label in enumerate(classes)}
-    by_column = {name: proba[:, places[label]] for name, label in rows.classes.items()}
-    if predictions is None:
-        predictions = classes[proba.argmax(1)]
-    write_results(file, rows.table.cells, by_column, predictions)
+    # float32's eight digits are short, yet keep a tiny probability from becoming 0.
+    return {name: proba[:, places[label]].astype(np.float32) for name, label in labels.items()}
 
 
-def write_results(
-    file: BinaryIO, cells: pd.DataFrame, proba: dict[str, Array], predictions: Array | None
-) -> None:
-    """Append the cells as typed, with `proba` in the score columns, and any predictions last."""
-    if not file.tell():
-        names = list(cells.columns) if predictions is None else _header(list(cells.columns))
-        _append(file, [_escaped(pd.Series([name])) for name in names])
-    for rows in row_chunks(*cells.shape, values=LARGE_CHUNK // 8):
-        # float32's eight digits are short, yet keep a tiny probability from becoming 0.
-        columns = [
-            pyarrow.array(proba[name][rows].astype(np.float32))
-            if name in proba
-            else _escaped(cells.iloc[rows, index])
-            for index, name in enumerate(cells.columns)
-        ]
-        if predictions is not None:
-            columns.append(_escaped(pd.Series(predictions[rows])))
-        _append(file, columns)
+def with_columns(table: Table, added: Mapping[str, Any]) -> Table:
+    """Set these columns. New ones come last."""
+    cells = table.cells.copy(deep=False)
+    # With many classes pandas objects to so many insertions, though they copy nothing.
+    with warnings.catch_warnings(action="ignore", category=pd.errors.PerformanceWarning):
+        for name, values in added.items():
+            cells[name] = values
+    return table._replace(cells=cells)
 
 
-def _header(names: list[str]) -> list[str]:
-    """The names with "prediction" last. A column that already has that name gets another."""
-    renamed = f"{PREDICTION}_original"
-    while renamed in names:
-        renamed += "_"
-    if PREDICTION in names:
-        warn_caller(f"The file's own column {PREDICTION!r} is written as {renamed!r}.")
-    return [*(renamed if name == PREDICTION else name for name in names), PREDICTION]
-
-
-def _append(file: BinaryIO, columns: list[pyarrow.Array]) -> None:
-    """Arrow quotes all the text or none of it, so rows go without quotes where they can."""
-    needs_quotes = any(
-        compute.any(compute.match_substring_regex(column, _NEEDS_QUOTES)).as_py()
-        for column in columns
-        if column.type == pyarrow.string()
-    )
-    options = csv.WriteOptions(
-        include_header=False, quoting_style="needed" if needs_quotes else "none"
-    )
-    csv.write_csv(pyarrow.table(columns, names=[""] * len(columns)), file, options)
-
-
-def _escaped(cells: "pd.Series[Any]") -> pyarrow.Array:
-    """As text, with an apostrophe before any that a spreadsheet would run as a formula."""
-    text = pyarrow.array(as_text(cells)).cast(pyarrow.string())
-    is_formula = compute.match_substring_regex(text, _FORMULA_START)
-    if not compute.any(is_formula).as_py():
-        return text
-    is_formula = compute.and_not(is_formula, compute.match_substring_regex(text, _NUMBER))
-    return compute.if_else(is_formula, compute.binary_join_element_wise("'", text, ""), text)
+def _make_room(table: Table, added: list[str]) -> Table:
+    """Rename the file's own columns that have the name of an added one."""
+    names = list(table.cells.columns)
+    for taken in sorted(set(added) & set(names)):
+        renamed = taken + _ORIGINAL_SUFFIX
+        while renamed in names:
+            renamed += "_"
+        warn_caller(f"The file's own column {taken!r} is written as {renamed!r}.")
+        names = [renamed if name == taken else name for name in names]
+    return table._replace(cells=table.cells.set_axis(names, axis=1))

@@ -6,11 +6,11 @@ from itertools import combinations
 from pathlib import Path
 
 from skbacon import __version__
+from skbacon._command import formats
 
 # The flags that name files.
 INPUTS = ("file", "test", "apply", "load")
 OUTPUTS = ("out", "write", "save", "json")
-_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".pq")
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -25,8 +25,8 @@ def make_parser() -> argparse.ArgumentParser:
         nargs="?",
         type=Path,
         metavar="FILE",
-        help="held-out scores with labels (CSV, TSV or Parquet, up to 2 GiB), or decision vectors "
-        "(.npz); by default, train a small CNN on digits",
+        help="held-out scores with labels (CSV, TSV, JSON Lines, Excel or Parquet), or decision "
+        "vectors (.npz); by default, train a small CNN on digits",
     )
     parser.add_argument("--version", action="version", version=__version__)
     table = parser.add_argument_group("reading a table")
@@ -79,7 +79,8 @@ def make_parser() -> argparse.ArgumentParser:
         "--write",
         type=Path,
         metavar="OUT.csv",
-        help="the rows of --apply, or else FILE's own rows cross-fitted",
+        help="the rows of --apply, or else FILE's own rows cross-fitted; also .tsv, .jsonl, .gz, "
+        ".xlsx or .parquet",
     )
     outputs.add_argument(
         "--save", type=Path, metavar="MODEL.skops", help="the recommended calibrator"
@@ -96,7 +97,7 @@ def parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> argpar
         flags = (name for name in names if getattr(args, name))
         return ["FILE" if name == "file" else f"--{name.replace('_', '-')}" for name in flags]
 
-    is_named_as_table = args.file is not None and args.file.suffix.lower() in _TABLE_SUFFIXES
+    is_named_as_table = args.file is not None and formats.is_named_as_table(args.file)
     args.is_table = is_named_as_table or bool(
         args.file and args.label and args.file.suffix.lower() != ".npz"
     )
@@ -145,6 +146,8 @@ def given_paths(args: argparse.Namespace, flags: Sequence[str]) -> dict[str, Pat
 def check_paths(args: argparse.Namespace) -> None:
     """Refuse a missing input, and an output that would replace an input or another output."""
     paths = given_paths(args, [*INPUTS, *OUTPUTS])
+    if args.write:
+        formats.find_format(args.write, to_write=True)
     for name in INPUTS:
         if name in paths:
             paths[name].stat()

@@ -1,7 +1,7 @@
 """Read a table's columns as labels, scores, or the features that describe each row."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,17 +10,21 @@ import pandas as pd
 import pyarrow
 from pyarrow import types
 
-from skbacon._command.tables import Table, spelt_like
+from skbacon._command.tables import Table, as_text, spelt_like
 from skbacon._core.arrays import Array
 from skbacon._core.labels import preview
 from skbacon._core.validation import wrong_sums
 from skbacon._core.warnings import warn_caller
-from skbacon._monitoring.periods import DateError, read_text_periods
+from skbacon._monitoring.dates import DateError, read_days, without_time
 
 NUMBER = r"[+\-−]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+\-−]?\d+)?\s?%?|(?i:inf(?:inity)?))"
 # How programs and spreadsheets write that a value is missing.
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "None")
 WHOLE_NUMBER = r"^(-?\d+)[.,]0+$"
+# What --write adds to a table.
+PREDICTION = "prediction"
+RAW_SUFFIX = "_raw"
+CALIBRATED_SUFFIX = "_calibrated"
 _NOT_A_NUMBER = "Write a plain number, or delete the row."
 # For each kind of score, the lowest and the highest value, and what to say of any other.
 _RANGES = {
@@ -38,7 +42,9 @@ _DATE = (
     r"(?i)(?:\d{4}[./-]\d\d?[./-]\d\d?|\d\d?[./-]\d\d?[./-]\d{4}|\d\d?/\d\d?/\d\d"
     r"|\d\d?[ -]MONTH[ -]\d{2,4}|MONTH \d\d?,? \d{4})(?:[T ,]+\d\d?:.*)?"
 ).replace("MONTH", r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*")
-# A number with a currency or a mark for thousands. It is refused, and not taken for a category.
+# With a point or a comma in place of {0}: a number whose thousands it may mark.
+_GROUPED = r"[+\-−]?[1-9]\d{{0,2}}(?:[{0}]\d{{3}})+(?:[^{0}\d]\d+)?"
+# A number with a currency or any mark for thousands, which is never taken for a category.
 _AMOUNT = "-?[$€£¥]? ?-?(?:[0-9]+|[0-9]{1,3}(?:[,. '\xa0\u202f][0-9]{3})+)(?:[.,][0-9]+)? ?[$€£¥]?"
 _ARROW_TYPES = {
     "boolean": [types.is_boolean],
@@ -86,8 +92,32 @@ def find_label(text: str, classes: Any) -> Any:
     return np.asarray(classes).tolist()[place]
 
 
+def raw_columns(table: Table, columns: Sequence[str]) -> list[str] | None:
+    """Where --write has replaced these scores with probabilities, the columns that kept them."""
+    raw = [name + RAW_SUFFIX for name in columns]
+    if not (PREDICTION in table.cells and all(map(table.has, raw))):
+        return None
+    # A user's own columns may be named so too, but then seldom hold probabilities.
+    first = table.head()
+    if not all(
+        read_numbers(first, name).between(0, 1).all() for name in columns if table.has(name)
+    ):
+        return None
+    return [table.find(name) for name in raw]
+
+
 def read_scores(table: Table, columns: Sequence[str], kind: str) -> pd.DataFrame:
-    """The score columns as numbers, checked to be of their kind."""
+    """The model's own scores, which are never calibrated twice."""
+    raw = raw_columns(table, columns)
+    if raw is None:
+        return read_columns(table, columns, kind)
+    is_empty = pd.concat([table.text(name) == "" for name in raw], axis=1).all(axis=1)
+    table.refuse(is_empty, raw[0], "In a file from --write, a row's scores belong there.")
+    return read_columns(table, raw, kind).set_axis(list(columns), axis=1)
+
+
+def read_columns(table: Table, columns: Sequence[str], kind: str) -> pd.DataFrame:
+    """These columns as numbers, checked to be scores of this kind."""
     low, high, rule = _RANGES[kind]
     scores = np.column_stack([read_numbers(table, name) for name in columns])
     if kind == "log_proba":
@@ -114,8 +144,9 @@ def read_scores(table: Table, columns: Sequence[str], kind: str) -> pd.DataFrame
 
 def read_numbers(table: Table, name: str) -> "pd.Series[float]":
     """A column as numbers, with NaN where a cell is missing."""
-    column = pyarrow.array(table.column(name))
-    if types.is_nested(column.type):
+    typed = table.column(name)
+    column = pyarrow.array(as_text(typed) if typed.dtype == object else typed)
+    if types.is_nested(column.type) or isinstance(typed.iloc[0], list | dict):
         raise ValueError(
             f"{table.path}: column {name!r} holds several values in each row. Give each a column "
             "of its own."
@@ -123,7 +154,10 @@ def read_numbers(table: Table, name: str) -> "pd.Series[float]":
     with suppress(pyarrow.ArrowException):  # Most files have plain numbers, which are quick.
         values = column.cast("float64", safe=False).to_numpy(zero_copy_only=False)
         return pd.Series(values, table.cells.index)
-    cells = _filled_cells(table, name)
+    return _parse_numbers(table, name, _filled_cells(table, name))
+
+
+def _parse_numbers(table: Table, name: str, cells: "pd.Series[str]") -> "pd.Series[float]":
     table.refuse(~cells.str.fullmatch(NUMBER), name, _NOT_A_NUMBER)
     has_comma = cells.str.contains(",", regex=False)
     if has_comma.any() and cells.str.contains(".", regex=False).any():
@@ -139,7 +173,7 @@ def read_numbers(table: Table, name: str) -> "pd.Series[float]":
 
 def find_kind(table: Table, name: str) -> str:
     """What a column holds, in SubgroupCalibrator's words. Parquet says so itself."""
-    if table.dialect is None:
+    if table.is_typed:
         stored = table.column(name).dtype.pyarrow_dtype  # type: ignore[union-attr]
         for kind, tests in _ARROW_TYPES.items():
             if any(test(stored) for test in tests):
@@ -165,10 +199,35 @@ def find_kind(table: Table, name: str) -> str:
     return "category"
 
 
-def read_features(table: Table, kinds: Mapping[str, str]) -> pd.DataFrame:
-    """These columns, each as values of its kind. An empty cell is missing."""
-    columns = {name: _READERS[kind](table, name) for name, kind in kinds.items()}
+def read_features(
+    table: Table, kinds: Mapping[str, str], days: "Mapping[str, pd.Series[Any]] | None" = None
+) -> pd.DataFrame:
+    """These columns, each as values of its kind. `days` has `find_days` of the whole file."""
+    columns = {}
+    for name, kind in kinds.items():
+        if kind == "date":
+            columns[name] = _read_dates(table, name, (days or {}).get(name))
+        else:
+            columns[name] = _READERS[kind](table, name)
     return pd.DataFrame(columns, table.cells.index)
+
+
+def has_iso_dates(table: Table, name: str) -> bool:
+    """Whether a column has dates, and all are in ISO 8601, which has only one reading."""
+    cells = _filled_cells(table, name)
+    return len(cells) > 0 and not _read_instants(cells).hasnans
+
+
+def find_days(chunks: Iterable[Table], name: str) -> "pd.Series[Any]":
+    """The day of each spelling in a column. Whether days or months come first shows only in all."""
+    spellings = pd.Series(dtype="string[pyarrow]")
+    for table in chunks:
+        spellings = pd.concat([spellings, without_time(_date_cells(table, name))]).drop_duplicates()
+    try:
+        return read_days(spellings).set_axis(spellings.tolist())
+    except DateError as error:
+        row = (spellings == error.value).idxmax()
+        raise ValueError(f"{table.path}: row {row}, column {name!r}. {error}") from None
 
 
 def _place(text: str, classes: Any) -> int:
@@ -187,18 +246,56 @@ def _filled_cells(table: Table, name: str) -> "pd.Series[str]":
     return cells[~cells.isin(MISSING)]
 
 
-def _read_amounts(table: Table, name: str) -> "pd.Series[float]":
-    """Numbers that, unlike scores, may be in the thousands, where a comma is ambiguous."""
-    numbers = read_numbers(table, name)
+def find_thousands_mark(table: Table, name: str) -> str | None:
+    """The comma or point that marks thousands in a column, if one does."""
     if table.dialect is None:
-        return numbers
-    cells = table.text(name)
-    has_comma = cells.str.contains(",")
-    may_mark_thousands = cells[has_comma].str.fullmatch(r"-?[1-9]\d{0,2},\d{3}").all()
-    if may_mark_thousands and (table.dialect.sep != ";" or cells.str.isdigit().any()):
-        problem = "The comma may mark decimals or thousands. Write the numbers without it."
-        table.refuse(has_comma, name, problem)
-    return numbers
+        return None
+    cells = _filled_cells(table, name)
+    for mark, other in ",.", ".,":
+        marked = cells[cells.str.contains(mark, regex=False)]
+        if marked.empty or not marked.str.fullmatch(_GROUPED.format(mark)).all():
+            continue
+        # Its own cells decide if they can, as 950.5 beside 1,098 does, and else the other columns.
+        decimals = _decimal_marks([cells]) or _decimal_marks(_first_columns(table))
+        if decimals == {other}:
+            return mark
+        is_usual = mark == "." or (table.dialect.sep == ";" and not cells.str.isdigit().any())
+        if decimals != {mark} and (decimals or not is_usual):
+            problem = f"The {mark!r} may mark decimals or thousands. Write the numbers without it."
+            raise table.error_at(cells == marked.iloc[0], name, problem)
+    return None
+
+
+def _first_columns(table: Table) -> list["pd.Series[str]"]:
+    """The first cells of each column that the user wrote. --write's own have decimal points."""
+    rows = table.head().cells
+    return [
+        as_text(cells).str.strip()
+        for name, cells in rows.items()
+        if not (str(name).endswith(CALIBRATED_SUFFIX) or name == "label_chance")
+        and f"{name}{RAW_SUFFIX}" not in rows
+    ]
+
+
+def _decimal_marks(columns: Iterable["pd.Series[str]"]) -> set[str]:
+    """The marks that some number has for its decimals, beyond doubt."""
+    marks = set()
+    for cells in columns:
+        for mark, other in ",.", ".,":
+            marked = cells[cells.str.contains(mark, regex=False)]
+            is_plain = marked.str.fullmatch(NUMBER) & ~marked.str.fullmatch(_GROUPED.format(mark))
+            if (is_plain | marked.str.fullmatch(_GROUPED.format(other))).any():
+                marks.add(mark)
+    return marks
+
+
+def _read_amounts(table: Table, name: str) -> "pd.Series[float]":
+    """Numbers that, unlike scores, may be in the thousands."""
+    mark = find_thousands_mark(table, name)
+    if mark is None:
+        return read_numbers(table, name)
+    cells = _filled_cells(table, name).str.replace(mark, "", regex=False)
+    return _parse_numbers(table, name, cells)
 
 
 def _read_categories(table: Table, name: str) -> "pd.Series[Any]":
@@ -213,18 +310,24 @@ def _read_booleans(table: Table, name: str) -> "pd.Series[Any]":
     return values.astype(object)
 
 
-def _read_dates(table: Table, name: str) -> "pd.Series[Any]":
+def _read_dates(table: Table, name: str, days: "pd.Series[Any] | None") -> "pd.Series[Any]":
     """ISO 8601 gives instants, in UTC. Other spellings give the day, as a log's periods do."""
+    cells = _date_cells(table, name)
+    dates = _read_instants(cells)
+    if not dates.hasnans:
+        return dates
+    days = find_days([table], name) if days is None else days
+    return without_time(cells).map(days).mask(dates.notna(), dates)
+
+
+def _date_cells(table: Table, name: str) -> "pd.Series[str]":
     cells = _filled_cells(table, name)
     table.refuse(~cells.str.fullmatch(_DATE), name, "Write a date, such as 2024-03-01, or nothing.")
-    dates = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce")
-    if dates.hasnans:
-        try:
-            codes, days = read_text_periods(cells)
-        except DateError as error:
-            raise table.error_at(cells.str.startswith(error.value), name, str(error)) from None
-        dates = pd.Series(pd.to_datetime(days, utc=True)[codes], cells.index)
-    return dates.dt.tz_localize(None)
+    return cells
+
+
+def _read_instants(cells: "pd.Series[str]") -> "pd.Series[Any]":
+    return pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce").dt.tz_localize(None)
 
 
 def _read_durations(table: Table, name: str) -> "pd.Series[Any]":
@@ -238,6 +341,5 @@ _READERS = {
     "number": _read_amounts,
     "category": _read_categories,
     "boolean": _read_booleans,
-    "date": _read_dates,
     "duration": _read_durations,
 }

@@ -15,6 +15,7 @@ from tqdm.auto import tqdm
 from skbacon import load_decision_vectors, save_calibrator
 from skbacon._command import applying, jobs
 from skbacon._command.recipes import recipe
+from skbacon._command.writers import writing
 from skbacon._core.arrays import Array
 from skbacon._core.chunks import take_rows
 from skbacon._core.description import describe
@@ -58,7 +59,7 @@ def run_fit(
     if args.apply:
         found |= applying.apply(args, model, drafts)
     elif proba is not None:
-        _write_own_rows(drafts["write"], job, proba, model.classes_)
+        _write_own_rows(drafts["write"], args.write, job, proba, model.classes_)
     if args.save:
         save_calibrator(model, drafts["save"])
 
@@ -176,14 +177,14 @@ def _final_model(
     return model, job.input_format.raw_forecast(job.X, job.y).proba if cross_fits else None
 
 
-def _write_own_rows(path: Path, job: jobs.Job, proba: Array, classes: Array) -> None:
+def _write_own_rows(draft: Path, name: Path, job: jobs.Job, proba: Array, classes: Array) -> None:
     assert job.table is not None
     columns = job.input_format.columns or []
     # A single column is the score of the last class.
     labels = job.input_format.labels[-len(columns) :]
     rows = applying.NewRows(job.X, job.table, dict(zip(columns, labels, strict=True)))
-    with path.open("wb") as file:
-        applying.write_rows(file, rows, proba, classes)
+    with writing(draft, name) as append:
+        applying.write_rows(append, rows, proba, classes)
 
 
 def _notes(args: Namespace, comparison: Comparison, found: Findings) -> list[str]:

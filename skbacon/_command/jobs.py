@@ -23,6 +23,7 @@ from skbacon._command.columns import (
     MISSING,
     find_kind,
     find_label,
+    raw_columns,
     read_features,
     read_labels,
     read_names,
@@ -174,7 +175,10 @@ def _notes(table: Table, pairing: Pairing, encoding: str | None) -> list[str]:
         for column, name in pairing.pairs.items()
         if column != name
     ]
-    if table.dialect and table.dialect.encoding == WESTERN and not encoding:
+    raw = raw_columns(table, pairing.columns)
+    if raw:
+        notes.append(f"The scores were read from before --write, in columns such as {raw[0]!r}.")
+    if table.encoding == WESTERN and not encoding:
         notes.append(
             "The file is not UTF-8, and was read as windows-1252. To change that, pass --encoding."
         )

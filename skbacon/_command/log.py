@@ -17,13 +17,22 @@ from tqdm.auto import tqdm
 
 from skbacon import DriftAdapter
 from skbacon._command import applying
-from skbacon._command.columns import MISSING, find_label, read_known_labels, read_numbers
-from skbacon._command.tables import Table, spelt_like
+from skbacon._command.columns import (
+    CALIBRATED_SUFFIX,
+    MISSING,
+    PREDICTION,
+    find_label,
+    read_known_labels,
+    read_numbers,
+)
+from skbacon._command.tables import Table
+from skbacon._command.writers import writing
 from skbacon._core.arrays import Array
 from skbacon._core.chunks import count_rows, row_chunks, take_rows
 from skbacon._core.description import describe
 from skbacon._core.warnings import silenced, warn_caller
 from skbacon._monitoring.choosing import draw_rows
+from skbacon._monitoring.dates import DateError, without_time
 from skbacon._monitoring.monitor import (
     Chunk,
     Log,
@@ -33,7 +42,7 @@ from skbacon._monitoring.monitor import (
     predict_chunks,
     subsample,
 )
-from skbacon._monitoring.periods import DateError, read_text_periods
+from skbacon._monitoring.periods import read_periods, read_text_periods
 from skbacon._monitoring.predictions import Predictions, find_positive
 from skbacon._report import findings
 from skbacon._report.log import as_text, judge
@@ -45,7 +54,6 @@ _MAX_WINDOW = 10_000
 # The columns that --choose writes.
 _CHANCE = "label_chance"
 _MARK = "to_label"
-_CALIBRATED = "_calibrated"
 
 
 def run_log(args: Namespace, model: Any, drafts: dict[str, Path]) -> findings.Findings:
@@ -70,7 +78,7 @@ def run_log(args: Namespace, model: Any, drafts: dict[str, Path]) -> findings.Fi
         if results is not None:
             if args.choose:
                 chosen = _choose(args.choose, log, results, positive)
-            _write_log(drafts["write"], args, model, results, log, chosen)
+            _write_log(drafts["write"], args, model, results, log)
 
     table = tracker.table()
     found = judge(table, args.adapt, pos_label, tracker.diagnostics)
@@ -154,6 +162,7 @@ def read_log(args: Namespace, model: Any, folder: Path) -> tuple[Log, Array]:
     # Each chunk's distinct periods. Whether a day or a month comes first shows only in all of them.
     spellings = []
     n_spellings = 0
+    categories: dict[str, None] = {}
     for X, table, _ in applying.read_new_rows(model, args.apply, args.encoding):
         inputs.append(X)
         codes = np.zeros(len(table.cells), np.int32)
@@ -165,6 +174,7 @@ def read_log(args: Namespace, model: Any, folder: Path) -> tuple[Log, Array]:
             codes[:] = n_spellings + in_chunk
             spellings.append(pd.Series(distinct))
             n_spellings += len(distinct)
+            categories |= dict.fromkeys(table.categories(args.period) or ())
         if args.label:
             table.find(args.label, "If no row has a label yet, leave out --label.")
             truth[:] = read_known_labels(table, args.label, model.classes_)
@@ -173,18 +183,27 @@ def read_log(args: Namespace, model: Any, folder: Path) -> tuple[Log, Array]:
     names = ["all"]
     if args.period:
         text = pd.concat(spellings, ignore_index=True)
-        try:
-            periods, names = read_text_periods(text)
-        except DateError as error:
-            code = text.str.startswith(error.value).argmax()
-            row = numbers[(codes == code).argmax()]
-            raise ValueError(f"{args.apply}: row {row}, column {args.period!r}. {error}") from None
+        periods, names = _order_periods(args, codes, text, list(categories), numbers)
         codes = periods.astype(np.int32)[codes]
     return Log(inputs.take, codes, pd.Index(names, name="period"), truth, chances), numbers
 
 
+def _order_periods(
+    args: Namespace, codes: Array, text: "pd.Series[str]", categories: list[str], numbers: Array
+) -> tuple[Array, list[str]]:
+    """The place in time of each text, and the periods' names."""
+    if categories:
+        places, index = read_periods(pd.Categorical(text, categories, ordered=True), len(text))
+        return places, list(index)
+    try:
+        return read_text_periods(codes, text)
+    except DateError as error:
+        row = numbers[(codes == (without_time(text) == error.value).argmax()).argmax()]
+        raise ValueError(f"{args.apply}: row {row}, column {args.period!r}. {error}") from None
+
+
 def _read_chances(table: Table) -> Array:
-    if not spelt_like(_CHANCE, table.cells.columns):
+    if not table.has(_CHANCE):
         return np.full(len(table.cells), np.nan)
     chances = read_numbers(table, _CHANCE)
     advice = "A chance is above 0 and at most 1. Keep it as --choose wrote it."
@@ -283,31 +302,24 @@ def _choose(n_rows: int, log: Log, results: StoredResults, positive: int | None)
     return np.sort(free[drawn])
 
 
-def _write_log(
-    path: Path, args: Namespace, model: Any, results: StoredResults, log: Log, chosen: Array
-) -> None:
+def _write_log(draft: Path, args: Namespace, model: Any, results: StoredResults, log: Log) -> None:
     """Add the calibrated columns. A later run may read the file, so its scores stay."""
-    places = {label: place for place, label in enumerate(model.classes_)}
     start = 0
-    with path.open("wb") as file:
+    with writing(draft, args.write) as append:
         for _, table, labels in applying.read_new_rows(model, args.apply, args.encoding):
             rows = start + np.arange(len(table.cells))
             start += len(rows)
             proba = results.proba(rows)
-            by_column = {
-                name + _CALIBRATED: proba[:, places[label]] for name, label in labels.items()
-            }
-            added: dict[str, Any] = dict(by_column)
-            added[applying.PREDICTION + _CALIBRATED] = model.classes_[results.predicted[rows]]
+            found = applying.by_column(labels, proba, model.classes_)
+            found[PREDICTION] = model.classes_[results.predicted[rows]]
+            added = {name + CALIBRATED_SUFFIX: values for name, values in found.items()}
             if args.choose:
-                added[_MARK] = np.where(np.isin(rows, chosen), "yes", "")
+                is_open = (log.chances[rows] > 0) & (log.truth[rows] < 0)
+                added[_MARK] = np.where(is_open, "yes", "")
                 added[_CHANCE] = log.chances[rows]
-            cells = table.cells.copy(deep=False)
-            for name, values in added.items():
-                # An earlier run's column is replaced, in whatever letter case it has by now.
-                existing = spelt_like(name, table.cells.columns)
-                cells[existing[0] if existing else name] = values
-            applying.write_results(file, cells, by_column, None)
+            # An earlier run's column is replaced, in whatever letter case it has by now.
+            added = {table.find(name) if table.has(name) else name: added[name] for name in added}
+            append(applying.with_columns(table, added), labels)
 
 
 def _notes(args: Namespace, log: Log, judged: Log) -> list[str]:

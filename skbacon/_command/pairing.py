@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import log_softmax
 
-from skbacon._command.columns import NUMBER, find_label, read_labels, read_scores
+from skbacon._command.columns import NUMBER, RAW_SUFFIX, find_label, read_labels, read_scores
 from skbacon._command.tables import Table
 from skbacon._core.frames import find_namesakes, match_columns, named_column
 from skbacon._core.labels import Examples, are_column_numbers, find_columns, preview
@@ -65,7 +65,9 @@ def find_pairing(
             f"Every row has the label {seen[0]!r}. Calibration needs at least two classes."
         )
     if columns is None:
-        _warn_of_skipped_columns(table, names, [label, *features])
+        _warn_of_skipped_columns(
+            table, names, [label, *features, *(each + RAW_SUFFIX for each in names)]
+        )
 
     rows = slice(None, None, len(table.cells) * len(names) // _SAMPLED_SCORES + 1)
     y = labels[0].iloc[rows].to_numpy(str)

@@ -7,7 +7,8 @@ from typing import Any
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
-from skbacon._command.columns import MISSING, WHOLE_NUMBER
+from skbacon._command import formats
+from skbacon._command.columns import MISSING, WHOLE_NUMBER, find_thousands_mark, raw_columns
 from skbacon._command.jobs import Job
 from skbacon._command.tables import Table
 from skbacon._core.description import describe
@@ -17,6 +18,7 @@ _PANDAS_DEFAULTS = {
     "skiprows": 0,
     "encoding": "utf-8",
     "decimal": ".",
+    "thousands": None,
     "parse_dates": [],
 }
 
@@ -40,6 +42,9 @@ def recipe(job: Job, model: Any, path: str, label: str, groups: str | None) -> s
         imports = ["import pandas as pd"]
         read_call = _read_call(job.table, label, columns, kinds)
         read = [f"columns = {columns!r}", f"table = {read_call}"]
+        raw = raw_columns(job.table, columns)
+        if raw:
+            read.append(f"table[columns] = table[{raw!r}]")
         if job.input_format.input == "log_proba":
             read.append("table[columns] = table[columns].fillna(float('-inf'))")
         X = "table" if kinds else "table[columns]"
@@ -79,26 +84,45 @@ def _call(estimator: Any, variables: dict[str, str]) -> str:
 
 def _read_call(table: Table, label: str, columns: list[str], kinds: Mapping[str, str]) -> str:
     """The call with which pandas reads the table as the command did."""
-    if table.dialect is None:
-        return f"pd.read_parquet({str(table.path)!r})"
+    path = repr(str(table.path))
+    if table.is_typed:
+        return f"pd.read_parquet({path})"
     numbers = [name for name, kind in kinds.items() if kind == "number"]
     texts = [name for name, kind in kinds.items() if kind == "category"]
     dates = [name for name, kind in kinds.items() if kind == "date"]
-    has_commas = any(
-        table.column(name).head(1000).str.contains(",").any() for name in columns + numbers
+    if table.dialect is None:
+        return _read_records_call(table, [label, *texts], dates)
+    marks = {find_thousands_mark(table, name) for name in numbers} - {None}
+    scores = raw_columns(table, columns) or columns
+    has_commas = "," not in marks and any(
+        table.column(name).head(1000).str.contains(",").any() for name in scores + numbers
     )
     options = table.dialect._asdict() | {
         "decimal": "," if has_commas else ".",
+        "thousands": marks.pop() if marks else None,
         "parse_dates": dates,
     }
     unusual = (
         f"{key}={value!r}" for key, value in options.items() if value != _PANDAS_DEFAULTS[key]
     )
     converters = ", ".join(f"{name!r}: str.strip" for name in (label, *texts))
-    arguments = [repr(str(table.path)), *unusual, f"converters={{{converters}}}"]
+    arguments = [path, *unusual, f"converters={{{converters}}}"]
     # pandas would take a label or a category such as "NA" for a missing value.
     if any(table.text(name).isin({*MISSING} - {""}).any() for name in (label, *texts)):
         others = f"columns + {[name for name in kinds if name not in texts]}"
         arguments += ["keep_default_na=False", f"na_values=dict.fromkeys({others}, {MISSING})"]
     blanks = ".replace('', None)" if texts else ""
     return f"pd.read_csv({', '.join(arguments)}){blanks}.dropna(subset=columns, how='all')"
+
+
+def _read_records_call(table: Table, texts: list[str], dates: list[str]) -> str:
+    """The call for a file of JSON Lines or Excel."""
+    path = repr(str(table.path))
+    if formats.find_format(table.path) == formats.JSON_LINES:
+        types = f".astype({dict.fromkeys(dates, 'datetime64[ns]')})" if dates else ""
+        return f"pd.read_json({path}, lines=True, dtype=False){types}"
+    assert table.sheet is not None
+    sheet, n_above, _ = table.sheet
+    converters = ", ".join(f"{name!r}: str" for name in texts)
+    call = f"pd.read_excel({path}, {sheet!r}, skiprows={n_above}, converters={{{converters}}})"
+    return f"{call}.rename(columns=str).dropna(how='all')"

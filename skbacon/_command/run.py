@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 from skbacon import load_calibrator
 from skbacon._command import applying
 from skbacon._command.arguments import INPUTS, OUTPUTS, check_paths, given_paths
-from skbacon._storage.writing import replacing
+from skbacon._storage.writing import replacing, unwinding_on_termination
 
 # Warnings name Python's parameters. These are the flags that stand for them.
 _FLAGS = {
@@ -29,7 +29,7 @@ def run(args: Namespace) -> None:
     """Do the work. Each output goes to a draft, and none replaces its file unless all succeed."""
     check_paths(args)
     paths = given_paths(args, OUTPUTS)
-    with ExitStack() as stack:
+    with unwinding_on_termination(), ExitStack() as stack:
         drafts = {name: stack.enter_context(replacing(path)) for name, path in paths.items()}
         for name, path in given_paths(args, INPUTS).items():
             if path.is_fifo():  # An input is read more than once, which a pipe does not allow.

@@ -1,5 +1,6 @@
-"""Read a CSV, TSV or Parquet file as the cells that were typed."""
+"""Read a table of any format as the cells that were typed."""
 
+import datetime
 import json
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator
@@ -11,11 +12,11 @@ import pandas as pd
 import pyarrow
 from pyarrow import parquet, types
 
-from skbacon._command import delimited
+from skbacon._command import delimited, formats, records
 from skbacon._core.limits import MAX_TABLE_BYTES, MAX_TABLE_CELLS
 
-_PARQUET_SUFFIXES = (".parquet", ".pq")
 _PARQUET_CHUNK_CELLS = 2**19
+_N_FIRST_ROWS = 1000
 
 
 class Table(NamedTuple):
@@ -23,8 +24,28 @@ class Table(NamedTuple):
 
     path: Path
     cells: pd.DataFrame
-    # None unless the file is text.
+    # None unless the file is delimited text.
     dialect: delimited.Dialect | None
+    first_rows: pd.DataFrame | None = None
+    sheet: records.Sheet | None = None
+
+    @property
+    def encoding(self) -> str:
+        """That of delimited text, and UTF-8 for other formats."""
+        return self.dialect.encoding if self.dialect else "utf-8"
+
+    @property
+    def is_typed(self) -> bool:
+        """Whether the file states each column's type."""
+        return formats.find_format(self.path) == formats.PARQUET
+
+    def head(self) -> "Table":
+        """The file's first rows, which are the same for all its chunks."""
+        return self if self.first_rows is None else self._replace(cells=self.first_rows)
+
+    def has(self, name: str) -> bool:
+        """Whether a column has this name."""
+        return bool(spelt_like(name, self.cells.columns))
 
     def find(self, name: str, advice: str = "") -> str:
         """How the header spells the one column of this name."""
@@ -42,11 +63,20 @@ class Table(NamedTuple):
 
     def column(self, name: str) -> "pd.Series[Any]":
         """The cells of the one column of this name."""
-        return self.cells[self.find(name)]
+        return _decoded(self.cells[self.find(name)])
+
+    def categories(self, name: str) -> list[str] | None:
+        """Their values in order, if they are ordered categories."""
+        cells = self.cells[self.find(name)]
+        if not getattr(_arrow_type(cells), "ordered", False):
+            return None
+        values = pyarrow.chunked_array(pyarrow.array(cells)).combine_chunks().dictionary
+        return as_text(pd.Series(pd.arrays.ArrowExtensionArray(values))).str.strip().tolist()
 
     def text(self, name: str) -> "pd.Series[str]":
         """Those cells as text, without the spaces around it."""
-        return as_text(self.column(name)).str.strip()
+        text = as_text(self.column(name))
+        return (delimited.unescaped(text) if self.dialect else text).str.strip()
 
     def refuse(self, is_wrong: "pd.Series[bool]", name: str, problem: str) -> None:
         """Raise an error if a cell of a column is wrong."""
@@ -63,40 +93,65 @@ class Table(NamedTuple):
 
 def read_table(path: Path, wanted: Collection[str], encoding: str | None = None) -> Table:
     """Read all the rows of a table into memory."""
-    advice = "Calibrate on a sample of its rows. --apply takes a file of any size."
-    size = path.stat().st_size
-    if size > MAX_TABLE_BYTES:
-        raise ValueError(
-            f"{path} has {size / 2**30:.1f} GiB, past the limit of "
-            f"{MAX_TABLE_BYTES / 2**30:g} GiB. {advice}"
-        )
+    _check_size(path, path.stat().st_size, 0)
     chunks = read_chunks(path, wanted, encoding)
     first = next(chunks)
-    n_rows = parquet.read_metadata(path).num_rows if first.dialect is None else 0
-    n_cells = n_rows * first.cells.shape[1]
+    if first.is_typed:
+        _check_size(path, 0, parquet.read_metadata(path).num_rows * first.cells.shape[1])
+    parts = [first.cells]
+    n_bytes = 0
+    for chunk in chunks:
+        parts.append(chunk.cells)
+        if formats.is_gzipped(path) or path.suffix.lower().startswith(".xls"):
+            n_bytes += int(chunk.cells.memory_usage(deep=True).sum())
+            _check_size(path, n_bytes, 0)
+    return first._replace(cells=pd.concat(parts))
+
+
+def _check_size(path: Path, n_bytes: int, n_cells: int) -> None:
+    advice = "Calibrate on a sample of its rows. --apply takes a file of any size."
+    if n_bytes > MAX_TABLE_BYTES:
+        raise ValueError(f"{path} is past the limit of {MAX_TABLE_BYTES / 2**30:g} GiB. {advice}")
     if n_cells > MAX_TABLE_CELLS:
         raise ValueError(
             f"{path} has {n_cells:,} cells, past the limit of {MAX_TABLE_CELLS:,}. {advice}"
         )
-    return first._replace(cells=pd.concat([first.cells, *(each.cells for each in chunks)]))
 
 
 def read_chunks(
     path: Path, wanted: Collection[str], encoding: str | None = None
 ) -> Iterator[Table]:
     """The rows in order, a chunk at a time, below the first line that names `wanted` columns."""
-    if path.suffix.lower() in _PARQUET_SUFFIXES:
-        dialect = None
+    folded = set(map(_folded, wanted))
+
+    def count_wanted(names: list[str]) -> int:
+        return len(folded.intersection(map(_folded, names)))
+
+    kind = formats.find_format(path)
+    dialect = None
+    sheet = None
+    if kind == formats.PARQUET:
         chunks = _read_parquet(path)
+    elif kind == formats.EXCEL:
+        sheet = records.find_sheet(path, count_wanted)
+        chunks = records.read_sheet(path, sheet)
+    elif kind == formats.JSON_LINES:
+        chunks = records.read_json_lines(path, encoding or delimited.detect_encoding(path))
     else:
-        dialect = _find_dialect(path, wanted, encoding or delimited.detect_encoding(path))
+        encoding = encoding or delimited.detect_encoding(path)
+        dialect = delimited.find_header(path, encoding, count_wanted, len(folded))
+        if dialect is None:
+            raise ValueError(
+                f"{path} has no column {next(iter(wanted))!r}. The file needs a header that names "
+                "its columns, and the extension of its format."
+            )
         chunks = delimited.read_cells(path, dialect)
-    is_empty = True
+    first_rows = None
     for cells in map(_without_blank_rows, chunks):
         if len(cells):
-            is_empty = False
-            yield Table(path, cells, dialect)
-    if is_empty:
+            first_rows = cells.head(_N_FIRST_ROWS) if first_rows is None else first_rows
+            yield Table(path, cells, dialect, first_rows, sheet)
+    if first_rows is None:
         raise ValueError(f"{path} has no rows below its header.")
 
 
@@ -108,40 +163,49 @@ def spelt_like(name: str, names: Iterable[str]) -> list[str]:
 
 def as_text(cells: "pd.Series[Any]") -> "pd.Series[str]":
     """Cells of any type as text. A missing one is empty."""
-    kind = getattr(cells.dtype, "pyarrow_dtype", pyarrow.null())
-    if (
+    cells = _decoded(cells)
+    kind = _arrow_type(cells)
+    if cells.dtype == object:
+        cells = pd.Series(map(value_as_text, cells), cells.index, object)
+    elif (
         types.is_nested(kind)
+        or types.is_duration(kind)
         or isinstance(kind, pyarrow.BaseExtensionType)
         or "binary" in str(kind)
     ):
-        cells = pd.Series(
-            map(_value_as_text, pyarrow.array(cells).to_pylist()), cells.index, object
-        )
+        cells = pd.Series(map(value_as_text, pyarrow.array(cells).to_pylist()), cells.index, object)
     elif types.is_floating(kind):
         cells = cells.where(cells == cells)  # To Arrow, NaN is not missing.
     return cells.astype("string[pyarrow]").fillna("")
 
 
-def _find_dialect(path: Path, wanted: Collection[str], encoding: str) -> delimited.Dialect:
-    folded = set(map(_folded, wanted))
-    dialect = delimited.find_header(
-        path, encoding, lambda names: len(folded.intersection(map(_folded, names))), len(folded)
-    )
-    if dialect is None:
-        raise ValueError(
-            f"{path} has no column {next(iter(wanted))!r}. The file needs a header that names "
-            "its columns. Save it as CSV, TSV or Parquet."
-        )
-    return dialect
-
-
-def _value_as_text(value: Any) -> str | None:
+def value_as_text(value: Any) -> str | None:
+    """A value of any type as text, or None if it is missing."""
+    if isinstance(value, str):
+        return value
     if isinstance(value, list | dict):
-        return json.dumps(value, default=_value_as_text, ensure_ascii=False)
+        return json.dumps(value, default=value_as_text, ensure_ascii=False)
     if isinstance(value, bytes):
         text = value.decode(errors="surrogateescape")
         return text if text.isprintable() else value.hex()
-    return None if value is None else str(value)
+    if isinstance(value, datetime.timedelta):
+        return str(pd.Timedelta(value))
+    if isinstance(value, datetime.datetime):  # Excel keeps a day as its midnight.
+        return str(value).removesuffix(" 00:00:00")
+    return None if value is None or value != value else str(value)
+
+
+def _arrow_type(cells: "pd.Series[Any]") -> pyarrow.DataType:
+    return getattr(cells.dtype, "pyarrow_dtype", pyarrow.null())
+
+
+def _decoded(cells: "pd.Series[Any]") -> "pd.Series[Any]":
+    """Categories as their values."""
+    kind = _arrow_type(cells)
+    if not types.is_dictionary(kind):
+        return cells
+    values = _plain(pyarrow.array(cells).cast(kind.value_type))
+    return pd.Series(pd.arrays.ArrowExtensionArray(values), cells.index)
 
 
 def _folded(name: str) -> str:
@@ -197,7 +261,5 @@ def _as_frame(columns: list[pyarrow.Array], names: list[str], first_row: int) ->
 
 def _plain(column: pyarrow.Array) -> pyarrow.Array:
     """In a type that pandas can compute with."""
-    if types.is_dictionary(column.type):
-        column = column.dictionary_decode()
     plain = {"string_view": "string", "binary_view": "binary", "halffloat": "float32"}
     return column.cast(plain.get(str(column.type), column.type))

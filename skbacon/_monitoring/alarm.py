@@ -3,6 +3,7 @@
 import numpy as np
 
 from skbacon._core.arrays import Array
+from skbacon._core.chunks import sum_by
 from skbacon._monitoring.predictions import Predictions
 from skbacon._shift.correction import look_picked
 
@@ -12,6 +13,10 @@ _POWERS = np.array([0.15, 0.4, 0.65, 1.5, 2.5])
 _SHIFTS = np.array([-2.5, -1.3, -0.6, 0.6, 1.3, 2.5])
 # The most that one label adds to a log likelihood ratio, since the label may be a mistake.
 _MAX_LOG_RATIO = 3.0
+# Swapped classes only name a fault. Each pair is followed, so there must not be too many.
+_MAX_CLASSES_TO_PAIR = 1000
+# The share of labels that a swap leaves as they were, since it may begin within a period.
+_UNSWAPPED_SHARE = 0.05
 # Half of the prior for a fault's start lies on this many first periods. It must not depend on the
 # log's length, or a new period would change the verdict on old ones.
 _HORIZON = 20
@@ -28,64 +33,32 @@ _MIN_ROWS_FOR_SPREAD = 30
 _MIN_EQUAL_ROWS = 100
 
 
-class Alarm:
-    """A sequential test that the labels follow the model's probabilities.
+class SequentialTest:
+    """A test that may be read after every period.
 
     The evidence is a likelihood ratio, averaged over some faults and over the periods in which one
-    may have begun. While the probabilities are right it is a supermartingale, so it ever reaches
-    1 / alpha with a chance of at most alpha (Ville's inequality). Each label is judged given its
-    own row, so the rows may be chosen in any way that does not look at their labels.
+    may have begun. While there is no fault it is a supermartingale, so it ever reaches 1 / alpha
+    with a chance of at most alpha (Ville's inequality).
     """
 
-    def __init__(self, classes: Array, positive: int | None, level: float) -> None:
+    def __init__(self, log_prior: Array, level: float, n_unweighed: int = 0) -> None:
         self.evidence = 0.0
         self.is_on = False
-        # Of two classes, a shift of one is the opposite shift of the other.
-        self._shifted_columns = np.arange(len(classes))
-        if len(classes) == 2:
-            self._shifted_columns = np.array([1 if positive is None else positive])
-        self._causes = ["overconfident" if power < 1 else "underconfident" for power in _POWERS]
-        self._causes += [
-            f"too {'low' if shift > 0 else 'high'} for class {label}"
-            for shift in _SHIFTS
-            for label in classes[self._shifted_columns]
-        ]
-        # The powers share half of the prior, and the shifts the other half.
-        sizes = np.array([len(_POWERS), len(self._causes) - len(_POWERS)])
-        self._log_prior = -np.log(2 * sizes).repeat(sizes)
-        self._log_ratios = np.full(sizes.sum(), -np.inf)
+        self._log_prior = log_prior
+        # Those of the faults with a prior, and then of others, which are only followed.
+        self._log_ratios = np.full(len(log_prior) + n_unweighed, -np.inf)
         self._threshold = 1 / (1 - level)
         self._n_labelled_periods = 0
         self._period_has_labels = False
 
-    @property
-    def cause(self) -> str:
-        """The likeliest fault of the probabilities, while the alarm is on."""
-        return self._causes[(self._log_ratios + self._log_prior).argmax()] if self.is_on else ""
-
-    def add(self, proba: Array, truth: Array) -> None:
-        """Add the evidence of some of the period's labelled rows."""
-        if not len(truth):
-            return
+    def add_log_ratios(self, log_ratios: Array) -> None:
+        """Add each fault's log likelihood ratio on some of the period's labelled rows."""
         if not self._period_has_labels:
             self._begin_period()
-        # With a row for each class, the sums over classes are much faster.
-        proba = np.maximum(np.ascontiguousarray(proba.T), 1e-30, dtype=np.float64)
-        proba /= proba.sum(0)
-        log_proba = np.log(proba)
-        of_labels = log_proba[truth, np.arange(len(truth))]
-        by_power = [
-            (power - 1) * of_labels - np.log(np.exp(power * log_proba).sum(0)) for power in _POWERS
-        ]
-        counts = np.bincount(truth, minlength=len(proba))[self._shifted_columns]
-        shares = proba[self._shifted_columns]
-        by_shift = [
-            shift * counts - np.log(1 + np.expm1(shift) * shares).sum(1) for shift in _SHIFTS
-        ]
-        self._log_ratios += np.concatenate([np.minimum(by_power, _MAX_LOG_RATIO).sum(1), *by_shift])
+        self._log_ratios += log_ratios
 
     def end_period(self) -> None:
-        """Give the verdict. Once on, the alarm stays on until the evidence is under 1."""
+        """Give the verdict. Once on, it stays on until the evidence is under 1."""
         self.evidence = float(np.exp(min(self._log_evidence(), 700)))  # More would overflow.
         self.is_on = self.evidence >= (1 if self.is_on else self._threshold)
         self._period_has_labels = False
@@ -99,8 +72,78 @@ class Alarm:
         self._n_labelled_periods += 1
         self._period_has_labels = True
 
+    def _log_posterior(self) -> Array:
+        return np.asarray(self._log_ratios[: len(self._log_prior)] + self._log_prior)
+
     def _log_evidence(self) -> float:
-        return float(np.logaddexp.reduce(self._log_ratios + self._log_prior))
+        return float(np.logaddexp.reduce(self._log_posterior()))
+
+
+class Alarm(SequentialTest):
+    """A test that the labels follow the model's probabilities.
+
+    Each label is judged given its own row, so the rows may be chosen in any way that does not look
+    at their labels.
+    """
+
+    def __init__(self, classes: Array, positive: int | None, level: float) -> None:
+        self._classes = classes
+        # Of two classes, a shift of one is the opposite shift of the other.
+        self._shifted_columns = np.arange(len(classes))
+        if len(classes) == 2:
+            self._shifted_columns = np.array([1 if positive is None else positive])
+        self._causes = ["overconfident" if power < 1 else "underconfident" for power in _POWERS]
+        self._causes += [
+            f"too {'low' if shift > 0 else 'high'} for class {label}"
+            for shift in _SHIFTS
+            for label in classes[self._shifted_columns]
+        ]
+        self._pairs = np.triu_indices(len(classes) * (len(classes) <= _MAX_CLASSES_TO_PAIR), 1)
+        # The powers share half of the prior, and the shifts the other half.
+        sizes = np.array([len(_POWERS), len(self._causes) - len(_POWERS)])
+        super().__init__(-np.log(2 * sizes).repeat(sizes), level, len(self._pairs[0]))
+
+    @property
+    def cause(self) -> str:
+        """The likeliest fault of the probabilities, while the alarm is on."""
+        if not self.is_on:
+            return ""
+        posterior = self._log_posterior()
+        of_swaps = self._log_ratios[len(posterior) :]
+        if len(of_swaps) and of_swaps.max() - np.log(2 * len(of_swaps)) > posterior.max():
+            first, second = (self._classes[each[of_swaps.argmax()]] for each in self._pairs)
+            return f"swapped for classes {first} and {second}"
+        return self._causes[posterior.argmax()]
+
+    def add(self, proba: Array, truth: Array) -> None:
+        """Add the evidence of some of the period's labelled rows."""
+        if not len(truth):
+            return
+        # With a row for each class, the sums over classes are much faster.
+        proba = np.maximum(np.ascontiguousarray(proba.T), 1e-30, dtype=np.float64)
+        proba /= proba.sum(0)
+        log_proba = np.log(proba)
+        of_labels = log_proba[truth, np.arange(len(truth))]
+        by_power = [
+            (power - 1) * of_labels - np.log(np.exp(power * log_proba).sum(0)) for power in _POWERS
+        ]
+        counts = np.bincount(truth, minlength=len(proba))[self._shifted_columns]
+        shares = proba[self._shifted_columns]
+        by_shift = [
+            shift * counts - np.log(1 + np.expm1(shift) * shares).sum(1) for shift in _SHIFTS
+        ]
+        capped = np.minimum(by_power, _MAX_LOG_RATIO).sum(1)
+        self.add_log_ratios(np.concatenate([capped, *by_shift, self._by_swap(proba, truth)]))
+
+    def _by_swap(self, proba: Array, truth: Array) -> Array:
+        """The log likelihood ratio of exchanging each pair of classes' probabilities."""
+        first, second = self._pairs
+        if not len(first):
+            return np.empty(0)
+        ratios = proba / proba[truth, np.arange(len(truth))]
+        log_ratios = np.log(_UNSWAPPED_SHARE + (1 - _UNSWAPPED_SHARE) * ratios)
+        totals = sum_by(truth, np.minimum(log_ratios, _MAX_LOG_RATIO).T, len(proba))
+        return np.asarray(totals[first, second] + totals[second, first])
 
 
 class Diagnostics:

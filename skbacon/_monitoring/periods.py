@@ -1,77 +1,146 @@
-"""Put a log's periods in the order of time, however they are spelled."""
+"""Put a log's periods in the order of time.
+
+Dates and ordered categories have their own order. Other periods that come in blocks keep the log's
+order, or its reverse if it counts down. Scattered ones are sorted by their numbers.
+"""
 
 import re
-from itertools import pairwise
+import time
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
 from skbacon._core.arrays import Array, to_numpy
+from skbacon._monitoring.dates import MONTH, MONTHS, DateError, is_date, read_days, without_time
 
 _MAX_PERIODS = 50_000
-# In English, whatever the locale.
-_MONTHS = "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"
-_MONTH = (
-    rf"(?<![a-z])({'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?(?![a-z])"
-)
-# A time with its zone, and the year that may follow them.
-_TIME = r"(?i)[T\s,]+\d\d?:\d\d[\d:.,]*(?:\s*[ap]m)?(?:\s*(?:[a-z]{1,4}|[+-][\d:]+))?( \d{4}|)$"
+# Values that fewer rows share on average may be timestamps, and not periods.
+_MIN_MEAN_ROWS = 30
+_NAME_FORMATS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
 _WHOLE_HOUR = r"(?i)[T\s,](\d\d?):00(?::00[.0]*)?\s*(?:([ap])m|[a-z+-]|$)"
-_YEAR_FIRST = r"\d{4}[./-]\d\d?[./-]\d\d?"
-# Such as 03/04/2024, which may follow a word such as its weekday.
-_NUMERIC_DATE = r"^(?:\D+\s)?(\d\d?)\s?[./-]\s?(\d\d?)\s?[./-]\s?(\d\d|\d{4})$"
-
-
-class DateError(ValueError):
-    """A date that is invalid or ambiguous."""
-
-    def __init__(self, value: str, problem: str) -> None:
-        super().__init__(
-            f"The date {value!r} {problem}. Write dates as year-month-day, such as 2024-03-01."
-        )
-        self.value = value
+# ISO 8601 without separators, such as 20240313T001149Z.
+_BASIC_DATE = r"^((?:19|20)\d\d)([01]\d)([0-3]\d)"
+_BASIC_TIME = r"[T _-]?([0-2]\d)([0-5]\d)([0-5]\d)(?:[.,]\d+)?(?:Z|[+-][\d:]+)?$"
+# A name whose leading number is this large has its year, or counts on without starting again.
+_FIRST_YEAR = 1900
+# The last quarter, month and week of a year.
+_LAST_PARTS = (4, 12, 52, 53)
+# Late rows blur the blocks. On average this share of a period's rows must lie in its own.
+_MIN_SHARE_IN_BLOCK = 0.75
 
 
 def read_periods(periods: Any, n_rows: int) -> tuple[Array, "pd.Index[Any]"]:
     """Number each row's period from 0 in the order of time, and list the periods as given."""
-    is_pandas = isinstance(periods, pd.Series | pd.Index | pd.api.extensions.ExtensionArray)
-    values = periods if is_pandas else np.asarray(to_numpy(periods))
-    if values.shape != (n_rows,):
-        raise ValueError(f"periods has shape {values.shape}. Give one for each of {n_rows} rows.")
-    codes, found = pd.factorize(values)
+    codes, index = _factorize(periods, n_rows)
+    is_ordered = getattr(index, "ordered", False)
+    if isinstance(index, pd.CategoricalIndex) and not is_ordered:
+        index = index.astype(index.categories.dtype)
+    if not is_ordered and index.inferred_type in ("string", "mixed-integer"):
+        places, names = read_text_periods(codes, pd.Series(index.astype(str)))
+        index = index[places.argsort()] if len(names) == len(index) else pd.Index(names)
+        return places[codes], index.rename("period")
+
+    moments = _as_moments(index) if _are_fine(len(index), n_rows) else None
+    if moments is not None and not _are_whole_hours(moments):
+        days, index = moments.normalize().factorize()
+        codes = days[codes]
+    _check_count(len(index))
+    order = index.argsort()
+    if pd.api.types.is_numeric_dtype(index):
+        order = _find_order(codes, list(index.astype(str)), index.to_numpy(float)[:, None])
+    return np.argsort(order)[codes], index[order].rename("period")
+
+
+def read_text_periods(
+    codes: Array, text: "pd.Series[str]", every: str | None = None
+) -> tuple[Array, list[str]]:
+    """The place in time of each text, and the periods' names. `codes` has each row's text.
+
+    Two spellings of a period are one. So are a day's times, unless they are whole hours.
+    """
+    of_text, found = pd.factorize(text)
+    spellings = pd.Series(found, dtype="string[pyarrow]").str.strip()
+    if every or _are_fine(len(spellings), len(codes)):
+        spellings = _spell_moments(spellings, every)
+    spellings = spellings.str.replace(_BASIC_DATE + _BASIC_TIME, r"\1-\2-\3 \4:\5:\6", regex=True)
+    of_spelling, distinct = pd.factorize(without_time(spellings))
+    _check_count(len(distinct))
+    days = pd.Series(distinct, dtype=object)
+    if not (every or is_date(days).any()):
+        places, names = _order_names(of_spelling[of_text][codes], days.tolist())
+        return places[of_spelling][of_text], names
+
+    dates = read_days(days).dt.strftime(_NAME_FORMATS[every or "day"]).to_numpy(object)
+    hours = None
+    if not every and len(days) < len(spellings) <= _MAX_PERIODS:
+        hours = _whole_hours(spellings)
+    if hours is not None:
+        dates = dates[of_spelling] + hours.map(" {:02}:00".format).to_numpy(object)
+        of_spelling = np.arange(len(spellings))
+    places, ordered = pd.factorize(dates, sort=True)
+    return places[of_spelling][of_text], list(ordered)
+
+
+def _factorize(periods: Any, n_rows: int) -> tuple[Array, "pd.Index[Any]"]:
+    """Each row's place among the distinct periods, and those."""
+    if not isinstance(periods, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+        series = nw.from_native(periods, series_only=True, pass_through=True)
+        is_ordered = isinstance(series, nw.Series) and nw.is_ordered_categorical(series)
+        periods = series.to_pandas() if is_ordered else np.asarray(to_numpy(periods))
+    if periods.shape != (n_rows,):
+        raise ValueError(f"periods has shape {periods.shape}. Give one for each of {n_rows} rows.")
+    codes, found = pd.factorize(periods)
     if codes.min() < 0:
         raise ValueError(f"periods is missing at row {codes.argmin()}. Give every row a period.")
-    _check_count(len(found))
-    index = pd.Index(found, name="period")
-    is_text = index.astype(object).inferred_type in ("string", "mixed-integer")
-    if is_text and not getattr(index, "ordered", False):
-        text = pd.Series(index.astype(str))
-        places, _ = read_text_periods(text)
-        order = np.lexsort([text.to_numpy(str), places])
-    else:
-        order = index.argsort()
-    return np.argsort(order)[codes], index[order]
+    return codes, pd.Index(found)
 
 
-def read_text_periods(text: "pd.Series[str]") -> tuple[Array, list[str]]:
-    """Number the periods of some text in the order of time, and name them.
+def _check_count(n_periods: int) -> None:
+    if n_periods > _MAX_PERIODS:
+        raise ValueError(
+            f"{n_periods:,} periods are past the limit of {_MAX_PERIODS:,}. Give the rows of a day "
+            "or a week one period."
+        )
 
-    Two spellings of a day are one period. So are a day's times, unless they are whole hours.
-    """
-    codes, found = pd.factorize(text)
-    spellings = pd.Series(found, dtype="string[pyarrow]").str.strip()
-    of_spelling, days = pd.factorize(spellings.str.replace(_TIME, r"\1", regex=True))
-    _check_count(len(days))
-    names = _standard_names(pd.Series(days, dtype=object))
-    if len(days) < len(spellings) <= _MAX_PERIODS:
-        hours = _whole_hours(spellings)
-        if hours is not None:
-            names = names[of_spelling] + hours.map(" {:02}:00".format).to_numpy(object)
-            of_spelling = np.arange(len(spellings))
-    ordered = _in_order(list(dict.fromkeys(names)))
-    places = pd.Index(ordered).get_indexer(pd.Index(names))
-    return places[of_spelling][codes], ordered
+
+def _are_fine(n_values: int, n_rows: int) -> bool:
+    return n_values > min(n_rows / _MIN_MEAN_ROWS, _MAX_PERIODS)
+
+
+def _as_moments(values: "pd.Index[Any]", *, are_dates: bool = False) -> pd.DatetimeIndex | None:
+    """Datetimes, Unix times or a spreadsheet's serial days as such, and None for anything else."""
+    if values.dtype.kind == "M":
+        return pd.DatetimeIndex(values)
+    if values.dtype.kind not in "iuf":
+        return None
+    numbers = values.to_numpy(float)
+    next_year = time.time() + 366 * 86_400
+    for per_second in 1, 1e3, 1e6, 1e9:
+        seconds = numbers / per_second
+        if seconds.min() > 1e9 and seconds.max() < next_year:
+            return pd.to_datetime(seconds.astype(np.int64), unit="s")
+    # Spreadsheets count days, and 1970 began on their day 25,569.
+    seconds = (numbers - 25_569) * 86_400
+    if seconds.min() > 0 and seconds.max() < next_year and (are_dates or (numbers % 1).any()):
+        return pd.to_datetime(seconds.round().astype(np.int64), unit="s")
+    return None
+
+
+def _spell_moments(text: "pd.Series[str]", every: str | None) -> "pd.Series[str]":
+    """Numbers that are points in time as ISO 8601. Other text stays."""
+    if not text.str.fullmatch(r"\d+(?:[.,]\d+)?").all():
+        return text
+    numbers = pd.Index(text.str.replace(",", ".").astype("float64[pyarrow]").to_numpy(float))
+    moments = _as_moments(numbers, are_dates=bool(every))
+    if moments is not None:
+        return pd.Series(moments).astype("string[pyarrow]")
+    return text.str.replace(_BASIC_DATE + "$", r"\1-\2-\3", regex=True) if every else text
+
+
+def _are_whole_hours(moments: pd.DatetimeIndex) -> bool:
+    return not (moments.minute.to_numpy().any() or moments.second.to_numpy().any())
 
 
 def _whole_hours(spellings: "pd.Series[str]") -> "pd.Series[int] | None":
@@ -86,105 +155,85 @@ def _whole_hours(spellings: "pd.Series[str]") -> "pd.Series[int] | None":
     return hours.where(am_or_pm == "", hours % 12 + 12 * am_or_pm.isin(["p", "P"]))
 
 
-def _check_count(n_periods: int) -> None:
-    if n_periods > _MAX_PERIODS:
-        raise ValueError(
-            f"{n_periods:,} periods are past the limit of {_MAX_PERIODS:,}. Give the rows of a day "
-            "or a week one period."
-        )
+def _order_names(codes: Array, names: list[str]) -> tuple[Array, list[str]]:
+    """The place in time of each name that is no date, and the periods' names."""
+    if all(re.fullmatch(r"-?\d+(?:[.,]0+)?", name) for name in names):
+        names = [str(int(re.split("[.,]", name)[0])) for name in names]
+    words, numbers = zip(*map(_split_name, names), strict=True)
+    if len(set(words)) > 1 or len(set(map(len, numbers))) > 1 or not numbers[0]:
+        return np.arange(len(names)), names  # They are numbered as they came.
+    keys, first, merged = np.unique(numbers, return_index=True, return_inverse=True, axis=0)
+    merged = merged.ravel()
+    names = [names[place] for place in first]
+    order = _find_order(merged[codes], names, keys, words[0])
+    return np.argsort(order)[merged], [names[place] for place in order]
 
 
-def _standard_names(text: "pd.Series[str]") -> Array:
-    """Whole numbers without padding, dates as year-month-day, and other names as they are."""
-    if text.str.fullmatch(r"-?\d+(?:[.,]0)?").all():
-        return np.array([str(int(re.split("[.,]", each)[0])) for each in text], object)
-    names_month = (text.str.lower().str.count(_MONTH) == 1) & (text.str.count(r"\d+") == 2)
-    is_date = names_month | text.str.fullmatch(f"{_YEAR_FIRST}|{_NUMERIC_DATE}")
-    if not is_date.any():
-        return text.to_numpy()
-    if not is_date.all():
-        raise DateError(text[~is_date].iloc[0], "is not a valid date")
-    return np.asarray(_read_dates(text).dt.strftime("%Y-%m-%d"), object)
+def _split_name(name: str) -> tuple[str, list[int]]:
+    """A name's letters, and its numbers with any year and month first."""
+    # Spreadsheets write a month as Jan-24.
+    text = re.sub(r"^([a-z]{3})-(\d\d)$", r"\1 year\2", name.lower())
+    months = [MONTHS.index(month) + 1 for month in re.findall(MONTH, text)]
+    text = re.sub(MONTH, "month", text)
+    numbers = [int(each) for each in re.findall(r"^-\d+|\d+", text)]
+    year = re.search(r"(?:fy|year)\W?(\d+)|(?<!\d)((?:19|20)\d\d)(?!\d)", text)
+    years = [int(year[1] or year[2])] if year else []
+    if year:
+        numbers.remove(years[0])
+    return re.sub(r"[\d\W_]", "", text), years + months + numbers
 
 
-def _read_dates(text: "pd.Series[str]") -> "pd.Series[Any]":
-    """Dates in the order of day, month and year that fits them all. Refuse them if two do."""
-    numbers = text.str.extract(_NUMERIC_DATE).dropna()
-    readings = [
-        _parse_dates(text, numbers.set_axis(order, axis=1)) for order in _date_orders(text, numbers)
-    ]
-    best, *others = sorted(readings, key=lambda dates: dates.isna().sum())
-    if best.hasnans:
-        row: Any = best.isna().idxmax()
-        expected = "a date in the order of the others" if row in numbers.index else "a valid date"
-        raise DateError(text[row], f"is not {expected}")
-    for other in others:
-        if not other.hasnans and (other != best).any():
-            row = (other != best).idxmax()
-            choices = f"{best[row]:%d %B %Y} or {other[row]:%d %B %Y}"
-            raise DateError(text[row], f"is ambiguous: it may be {choices}")
-    return best
-
-
-def _date_orders(text: "pd.Series[str]", numbers: pd.DataFrame) -> list[list[str]]:
-    """The orders in which people write such numeric dates."""
-    numeric = text[numbers.index]
-    orders = [["day", "month", "year"]]
-    if not numeric.str.contains(".", regex=False).all():  # Nobody puts the month first with dots.
-        orders.append(["month", "day", "year"])
-    # A short year may come first with ISO's hyphens, or where the last number varies more.
-    if len(numbers) and (numbers[2].str.len() == 2).all():
-        n_distinct = numbers.astype(int).nunique()
-        if numeric.str.contains("-").all() or n_distinct[0] < n_distinct[2]:
-            orders.append(["year", "month", "day"])
-    return orders
-
-
-def _parse_dates(text: "pd.Series[str]", parts: pd.DataFrame) -> "pd.Series[Any]":
-    """The whole column, with its numeric dates read from these parts. A wrong date is NaT."""
-    years = ("20" + parts["year"].str.zfill(2)).str[-4:]
-    iso = years + "-" + parts["month"] + "-" + parts["day"]
-    # pandas would swap a 13th month with the day, in that cell alone.
-    iso = iso.where(parts["month"].astype(int) <= 12, "")
-    return pd.to_datetime(
-        text.mask(text.index.isin(iso.index), iso), format="mixed", errors="coerce"
-    )
-
-
-def _in_order(names: list[str]) -> list[str]:
-    """Sort names of one pattern by their year and then their numbers. Leave others as they came."""
-    keys = {}
-    patterns = set()
-    # The names of months and weeks that have no year, by "m" or "w" and their number.
-    yearless = {}
-    for name in names:
-        # Spreadsheets write a month as Jan-24.
-        text = re.sub(r"^([a-z]{3})-(\d\d)$", r"\1-20\2", name.lower())
-        text = re.sub(_MONTH, lambda month: f" month {_MONTHS.index(month[1]) + 1} ", text)
-        numbers = re.findall(r"^-\d+|\d+", text)
-        years = [each for each in numbers if re.fullmatch(r"(19|20)\d\d", each)]
-        if len(numbers) > 1:
-            numbers = years[:1] + numbers
-        keys[name] = [int(each) for each in numbers]
-        patterns.add(re.sub(r"[\d\W]", "", text))
-        month_or_week = re.search(r"\b(m|w)(?:onth|eek|k)?\W*(\d+)", text)
-        if month_or_week and not years:
-            yearless[month_or_week[1], int(month_or_week[2])] = name
-    if len(patterns) > 1:
-        return names
-    ordered = sorted(names, key=keys.__getitem__)
-
-    # A year's last and first parts without the rest, such as December and January, may span two.
-    for unit, last in ("m", 12), ("w", 52):
-        if {(unit, 1), (unit, last)} <= yearless.keys() and len(yearless) < 0.9 * last:
-            raise _unknown_order(yearless[unit, 1], yearless[unit, last])
+def _find_order(codes: Array, names: list[str], keys: Array, words: str = "") -> Array:
+    """The periods in the order of time, from their numbers and from where their rows lie."""
+    by_numbers = np.lexsort(keys.T[::-1])
+    # A fiscal year need not begin with its lowest month.
+    if keys[:, 0].min() >= _FIRST_YEAR and "fy" not in words:
+        return by_numbers
     # Either of two short numbers may be the year, as in 12/23 and 01/24.
-    if patterns <= {"", "q", "w", "month"} and all(len(key) == 2 for key in keys.values()):
-        for first, second in pairwise(ordered):
-            if keys[first][1] > keys[second][1]:
-                raise _unknown_order(first, second)
-    return ordered
+    is_doubtful = keys.shape[1] == 2 and words in ("", "q", "w")
+    blocks = _find_blocks(codes)
+    if blocks is not None:
+        if len(blocks) == 2 and keys[blocks[0], 0] in _LAST_PARTS and keys[blocks[1], 0] == 1:
+            return blocks
+        steps = np.diff(np.argsort(by_numbers)[blocks])
+        if is_doubtful:
+            steps = np.sign(np.diff(keys[blocks], axis=0)).sum(1)
+        n_up = np.sum(steps > 0)
+        n_down = np.sum(steps < 0)
+        # Blocks in a random or an alphabetical order say nothing of time.
+        is_random = min(n_up, n_down) > max(2, len(steps) / 3)
+        is_alphabetical = len(blocks) > 2 and pd.Index(names)[blocks].is_monotonic_increasing
+        if not (is_random or is_alphabetical):
+            return blocks[::-1] if n_down > n_up else blocks
+    _check_one_order([names[each] for each in by_numbers], keys[by_numbers], words, is_doubtful)
+    return by_numbers
 
 
-def _unknown_order(first: str, second: str) -> DateError:
-    return DateError(first, f"is ambiguous: it may be before or after {second!r}")
+def _find_blocks(codes: Array) -> Array | None:
+    """The periods as they follow each other in the log, or None if their rows are scattered."""
+    counts = np.bincount(codes)
+    runs = codes[np.r_[True, codes[1:] != codes[:-1]]]
+    first = runs[: len(counts)]
+    # A log that is sorted by site repeats the blocks for each.
+    if len(runs) % len(first) == 0 and (runs.reshape(-1, len(first)) == first).all():
+        return first
+    order = np.argsort(np.bincount(codes, np.arange(len(codes))) / counts)
+    shares = np.bincount(codes, codes == order.repeat(counts[order])) / counts
+    return order if shares.mean() >= _MIN_SHARE_IN_BLOCK else None
+
+
+def _check_one_order(names: list[str], keys: Array, words: str, is_doubtful: bool) -> None:
+    """Refuse sorted names that may span two years, such as December and January alone."""
+    leading = np.unique(keys[:, 0])
+    n_parts = {"month": 12, "m": 12, "w": 52, "wk": 52, "week": 52, "": 52}.get(words, 0)
+    has_gap = np.diff(leading).max(initial=0) > n_parts / 4
+    wraps = has_gap and leading[0] == 1 and n_parts <= leading[-1] <= n_parts + 1
+    pair = [0, -1] if wraps else None
+    falls = np.flatnonzero(np.diff(keys[:, -1]) < 0)
+    if is_doubtful and len(falls):
+        pair = [falls[0], falls[0] + 1]
+    if pair:
+        first, second = (names[place] for place in pair)
+        raise DateError(
+            first, f"may be before or after {second!r}, and the log is not in the order of time"
+        )

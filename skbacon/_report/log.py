@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from skbacon._core.arrays import Array
 from skbacon._monitoring.alarm import MAX_CARRIED_EVIDENCE, Diagnostics
 
 Verdict = dict[str, Any]
@@ -94,27 +95,44 @@ def as_text(table: pd.DataFrame, verdict: Verdict) -> str:
 
 
 def _falls(labelled: pd.DataFrame) -> list[str]:
-    """The metrics that are clearly lower in the latest labelled period than in the first."""
+    """The metrics that fell clearly below an early period's, and have not clearly risen since."""
     if labelled.empty:
         return []
-    ends = labelled.iloc[[0, -1]]
+    has_enough = labelled["n_labels"] >= min(_MIN_LABELS, labelled["n_labels"].max())
+    periods = labelled.iloc[has_enough.to_numpy().argmax() :]
     # The number of rows that each metric is a share of.
-    counts = {"accuracy": ends["n_rows"]}
-    if "recall" in ends:
-        counts["recall"] = ends["n_rows"] * ends["prevalence"]
-        counts["precision"] = counts["recall"] * ends["recall"] / ends["precision"].clip(1e-9)
+    counts = {"accuracy": periods["n_rows"]}
+    if "recall" in periods:
+        counts["recall"] = periods["n_rows"] * periods["prevalence"]
+        counts["precision"] = counts["recall"] * periods["recall"] / periods["precision"].clip(1e-9)
     falls = []
-    for metric, n_rows in counts.items():
-        first, last = ends[metric]
+    for metric, count in counts.items():
+        share, low, high = periods[[metric, f"{metric}_low", f"{metric}_high"]].to_numpy().T
+        n_rows = count.clip(lower=1).to_numpy()
         # The intervals are for each period's own rows, and have no width if all have labels. The
         # standard error allows for the variation from one period's rows to another's.
-        share = (first + last) / 2
-        standard_error = np.sqrt(share * abs(1 - share) * (1 / n_rows.clip(lower=1)).sum())
-        are_apart = ends[f"{metric}_high"].iloc[1] < ends[f"{metric}_low"].iloc[0]
-        if are_apart and first - last > max(3 * standard_error, _MIN_FALL):
-            where = f"{first:.1%} in {_name(ends.index[0])}"
-            falls.append(f"{metric.capitalize()} has fallen from {where} to {last:.1%}.")
+        mean = (share[0] + share) / 2
+        standard_error = np.sqrt(mean * abs(1 - mean) * (1 / n_rows[0] + 1 / n_rows))
+        has_fallen = (high < low[0]) & (
+            share[0] - share > np.maximum(3 * standard_error, _MIN_FALL)
+        )
+        if not has_fallen.any():
+            continue
+        last = np.flatnonzero(has_fallen)[-1]
+        later = slice(last + 1, None)
+        weights = periods["n_labels"].to_numpy()[later]
+        if not _has_risen(share[last], share[later], low[later], n_rows[later], weights):
+            fall = f"{share[0]:.1%} in {_name(periods.index[0])} to {share[last]:.1%}"
+            where = f" in {_name(periods.index[last])}" if len(weights) else ""
+            falls.append(f"{metric.capitalize()} has fallen from {fall}{where}.")
     return falls
+
+
+def _has_risen(fallen: float, share: Array, low: Array, n_rows: Array, weights: Array) -> bool:
+    """Whether these later periods together lie clearly above the fallen share."""
+    variance = max(fallen * (1 - fallen), 0.1) / n_rows
+    margins = np.hypot(share - low, 2 * np.sqrt(variance))
+    return bool(weights @ (share - fallen) > np.linalg.norm(weights * margins))
 
 
 def _performance(table: pd.DataFrame, labelled: pd.DataFrame, positive: Any) -> list[str]:

@@ -102,6 +102,22 @@ def test_a_draw_changes_no_figure_until_its_labels_come(saved):
     assert second["notes"][-1].startswith("20 rows that were chosen earlier have no label")
 
 
+def test_open_marks_stay_at_a_second_draw(saved):
+    run(saved[1], make_log(labelled=0)[0], "--period=week", "--choose=20", "--write=next.csv")
+    first = pd.read_csv("next.csv")
+    run(saved[1], first, "--period=week", "--choose=5", "--write=next.csv")
+    is_marked = pd.read_csv("next.csv")["to_label"] == "yes"
+    assert (is_marked.sum(), is_marked[first["to_label"] == "yes"].all()) == (25, True)
+
+
+@pytest.mark.parametrize(("n_later", "action"), [(1, "review"), (100, "none")])
+def test_a_fall_stands_until_labels_show_a_recovery(n_later, action):
+    proba = np.r_[[1.0] * 100, [0.77] * 100, [1.0] * n_later]
+    y = np.r_[[1] * 177, [0] * 23, [1] * n_later]
+    table = monitor(None, proba, np.arange(len(y)) // 100, y)
+    assert judge(table, False, None, Diagnostics())["action"] == action
+
+
 def test_the_verdict_says_when_the_labels_fit_again():
     periods, place = np.divmod(np.arange(210), 100)
     table = monitor(None, np.full(210, 0.9), periods, place < np.where(periods < 2, 50, 9))

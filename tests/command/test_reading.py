@@ -13,10 +13,10 @@ import pytest
 from pyarrow import parquet
 
 from skbacon._command import delimited, tables
-from skbacon._command.applying import write_results
 from skbacon._command.columns import read_known_labels, read_labels, read_scores
 from skbacon._command.pairing import find_pairing
 from skbacon._command.tables import read_table
+from skbacon._command.writers import writing
 
 CLEAN = "id,y,10,2\n007,2,0.25,0.75\n008,10,0.875,0.125\n"
 needs_pandas_3_1 = pytest.mark.xfail(
@@ -53,6 +53,11 @@ def read(content, columns=None, kind="proba"):
         CLEAN.replace(",", " , "),
         CLEAN.replace("\n", ",,\n"),
         "Scores of June, final\n\n" + CLEAN,
+        CLEAN.replace(",", " "),
+        CLEAN.replace(",", "   ").replace("007", "  7"),
+        '"y" "10" "2"\n"1" "2" 0.25 0.75\n"2" "10" 0.875 0.125\n',
+        CLEAN.replace("id,", "").replace(",", "\t"),
+        "Scores of y by id\n" + CLEAN,
         "sep=;\n" + CLEAN.replace(",", ";"),
         'id,y,10,2\n"0,07",2.0,"0,25","0,75"\n8,10.0,"8,75E-01","0,125"',
         "id,y,10,2\n7,2,25%,75%\n8,10,87.5%,12.5%\n",
@@ -94,6 +99,7 @@ def test_which_class_each_column_is_of(content, columns, classes):
         ("", "no column 'y'"),
         ("score,y\n0.1,alive\n0.9,dead\n", "with --columns score"),
         ("id,y,10,2\n", "no rows"),
+        ("id y 10 2\n7  2 0.25 0.75\n8 0.5 0.5", "row 3 has fewer cells"),
     ],
 )
 def test_errors_name_the_row_the_column_and_the_cure(content, cause):
@@ -122,8 +128,10 @@ def table_of(content):
 
 
 def written(table):
-    write_results(file := io.BytesIO(), table.cells, {}, None)
-    return list(csv.reader(io.StringIO(file.getvalue().decode(), newline="")))
+    with writing(path := Path("out.csv"), path) as append:
+        append(table, [])
+    with path.open(encoding=table.encoding, newline="") as file:
+        return list(csv.reader(file))
 
 
 @pytest.mark.parametrize("chunk", [1, 50, 10_000])
@@ -251,6 +259,7 @@ def test_parquet_types_are_passed_through_read_or_refused_by_name():
         "category": (pyarrow.array(["b"]).dictionary_encode(), "b"),
         "nothing": (pyarrow.nulls(1), ""),
         "large": (pyarrow.array([2**62 + 1]), str(2**62 + 1)),
+        "duration": (pyarrow.array([59534 * 10**9], pyarrow.duration("ns")), "0 days 16:32:14"),
         "half": (pyarrow.array(np.float16([0.25])), "0.25"),
         "decimal": (pyarrow.array([Decimal("0.75")]), "0.75"),
     }

@@ -128,6 +128,10 @@ MARCH = [pd.Timestamp("2024-03-02"), pd.Timestamp("2024-03-13"), None]
     [
         (["1,5", " 20 ", "NA", ""], [1.5, 20, None, None]),
         (["1,098", "2,500"], [1.098, 2.5]),
+        (["950.5", "1,098.5"], [950.5, 1098.5]),
+        (["4.200", "0,2", "1.000.000,5"], [4200, 0.2, 1000000.5]),
+        (["4.200", "1.5"], [4.2, 1.5]),
+        (["15/04/66", "15-Apr-08"], [pd.Timestamp("1966-04-15"), pd.Timestamp("2008-04-15")]),
         (["007", "7", ""], ["007", "7", None]),
         (["NA", "None", "EU ", ""], ["NA", "None", "EU", None]),
         (["TRUE", "false", ""], [True, False, None]),
@@ -140,6 +144,24 @@ MARCH = [pd.Timestamp("2024-03-02"), pd.Timestamp("2024-03-13"), None]
 )
 def test_a_columns_cells_are_read_as_what_they_are(cells, values):
     assert read(cells * 2) == values * 2
+
+
+@pytest.mark.parametrize(("score", "income"), [("0,2", 4200), ("0.2", 4.2)])
+def test_the_other_columns_say_what_a_point_marks(score, income):
+    Path("table.csv").write_text(f"p;income\n{score};4.200\n{score};950\n")
+    table = read_table(Path("table.csv"), ["p"])
+    assert read_features(table, {"income": "number"})["income"].tolist() == [income, 950]
+
+
+def test_all_chunks_read_dates_in_one_order(monkeypatch):
+    days = pd.date_range("2024-02-01", periods=20).repeat(10)
+    table = pd.DataFrame({"z": np.tile([-1.0, 1.0], 100), "day": days})
+    model = SubgroupCalibrator(scores="z").fit(table, days.day > 6)
+    save_calibrator(model, "model.skops")
+    table.assign(day=days.strftime("%d/%m/%Y")).to_csv("new.csv", index=False)
+    monkeypatch.setattr(delimited, "CHUNK_CHARACTERS", 1000)
+    run("--load model.skops --apply new.csv --write out.csv")
+    assert_allclose(pd.read_csv("out.csv")["z"], model.predict_proba(table)[:, 1], atol=1e-6)
 
 
 def test_text_among_numbers_is_named():
@@ -156,7 +178,7 @@ def test_text_among_numbers_is_named():
         (["2024-03-02", "2024-13-45"], None, "row 3.*not a valid date"),
         (["2024-03-02", "2024"], "date", "row 3.*Write a date"),
         (["950", "1,098"], None, "row 3.*decimals or thousands"),
-        (["950.5", "1,098.5"], None, "row 3.*plain number"),
+        (["1,5", "4.200", "0.5"], None, "row 2.*Use one mark"),
         (["950,5", "1\xa0098,5"], None, "row 3.*plain number"),
         (["$950", "$10.50"], None, "row 2.*plain number"),
         (["1", "old"], "number", "row 3.*plain number"),

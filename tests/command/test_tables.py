@@ -89,7 +89,16 @@ def test_fit_save_load_apply_and_the_printed_code_all_agree():
         assert_allclose(written[expected.columns], expected, atol=1e-6)
         assert written["prediction"].tolist() == expected.idxmax(axis=1).tolist()
         assert written["id"][7] == "00007"
-    assert written.columns.tolist() == ["émeu", "id", "dog", "cat", "prediction"]
+    assert written.columns.tolist() == [
+        "émeu",
+        "id",
+        "dog",
+        "cat",
+        "dog_raw",
+        "cat_raw",
+        "émeu_raw",
+        "prediction",
+    ]
 
 
 def test_one_binary_score_with_the_positive_classs_error_on_the_page():
@@ -115,9 +124,9 @@ def test_text_stays_text():
     run("--load model.skops --apply new.csv --write out.csv")
     with Path("out.csv").open(newline="") as file:
         header, *written = csv.reader(file)
-    assert header == ["note", "'=A1", "b", "prediction_original", "prediction"]
+    assert header == ["note", "'=A1", "b", "prediction_original", "'=A1_raw", "b_raw", "prediction"]
     assert [row[0] for row in written] == ["'" + each for each in typed[:4]] + typed[4:]
-    assert written[0][1:] == ["0.75", "0.25", "old", "'=A1"]
+    assert written[0][1:] == ["0.75", "0.25", "old", "2", "0", "'=A1"]
 
 
 @pytest.mark.usefixtures("_no_page")

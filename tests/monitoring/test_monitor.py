@@ -91,6 +91,7 @@ def test_false_alarms_stay_rare_in_long_logs_of_unevenly_chosen_rows():
         (lambda logits: 4 * logits, "underconfident"),
         (lambda logits: logits + np.array([0, 0, 2]), "too low for class 2"),
         (lambda logits: logits - np.array([2, 0, 0]), "too high for class 0"),
+        (lambda logits: logits[:, ::-1], "swapped for classes 0 and 2"),
     ],
 )
 def test_a_fault_raises_the_alarm_and_is_named(log, fault, cause):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 from skbacon._monitoring.periods import read_periods, read_text_periods
@@ -9,9 +10,13 @@ from skbacon._monitoring.periods import read_periods, read_text_periods
 DAYS = pd.to_datetime(["2023-12-25", "2024-01-08", "2024-02-05"])
 
 
-def group(*text):
-    codes, names = read_text_periods(pd.Series(text, dtype="string"))
+def group(*text, every=None):
+    codes, names = read_text_periods(np.arange(len(text)), pd.Series(text, dtype="string"), every)
     return codes.tolist(), names
+
+
+def order(periods):
+    return list(read_periods(periods, len(periods))[1])
 
 
 @pytest.mark.parametrize(
@@ -20,7 +25,13 @@ def group(*text):
         *["%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d.%m.%y", "%m/%d/%y"],
         *["%d-%b-%y", "%d %B %Y", "%b %d, %Y", "%A, %B %d, %Y", "%Y-%m-%d 00:00:00"],
         *["%Y-%m-%dT12:00:00Z", "%m/%d/%Y 12:00:00 AM", "%Y-%m-%d 09:30:11.5+01:00"],
-        *["%a %d/%m/%Y", "%a %b %d 10:15:00 %Y", "%a %b %d 10:15:00 UTC %Y"],
+        *[
+            "%Y%m%dT001149Z",
+            "%d%b%Y",
+            "%a %d/%m/%Y",
+            "%a %b %d 10:15:00 %Y",
+            "%a %b %d 10:15:00 UTC %Y",
+        ],
     ],
 )
 def test_dates_are_read_in_the_usual_spellings(spelling):
@@ -47,8 +58,75 @@ def test_other_periods_are_sorted_by_time(names):
     assert group(*names[::-1]) == (list(range(len(names)))[::-1], names)
 
 
+WRAPPED = [*range(45, 53), *range(1, 9)]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        WRAPPED,
+        [f"wk{week:02}" for week in WRAPPED],
+        [52, 1],
+        ["December", "January"],
+        ["Q3 FY23", "Q4 FY23", "Q1 FY24"],
+        ["Q4 23", "Q1 24"],
+        ["11/23", "12/23", "01/24", "02/24"],
+        [f"{month} FY2024" for month in ("Nov", "Dec", "Jan", "Feb", "Mar")],
+        list(pd.date_range("2023-04-01", periods=12, freq="MS").month_name()),
+        ["before", "after"],
+    ],
+)
+def test_blocks_keep_the_logs_order(names):
+    rows = [name for name in names for _ in range(20)]
+    assert order(rows) == order(rows * 3) == names
+    assert order(rows[1:] + rows[:1]) == names  # A row came late.
+
+
+@pytest.mark.parametrize("names", [WRAPPED, ["Q3 FY23", "Q4 FY23", "Q1 FY24"], [1, 2]])
+def test_a_log_with_its_latest_rows_first_is_turned_round(names):
+    assert order(names[::-1]) == names
+
+
+def test_blocks_in_an_alphabetical_or_a_random_order_are_sorted():
+    days = list(range(1, 31))
+    assert order(sorted(days, key=str)) == days
+    assert order(np.random.default_rng(0).permutation(days)) == days
+
+
+def test_ordered_categories_of_polars_keep_their_order():
+    assert order(pl.Series(["b", "c", "a", "b"], dtype=pl.Enum(["c", "a", "b"]))) == list("cab")
+
+
+def test_timestamps_of_any_kind_are_grouped_by_day():
+    times = pd.Timestamp("2024-03-01 00:11:49") + pd.to_timedelta(np.arange(9) * 8, "h")
+    seconds = np.array([each.timestamp() for each in times])
+    for periods in times, seconds, seconds.astype(int) * 1000, seconds / 86_400 + 25_569:
+        for given in periods, periods.astype(str):
+            codes, index = read_periods(given, 9)
+            assert codes.tolist() == [0, 0, 0, 1, 1, 1, 2, 2, 2]
+            assert pd.Timestamp(index[0]) == pd.Timestamp("2024-03-01")
+
+
+@pytest.mark.parametrize(
+    ("every", "names"),
+    [
+        ("day", ["2024-12-29", "2024-12-30", "2025-01-05"]),
+        ("week", ["2024-W52", "2025-W01"]),
+        ("month", ["2024-12", "2025-01"]),
+    ],
+)
+def test_dates_are_grouped_as_asked(every, names):
+    for text in (
+        ["2025-01-05T10:00", "2024-12-29T23:00", "2024-12-30T01:00"],
+        ["20250105", "20241229", "20241230"],
+        ["45662", "45655", "45656"],
+    ):
+        assert group(*text, every=every)[1] == names
+
+
 def test_what_belongs_together_is_one_period():
     assert group("2024-01-05", "5 Jan 2024", "2024-01-05 17:31") == ([0, 0, 0], ["2024-01-05"])
+    assert group("2024-W09", "2024-W9", "2024-W8") == ([1, 1, 0], ["2024-W8", "2024-W09"])
     assert group("1", "1.0", "01") == ([0, 0, 0], ["1"])
     assert group("1/13/2024 1:00 PM", "1/13/2024 9:00 AM")[0] == [1, 0]
 
@@ -60,12 +138,13 @@ def test_names_without_a_pattern_stay_in_the_logs_order():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (["01/01/2024", "01/02/2024"], "'01/02/2024' is ambiguous.*01 February.*02 January"),
+        (["01/01/2024", "01/02/2024"], "'01/02/2024' is ambiguous.*2024-02-01 or 2024-01-02"),
         (["24/01/22", "24/01/29", "24/02/05"], "'24/01/22' is ambiguous.*2022.*2024"),
-        (["12/23", "01/24"], "'01/24' is ambiguous: it may be before or after '12/23'"),
-        (["Q4 23", "Q1 24"], "'Q1 24' is ambiguous"),
-        (["Dec 30", "Jan 6"], "'Jan 6' is ambiguous"),
-        (["week 52", "week 1", "week 2"], "'week 1' is ambiguous.*'week 52'"),
+        (["12/23", "01/24", "12/23"], "'01/24' may be before or after '12/23'"),
+        (["Q1 24", "Q4 23", "Q1 24"], "'Q1 24' may be before"),
+        (["Jan 6", "Dec 30", "Jan 6"], "'Jan 6' may be before"),
+        (["week 1", "week 52", "week 2", "week 1"], "'week 1' may be before.*'week 52'"),
+        ([f"15-Apr-{(pd.Timestamp.now().year + 5) % 100}"], "may be 20.* or 19"),
         (["24-01-15"], "'24-01-15' is ambiguous"),
         (["13/01/2024", "14/01/2024", "01/15/2024"], "'01/15/2024' is not a date in the order"),
         (["2024-02-28", "2024-02-30"], "'2024-02-30' is not a valid date"),
