@@ -26,11 +26,8 @@ class Answers(TypedDict):
 def answer_words(options: Options, y: Array | None = None) -> dict[Any, str] | None:
     """Each label's word, if `outputs` has words. With numbers in `y`, "4" is the label 4."""
     outputs = options.outputs
-    if (
-        isinstance(outputs, str)
-        or not hasattr(outputs, "__len__")
-        or options.class_axis is not None
-    ):
+    is_listed = isinstance(outputs, Mapping | list | tuple) or getattr(outputs, "ndim", 0) == 1
+    if not is_listed or options.class_axis is not None:
         return None
     words = list(outputs.values() if isinstance(outputs, Mapping) else outputs)
     if not (words and all(isinstance(word, str) for word in words)):

@@ -20,33 +20,18 @@ from tests.networks import VOCABULARY, bert, draw_labels, gpt2, t5
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
-PIECES = [
-    "<pad>",
-    "</s>",
-    "<unk>",
-    "▁",
-    "▁yes",
-    "▁Yes",
-    "▁no",
-    "▁No",
-    "▁ref",
-    "und",
-    "ill",
-    *"1230",
-]
-PIECES += [f"▁{letter}" for letter in "abcdefgh"]
-PROMPTS = [
-    " ".join(np.random.default_rng(i).choice(list("abcdefgh"), 2 + i % 4)) for i in range(60)
-]
+PIECES = ["<pad>", "</s>", "<unk>", "▁", "▁yes", "▁Yes", "▁no", "▁No", "▁ref", "und", "ill"]
+PIECES += [*"1230", *(f"▁{letter}" for letter in "abcdefgh")]
+RANDOM = np.random.default_rng(0)
+PROMPTS = [" ".join(RANDOM.choice(list("abcdefgh"), 2 + i % 4)) for i in range(60)]
 
 
 def make_tokenizer():
     inner = tokenizers.Tokenizer(tokenizers.models.Unigram([(each, -1.0) for each in PIECES], 2))
     inner.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
     inner.decoder = tokenizers.decoders.Metaspace()
-    template = (
-        "{% for m in messages %}a {{ m.content }} {% endfor %}{{ 'b' * add_generation_prompt }}"
-    )
+    template = "{% for m in messages %}a {{ m.content }} {% endfor %}"
+    template += "{{ 'b' * add_generation_prompt }}"
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=inner, unk_token="<unk>", pad_token="<pad>", chat_template=template
     )
@@ -124,7 +109,8 @@ def test_ratings_are_calibrated_saved_and_exported(tmp_path):
     ids = TOKENIZER(new, padding=True, return_tensors="pt")["input_ids"]
     assert_allclose(to_torch(calibrator)(ids), expected, atol=1e-3)
     halves = PROMPTS[:40], y[:40], PROMPTS[40:], y[40:]
-    table = compare_calibrators(model, *halves, outputs=words, n_bootstrap=2)
+    calibrators = {"Geometric": GeometricCalibrator()}
+    table = compare_calibrators(model, *halves, outputs=words, calibrators=calibrators)
     assert table.loc["Softmax", "accuracy"] > 0.5
 
 
