@@ -18,6 +18,7 @@ COMMANDS = {
     "subgroups": ("experiments.subgroups", "SubgroupCalibrator beside MCGrad, on the tables"),
     "guarantees": ("experiments.guarantees", "thresholds and sets beside MAPIE, on the tables"),
     "outputs": ("experiments.outputs", "tokens, answers, pixels and label sets"),
+    "reviews": ("experiments.reviews", "language models' replies and answers; a file's size"),
     "study": ("study.__main__", "the BACON paper's experiment"),
     "speed": ("speed.__main__", "time and memory, beside the peers and as the data grow"),
     "speed-command": ("speed.command", "time and memory of the skbacon command"),

@@ -26,6 +26,7 @@ _FOLDERS = {
     "published": f"{_GITHUB}/luferrer/expected_cost/main/notebooks/data",
     "readmission": f"{_GITHUB}/umer1317/ProjectCE888/master",
     "sst2": f"{_GITHUB}/clairett/pytorch-sentiment-classification/master/data/SST2",
+    "sst5": f"{_GITHUB}/prrao87/fine-grained-sentiment/master/data/sst",
     "streams": f"{_GITHUB}/scikit-multiflow/streaming-datasets/master",
     "tweeteval": f"{_GITHUB}/cardiffnlp/tweeteval/main/datasets",
     "usps": f"{_GITHUB}/tdhock/cs570-spring-2022/master/data",
