@@ -44,6 +44,9 @@ def with_stand_ins(model: Any, *, keep_rows: bool) -> Any:
             head = (state.get("_readout") or {}).get("head")
             last = innermost(network)[0]
             check_stored_weights(last, layer=layer, outputs=state["outputs"], head=head)
+        if absent and "calibrator" in state and key == "estimator":
+            # A rule's unfitted HoldoutCalibrator. Its fitted clone has been seen already.
+            return state | {"estimator": next(iter(absent.values()))}
         if id(network) not in absent:
             absent[id(network)] = AbsentNetwork(network, is_wrapped=key == "estimator")
         if len(absent) > 1:
@@ -196,6 +199,7 @@ def _rebuild(
             return visit(value.best_estimator_)
         state = get_state(value) if isinstance(value, Estimator) else value.__getstate__()
         twin = object.__new__(type(value))
+        visit(state.get("estimator_"))  # Before the unfitted estimator of which it is a clone.
         twin.__setstate__({key: visit(state[key]) for key in state if key != "_metadata_request"})
         return twin
 

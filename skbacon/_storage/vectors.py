@@ -178,8 +178,8 @@ def save_decision_vectors(
         The output layer or its name. Found and verified by default.
     batch_size : int, default=256
         Rows for each forward pass of a torch network.
-    outputs : sequence of int or dict, default=None
-        The outputs that are the classes: their numbers, or a dict from label to number.
+    outputs : sequence or dict, default=None
+        The outputs that are the classes, as in :func:`decision_vectors`.
     position : {"last", "first"}, default=None
         For a head that runs on every token, the unpadded token to read.
     inner_layers : "auto" or sequence, default=()

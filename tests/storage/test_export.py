@@ -2,6 +2,7 @@
 
 import io
 import json
+import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -173,6 +174,23 @@ def test_the_file_agrees_at_any_batch_size(case, tmp_path):
     to_onnx(model, path := tmp_path / "model.onnx", inputs[:1])
     assert_allclose(run(path, inputs)[0], model.predict_proba(inputs), atol=2e-4)
     assert list(tmp_path.iterdir()) == [path]
+    example = np.ravel(inputs[0])[:3]
+    assert example.tobytes() not in path.read_bytes()
+    assert str(example[0])[:7].encode() not in path.read_bytes()
+
+
+@pytest.mark.parametrize(
+    "case",
+    ["geometric", "inner layers", "binary", "multilabel", "priors"],
+    indirect=True,
+)
+def test_the_module_has_no_array_with_an_entry_for_each_row(case):
+    module = to_torch(case[0])
+    # Means of five of the 400 calibration rows, or of the adapter's 600.
+    assert max(size for each in module.buffers() for size in each.shape) <= len(X_TEST) / 5
+    content = pickle.dumps(module)
+    assert b"numpy" not in content  # So all its arrays are those buffers.
+    assert not any(row[:3].tobytes() in content for row in np.r_[X, X_TEST + 1])
 
 
 @pytest.mark.parametrize("case", ["inner layers"], indirect=True)

@@ -178,6 +178,14 @@ def test_a_forest_under_a_rule_is_passed_as_the_network(problem, path):
         load_calibrator(path, RandomForestClassifier(1).fit(X, y + 1))
 
 
+def test_a_rule_that_trained_its_network_takes_that_one(problem, path):
+    _, X, y, X_test, _ = problem
+    model = SetPredictor(skbacon.HoldoutCalibrator(LogisticRegression())).fit(X, y)
+    save_calibrator(model, path)
+    loaded = load_calibrator(path, model.estimator_.estimator_)
+    assert_array_equal(loaded.predict_set(X_test), model.predict_set(X_test))
+
+
 def test_a_rule_on_a_refitted_model_stays_refused(path):
     model = Abstainer(TemperatureScaler().fit(*D)).fit([[3, 0]] * 4, D[1])
     model.estimator.fit(D[0], [0, 0, 1, 1])
