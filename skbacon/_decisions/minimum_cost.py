@@ -7,13 +7,16 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skbacon._core.arrays import Array, Batch, namespace
+from skbacon._core.arrays import Array, Batch, namespace, row_max
 from skbacon._core.description import Description, Rule
 from skbacon._core.estimator import all_or_nothing
 from skbacon._core.labels import preview
 from skbacon._core.naming import public
 from skbacon._core.validation import as_floats, check_finite
 from skbacon._decisions.base import DecisionRule
+
+# Expected costs that differ by this share are tied, so that float32 rounding decides nothing.
+_ROUNDING = float(np.finfo(np.float32).eps)
 
 
 @public
@@ -104,7 +107,7 @@ class MinimumCostClassifier(DecisionRule):
         ndarray of shape (n_samples,)
             Values from `actions_`.
         """
-        cheapest = self.expected_costs(X).argmin(1)
+        cheapest = self._from_proba(X, lambda proba: _cheapest(self._rule().state, proba))
         return np.asarray(self.actions_[cheapest])
 
     def _relies_on(self, inner: Description) -> Mapping[str, Any]:
@@ -146,4 +149,8 @@ def _read_costs(costs: Any, classes: Array) -> tuple[Array, Array]:
 
 
 def _cheapest(state: dict[str, Batch], proba: Batch) -> Batch:
-    return namespace(proba).argmin(proba @ state["costs"], axis=1)
+    xp = namespace(proba)
+    expected = proba @ state["costs"]
+    rounding = _ROUNDING * (proba @ xp.abs(state["costs"]))
+    least = -row_max(-expected - rounding)
+    return xp.argmax(xp.astype(expected - rounding <= least, proba.dtype), axis=1)

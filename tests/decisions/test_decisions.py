@@ -80,6 +80,7 @@ def test_the_cheapest_action():
     # A miss costs 9 and a false alarm 1, so the threshold is 0.1.
     square = MinimumCostClassifier(Given(), [[0, 1], [9, 0]]).fit()
     assert square.predict([0.09, 0.11]).tolist() == ["no", "yes"]
+    assert square.predict([0.1, np.float32(0.1), 1 - 0.9]).tolist() == ["no"] * 3
     costs = pd.DataFrame({"pass": [9, 0], "ask": [0.5, 0.5], "stop": [0, 1]}, index=["yes", "no"])
     rule = MinimumCostClassifier(Given(), costs).fit()
     assert rule.predict([0.05, 0.3, 0.6]).tolist() == ["pass", "ask", "stop"]
