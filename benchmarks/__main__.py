@@ -19,6 +19,7 @@ COMMANDS = {
     "guarantees": ("experiments.guarantees", "thresholds and sets beside MAPIE, on the tables"),
     "outputs": ("experiments.outputs", "tokens, answers, pixels and label sets"),
     "reviews": ("experiments.reviews", "language models' replies and answers; a file's size"),
+    "candidates": ("experiments.candidates", "CandidateCalibrator beside Platt, on public lists"),
     "study": ("study.__main__", "the BACON paper's experiment"),
     "speed": ("speed.__main__", "time and memory, beside the peers and as the data grow"),
     "speed-command": ("speed.command", "time and memory of the skbacon command"),

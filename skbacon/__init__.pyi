@@ -2,6 +2,7 @@
 
 from ._calibration.bacon.classifier import BaconClassifier as BaconClassifier
 from ._calibration.blocks import predict_blocks as predict_blocks
+from ._calibration.candidates import CandidateCalibrator as CandidateCalibrator
 from ._calibration.geometric.calibrator import GeometricCalibrator as GeometricCalibrator
 from ._calibration.geometric.dense import DenseCalibrator as DenseCalibrator
 from ._calibration.geometric.logit import LogitCalibrator as LogitCalibrator

@@ -22,6 +22,7 @@ from skbacon import (
     Abstainer,
     AngleTransformer,
     BaconClassifier,
+    CandidateCalibrator,
     DecisionNetClassifier,
     DenseCalibrator,
     DriftAdapter,
@@ -297,6 +298,7 @@ HOLDOUT = HoldoutCalibrator(
     LogisticRegression(), make_pipeline(LogitTransformer(), TemperatureScaler()), random_state=0
 )
 NET = DecisionNetClassifier(AnyWidthNetwork, max_epochs=1, train_split=None, verbose=0)
+CANDIDATES = CandidateCalibrator(scores="x0", query="x1")
 MULTILABEL = MultilabelCalibrator()
 
 torch.manual_seed(0)
@@ -309,7 +311,7 @@ OF_TABLES = estimators_around(OutputLayer(np.eye(2)), np.arange(2), width=2)
 def test_every_public_estimator_is_checked():
     public = [getattr(skbacon, name) for name in skbacon.__all__]
     classes = [each for each in public if isinstance(each, type)]
-    checked = [*OF_SCORES, *OF_ANY_WIDTH, HOLDOUT, NET, MULTILABEL, SUBGROUPS]
+    checked = [*OF_SCORES, *OF_ANY_WIDTH, HOLDOUT, NET, MULTILABEL, SUBGROUPS, CANDIDATES]
     assert {each for each in classes if issubclass(each, BaseEstimator)} == set(map(type, checked))
 
 
@@ -331,6 +333,12 @@ def test_bacons_slower_fits(estimator, check):
 @for_each_check([SUBGROUPS], only=OF_THE_CONSTRUCTOR | OF_THE_FITTED_MODEL)
 def test_subgroups(estimator, check):
     """Its input is a table of any columns, and its cross-fitting splits repeated rows."""
+    check(estimator)
+
+
+@for_each_check([CANDIDATES], only=OF_THE_CONSTRUCTOR | {"check_estimators_pickle"})
+def test_candidates(estimator, check):
+    """Its input is a table of lists, its labels are 0 and 1, and a row depends on its rivals."""
     check(estimator)
 
 
