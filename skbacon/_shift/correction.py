@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
+from sklearn.metrics import pairwise_distances_argmin
 
 from skbacon._core.arrays import Array, log_softmax, row_sum, softmax
-from skbacon._core.rows import DECISION, Rows
-from skbacon._shift.diagnosis import fit_batch_space
+from skbacon._core.microaggregation import MIN_ROWS_IN_MEAN, cell_means
+from skbacon._core.rows import Rows
+from skbacon._shift.diagnosis import cells_of, fit_batch_space
 from skbacon._shift.label_shift import expectation_maximisation
 from skbacon._shift.mixture import (
     DISTORTION,
@@ -18,7 +20,6 @@ from skbacon._shift.mixture import (
     Correction,
     Explanation,
     Mixture,
-    Voters,
     explain_in_chunks,
     kernel,
     kernel_points,
@@ -42,31 +43,59 @@ _AMPLITUDE_PRIOR = _AMPLITUDES**-2 / (_AMPLITUDES**-2).sum()
 _FEW_LABELS = 10
 # The Hessian's diagonal overstates its log determinant (Hadamard's inequality).
 _DIAGONAL_SHARE = 0.8
-# The process is spanned by this many of the labelled rows (the Nyström approximation).
-_MAX_LANDMARKS = 200
+# The process is spanned by the means of these rows, five at a time (the Nyström approximation).
+_ROWS_FOR_LANDMARKS = 1000
 # Added to each probability, so that labels can raise a class that the model had ruled out.
 _FLOOR = 1e-6
 _MAX_STEPS = 30
 # Labels of one class look picked if there are this many, and their joint chance is below this.
 _FEWEST_PICKED = 5
 _PICKED_CHANCE = 1e-6
+# Any labels were picked by their classes if two log likelihood ratios both exceed this.
+_PICKED_LOG_RATIO = 5.0
 
 
 def learn_from_labels(
-    mixture: Mixture, labelled: Rows, unlabelled: Rows, *, has_changed: bool
+    mixture: Mixture,
+    labelled: Rows,
+    unlabelled: Rows,
+    of_unlabelled: dict[str, Array],
+    *,
+    has_changed: bool,
 ) -> Mixture:
-    """The mixture after the labels. The `unlabelled` rows give the space for the correction."""
+    """The mixture after the labels. `of_unlabelled` has each explanation's log-probabilities."""
     log_proba = explain_in_chunks(mixture["geometric"], mixture["explanations"], labelled)
-    explanations = _reweigh(mixture["explanations"], log_proba, labelled.labels)
-    voters = explanations[DISTORTION]["voters"] if DISTORTION in explanations else None
-    space = fit_batch_space(unlabelled.vectors[DECISION]) if voters is None else voters["space"]
-    mixed = labelled._replace(scores=mix(explanations, log_proba))
+    explanations = _reweigh(mixture["explanations"], log_proba, labelled)
+    labelled = labelled._replace(scores=mix(explanations, log_proba))
+    unlabelled = unlabelled._replace(scores=mix(explanations, of_unlabelled))
     odds_of_none = _ODDS_AFTER_CHANGE if has_changed else _ODDS_WITHOUT_CHANGE
     return Mixture(
         geometric=mixture["geometric"],
         explanations=explanations,
-        correction=_fit_correction(space, voters, mixed, odds_of_none),
+        correction=_fit_correction(explanations, labelled, unlabelled, odds_of_none),
     )
+
+
+def are_picked_by_label(labelled: Rows, batch_shares: Array) -> bool:
+    """Whether labels, with their probabilities as scores, were chosen by their classes.
+
+    Such a choice moves both the labels away from their probabilities, and the probabilities away
+    from the batch's. A real change moves only the first, and a choice by inputs only the second.
+    """
+    y = labelled.labels
+    weights = labelled.weights
+    proba = labelled.scores
+    # Each class's chance of being chosen, as the other rows show it.
+    counts = np.bincount(y, weights, len(batch_shares)) + batch_shares
+    others = counts - weights[:, None] * (y[:, None] == np.arange(len(counts)))
+    ratios = others / others.sum(1, keepdims=True) / batch_shares
+    # The log likelihood ratios of the rows' inputs, and of their labels given the inputs.
+    at_label = np.arange(len(y)), y
+    of_inputs = weights @ np.log((proba * ratios).sum(1))
+    of_labels = weights @ np.log(ratios[at_label]) - of_inputs
+    if look_picked(y, proba[at_label]):
+        return bool(of_inputs > 0)
+    return bool(min(of_inputs, of_labels) > _PICKED_LOG_RATIO)
 
 
 def look_picked(y: Array, at_label: Array) -> bool:
@@ -76,14 +105,15 @@ def look_picked(y: Array, at_label: Array) -> bool:
 
 
 def _reweigh(
-    explanations: dict[str, Explanation], log_proba: dict[str, Array], y: Array
+    explanations: dict[str, Explanation], log_proba: dict[str, Array], labelled: Rows
 ) -> dict[str, Explanation]:
     """Estimate the explanations' shares of the labels, under a Dirichlet prior at their weights."""
+    y = labelled.labels
     prior = np.array([each["weight"] for each in explanations.values()])
     log_likelihoods = np.stack([each[np.arange(len(y)), y] for each in log_proba.values()], 1)
     responsibilities = softmax(log_likelihoods + np.log(prior))
-    weights, _ = expectation_maximisation(
-        responsibilities, np.ones(len(y)), prior, _PRIOR_LABELS * prior, _EM_STEPS
+    weights = expectation_maximisation(
+        responsibilities, labelled.weights, prior, _PRIOR_LABELS * prior, _EM_STEPS
     )
     return {
         name: each | {"weight": float(weight)}
@@ -92,22 +122,43 @@ def _reweigh(
 
 
 def _fit_correction(
-    space: BatchSpace, voters: Voters | None, rows: Rows, odds_of_none: float
-) -> Correction:
+    explanations: dict[str, Explanation], rows: Rows, unlabelled: Rows, odds_of_none: float
+) -> Correction | None:
     """The posterior mean, by Laplace's approximation at each amplitude.
 
-    The rows' scores are log-probabilities, and any `voters` lie in `space`. `odds_of_none` are the
-    prior odds that nothing needs correcting.
+    The scores of both sets of rows are log-probabilities. `odds_of_none` are the prior odds that
+    nothing needs correcting.
     """
-    points = kernel_points(space, voters, rows.vectors[DECISION])
-    proba = np.exp(rows.scores).astype(points.dtype)
-    landmarks = np.random.default_rng(0).permutation(rows.n_rows)[:_MAX_LANDMARKS]
-    similarities = kernel(points, proba, points[landmarks], proba[landmarks]).astype(np.float64)
-    eigenvalues, eigenvectors = np.linalg.eigh(similarities[landmarks])
+    vectors = np.r_[unlabelled.values, rows.values]
+    voters = explanations[DISTORTION]["voters"] if DISTORTION in explanations else None
+    space = fit_batch_space(vectors) if voters is None else voters["space"]
+    some = kernel_points(space, voters, vectors[:_ROWS_FOR_LANDMARKS])
+    some_proba = np.exp(np.r_[unlabelled.scores, rows.scores][: len(some)]).astype(some.dtype)
+    cells = cells_of(some)
+    landmarks = cell_means(cells, some)
+    landmark_proba = cell_means(cells, some_proba)
+    if not len(landmarks):  # The space would give so few distinct rows back.
+        space = BatchSpace(centre=0 * space["centre"], axes=0 * space["axes"])
+        landmarks = 0 * some[:1]
+        landmark_proba = 0 * some_proba[:1]
+    gram = kernel(landmarks, landmark_proba, landmarks, landmark_proba).astype(np.float64)
+    eigenvalues, eigenvectors = np.linalg.eigh(gram)
     is_kept = eigenvalues > 1e-4 * eigenvalues[-1]
     basis = eigenvectors[:, is_kept] / np.sqrt(eigenvalues[is_kept])
-    features = np.c_[np.ones(rows.n_rows), similarities @ basis].astype(np.float32)
-    regression = _Regression(np.log(proba + _FLOOR, dtype=np.float32), features, rows.labels)
+
+    points = kernel_points(space, voters, rows.values)
+    proba = np.exp(rows.scores).astype(points.dtype)
+    similarities = kernel(points, proba, landmarks, landmark_proba)
+    # The coefficients of a class with few labels would give its rows back, so landmarks stand in.
+    is_scarce = (rows.counts < MIN_ROWS_IN_MEAN)[rows.labels, None]
+    nearest = pairwise_distances_argmin(points, landmarks)
+    features = np.where(is_scarce, gram[nearest], similarities) @ basis
+    # Fewer labels than landmarks span fewer features.
+    rotation = np.linalg.svd(features, full_matrices=False)[2].T
+    basis = basis @ rotation
+    features = np.c_[np.ones(rows.n_rows), features @ rotation].astype(np.float32)
+    logits = np.log(proba + _FLOOR, dtype=np.float32)
+    regression = _Regression(logits, features, rows.labels, rows.weights.astype(np.float32))
 
     modes = [np.zeros(1 + features.shape[1] * rows.n_classes)]
     log_likelihoods = [-regression.loss_and_gradient(modes[0])[0]]
@@ -122,8 +173,8 @@ def _fit_correction(
     return Correction(
         space=space,
         voters=voters,
-        points=points[landmarks],
-        proba=proba[landmarks],
+        points=landmarks,
+        proba=landmark_proba,
         floor=_FLOOR,
         slope=float(mean[0]),
         bias=weights[0].astype(points.dtype),
@@ -137,6 +188,7 @@ class _Regression(NamedTuple):
     logits: Array
     features: Array
     y: Array
+    row_weights: Array
 
     def log_proba(self, parameters: Array) -> Array:
         weights = parameters[1:].astype(np.float32).reshape(self.features.shape[1], -1)
@@ -149,15 +201,17 @@ class _Regression(NamedTuple):
         at_label = np.arange(len(self.y)), self.y
         errors = np.exp(log_proba.clip(-40, None))  # Subnormal numbers are slow.
         errors[at_label] -= 1
+        errors *= self.row_weights[:, None]
         gradient = np.r_[np.vdot(errors, self.logits), (self.features.T @ errors).ravel()]
-        return -float(log_proba[at_label].sum(dtype=np.float64)), gradient
+        return -float(self.row_weights @ log_proba[at_label].astype(np.float64)), gradient
 
     def curvature(self, parameters: Array) -> Array:
         """The diagonal of the loss's Hessian."""
         proba = np.exp(self.log_proba(parameters).clip(-40, None))
         centred = self.logits - row_sum(proba * self.logits)
-        of_weights = (self.features**2).T @ (proba * (1 - proba))
-        return np.asarray(np.r_[(proba * centred**2).sum(), of_weights.ravel()])
+        of_weights = ((self.features**2).T * self.row_weights) @ (proba * (1 - proba))
+        of_slope = self.row_weights @ (proba * centred**2).sum(1)
+        return np.asarray(np.r_[of_slope, of_weights.ravel()])
 
 
 def _laplace(regression: _Regression, precision: Array, start: Array) -> tuple[Array, float]:

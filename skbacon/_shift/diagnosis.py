@@ -1,27 +1,34 @@
 """Tell what has changed in unlabelled rows, fit an explanation of it, and weigh that explanation.
 
-Covariate shift, under which the probabilities need no change, can never be ruled out. So it always
-keeps some weight beside label shift or a distortion of the inputs.
+Covariate shift, under which the probabilities need no change, can never be ruled out. So a change
+gets only the weight at which it would do limited harm in that case, and evidence raises the limit.
 """
 
-from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import brentq
-from scipy.special import ndtri
 
 from skbacon._calibration.geometric.predict import GeometricMap, base_logits, whitened_directions
-from skbacon._calibration.geometric.reference import Reference, Summary, mean_squares
+from skbacon._calibration.geometric.reference import (
+    Reference,
+    Summary,
+    anchor_residuals,
+    confidence_of,
+    mean_squares,
+)
 from skbacon._core.arrays import Array, directions, lengths, log_softmax, softmax
-from skbacon._core.neighbours import main_axes, nearest_points
+from skbacon._core.fingerprints import fingerprint, number_distinct
+from skbacon._core.microaggregation import cell_means, find_cells
+from skbacon._core.neighbours import main_axes
 from skbacon._core.priors import log_ratio
 from skbacon._core.rows import DECISION, Rows
 from skbacon._shift.label_shift import (
     LEVEL,
     MIN_ROWS,
-    MIN_SENSITIVITY,
     estimate_shares,
+    harm_allowed_to_shares,
+    largest_safe_weight,
     measure_drift,
     sensitivity_of,
 )
@@ -35,7 +42,6 @@ from skbacon._shift.mixture import (
     add_votes,
     blend,
     explain_in_chunks,
-    mix,
     to_points,
     vote_weights,
 )
@@ -48,23 +54,12 @@ _MAX_ROWS_PER_CLASS = 20
 _OUTLIER_DISTANCE = 4
 _ROWS_FOR_MEDIAN = 201
 
-# Novelty is measured by the distance to this neighbour, since a nearer one may be a near copy.
-_NOVELTY_RANK = 3
-# So many calibration rows are searched, and half as many others stand for an unchanged batch.
-_ROWS_FOR_NOVELTY = 1000
-# Label shift alone gives up to about this novelty, since the classes are not equally dense.
-_MIN_NOVELTY = 0.1
-
-# If the probabilities were right as they stood, changing them may raise the log loss by a share:
-# these multiples of the squared sensitivity, the rows' squared novelty and the drift's size.
+# The harm that undoing a distortion may do: these multiples of the squared sensitivity, and of
+# the rows' novelty.
 _HARM_BY_SENSITIVITY = 0.06
-_HARM_BY_NOVELTY = 2.0
-_HARM_BY_SIZE = 0.04
-# The most weight for a change, and for label shift where the rows do not clearly show it.
-_MAX_WEIGHT = 0.95
-_MAX_UNCLEAR_WEIGHT = 0.5
-# A change that would treble the log loss contradicts the model, as a batch of one class does.
-_MAX_CONTRADICTING_WEIGHT = 0.35
+_HARM_BY_NOVELTY = 1.0
+# The most weight for new shares, and for a distortion.
+_MAX_WEIGHTS = {PRIORS: 0.99, DISTORTION: 0.95}
 
 # The share of the mean's offset that is undone. The rest may be due to label shift.
 _UNDONE_SHARE = 0.9
@@ -86,6 +81,8 @@ _MAX_VOTERS = 2000
 # Neighbours are of one class only if each class has about this many rows.
 _MIN_VOTERS_PER_CLASS = 50
 _N_NEIGHBOURS = 8
+# Each voter is a mean of five rows, so these stand for about as many.
+_N_NEAREST_VOTERS = 2
 # The neighbours' share of a voter's probabilities, and how often those are passed on.
 _VOTE_SHARE = 0.7
 _N_VOTE_ROUNDS = 3
@@ -94,109 +91,61 @@ _OWN_POWER = 0.45
 _VOTE_POWER = 0.8
 
 
-@dataclass
-class Diagnosis:
+class Diagnosis(NamedTuple):
     """What has changed, and the explanations with their weights."""
 
+    drift: str
+    p_value: float
+    priors_p_value: float
+    novelty: float
+    explanations: dict[str, Explanation]
     # Enough of the rows, and each explanation's log-probabilities of them.
     rows: Rows
-    explanations: dict[str, Explanation]
     log_proba: dict[str, Array]
-    # The class shares that the mixture assumes, if those are new.
-    shares: Array | None
-    p_value: float
-    priors_p_value: float = 1.0
-    drift: str = "none"
-    novelty: float = 0.0
-    # Whether the explanations disagree, and nothing in the rows favours one.
-    is_ambiguous: bool = False
-
-    def add(self, name: str, explanation: Explanation, log_proba: Array, weight: float) -> None:
-        """Add the second explanation. The first, that the probabilities hold, keeps the rest."""
-        self.explanations[POPULATION]["weight"] = 1 - weight
-        self.explanations[name] = explanation | {"weight": weight}
-        self.log_proba[name] = log_proba
-
-
-class _Novelty(NamedTuple):
-    """How far a batch lies outside the calibration rows. It is near 0 for a subpopulation."""
-
-    # The mean log of the local outlier factor (Breunig et al., 2000): a row's distance to its
-    # neighbours over theirs to their own. In standard deviations of held-out calibration rows.
-    size: float
-    # Whether it is beyond chance, and beyond what label shift gives.
-    is_found: bool
 
 
 def diagnose(summary: Summary, rows: Rows, source: Array, priors: Array | None) -> Diagnosis:
     """Explain a batch. The map assumes the shares `source`. `priors` are the batch's, if known."""
     # The tests need every row, since the reference has the calibration rows' own long tails.
     drift = measure_drift(summary.reference, summary.map, rows)
-    sample = sample_in_any_order(_without_outliers(summary.reference, rows))
     if drift.is_found:
-        rows = sample
-    shares = source if priors is None else priors
-    unchanged = _with_bias(log_ratio(shares, source))
+        rows = sample_in_any_order(_without_outliers(summary.reference, rows))
     at_source = _log_proba_under(summary.map, _with_bias(np.zeros(len(source))), rows)
-    found = Diagnosis(
-        rows,
-        {POPULATION: unchanged},
-        {POPULATION: log_softmax(at_source + unchanged["bias"])},
-        priors,
-        drift.p_value,
-    )
-
     proba = np.exp(at_source)
     weights = np.ones(rows.n_rows)
-    if not drift.is_found:
-        if rows.n_rows < MIN_ROWS:
-            return found
-        estimate = estimate_shares(proba, weights, source, summary.reference["counts"].sum())
-        found.priors_p_value = estimate.p_value
-        found.drift = "priors" if estimate.p_value < LEVEL else "none"
-        if found.drift == "none" or priors is not None:
-            return found
-
-    novelty = _measure_novelty(summary.map, sample.vectors[DECISION])
+    estimate = estimate_shares(proba, weights, source, summary.reference["counts"].sum())
+    priors_p_value = estimate.p_value if rows.n_rows >= MIN_ROWS else 1.0
     sensitivity = sensitivity_of(proba, weights)
-    # Scores have too few dimensions for the test of the mean to see every drift.
-    has_novel_scores = summary.weight is None and novelty is not None and novelty.is_found
-    if drift.is_found or has_novel_scores:
-        found.drift = "inputs"
-        if not drift.is_found:
-            found.rows = sample
-            found.log_proba[POPULATION] = _log_proba_under(summary.map, unchanged, sample)
-        name = DISTORTION
-        max_weight = _MAX_WEIGHT
-        change, changed = _fit_distortion(
-            summary, sample, shares, unchanged["bias"], drift.size, are_known=priors is not None
-        )
-    else:
-        name = PRIORS
-        max_weight = _MAX_UNCLEAR_WEIGHT
-        change = _with_bias(log_ratio(estimate.shares, source))
-        changed = log_softmax(at_source + change["bias"])
-        is_clear = novelty is not None and sensitivity >= MIN_SENSITIVITY and drift.p_value >= LEVEL
-        if is_clear:
-            found.add(name, change, changed, _MAX_WEIGHT)
-            found.shares = estimate.shares
-            return found
 
-    if priors is not None:
-        bias = _fit_bias(found.log_proba[POPULATION], priors)
-        unchanged["bias"] = unchanged["bias"] + bias
-        found.log_proba[POPULATION] = log_softmax(found.log_proba[POPULATION] + bias)
-    max_harm = _HARM_BY_SENSITIVITY * sensitivity**2
-    if novelty is not None:
-        found.novelty = novelty.size
-        max_harm += _HARM_BY_NOVELTY * novelty.size**2 + _HARM_BY_SIZE * drift.size
-    weight = _largest_safe_weight(found.log_proba[POPULATION], changed, max_harm, max_weight)
-    found.add(name, change, changed, weight)
-    found.is_ambiguous = weight <= _MAX_UNCLEAR_WEIGHT
-    if priors is None:
-        totals = np.exp(mix(found.explanations, found.log_proba)).mean(0, np.float64) + 1e-12
-        found.shares = totals / totals.sum()
-    return found
+    shares = source if priors is None else priors
+    prior_bias = log_ratio(shares, source)
+    explanations = {POPULATION: _with_bias(prior_bias)}
+    if priors is not None and drift.is_found:
+        explanations[POPULATION] = _with_bias(
+            prior_bias + _fit_bias(at_source + prior_bias, priors)
+        )
+    log_proba = {POPULATION: log_softmax(at_source + explanations[POPULATION]["bias"])}
+    max_harms = {}
+    novelty = 0.0
+    if drift.is_found:
+        novelty = min(_measure_novelty(summary, rows), drift.size)
+        max_harms[DISTORTION] = _HARM_BY_SENSITIVITY * sensitivity**2 + _HARM_BY_NOVELTY * novelty
+        explanations[DISTORTION], log_proba[DISTORTION] = _fit_distortion(
+            summary, rows, shares, prior_bias, drift.size, are_known=priors is not None
+        )
+    if priors is None and priors_p_value < LEVEL:
+        max_harms[PRIORS] = harm_allowed_to_shares(sensitivity, drift)
+        explanations[PRIORS] = _with_bias(log_ratio(estimate.shares, source))
+        log_proba[PRIORS] = log_softmax(at_source + explanations[PRIORS]["bias"])
+
+    # Each change takes its weight from what is left to the unchanged probabilities.
+    for name, max_harm in max_harms.items():
+        blend_by = partial(_mix_two, log_proba[POPULATION], log_proba[name])
+        weight = largest_safe_weight(log_proba[POPULATION], blend_by, max_harm, _MAX_WEIGHTS[name])
+        explanations[name]["weight"] = weight * explanations[POPULATION]["weight"]
+        explanations[POPULATION]["weight"] *= 1 - weight
+    kind = "inputs" if drift.is_found else "priors" if priors_p_value < LEVEL else "none"
+    return Diagnosis(kind, drift.p_value, priors_p_value, novelty, explanations, rows, log_proba)
 
 
 def sample_in_any_order(rows: Rows) -> Rows:
@@ -222,6 +171,11 @@ def fit_batch_space(vectors: Array) -> BatchSpace:
     return BatchSpace(centre=centre, axes=axes[:, is_kept] / scales)
 
 
+def cells_of(points: Array) -> Array:
+    """Number cells of at least five near and distinct points, whose means may be stored."""
+    return find_cells(points, np.zeros(len(points), int), number_distinct(fingerprint(points)))
+
+
 def _with_bias(bias: Array) -> Explanation:
     """The explanation that only adds a bias."""
     return Explanation(weight=1.0, offsets={}, score_offset=None, slope=1.0, bias=bias, voters=None)
@@ -243,59 +197,26 @@ def _without_outliers(reference: Reference, rows: Rows) -> Rows:
     return rows.take(~is_outlier) if is_outlier.any() else rows
 
 
-def _measure_novelty(state: GeometricMap, vectors: Array) -> _Novelty | None:
-    """Compare decision vectors with the map's references. None if it keeps too few."""
-    if DECISION not in state["layers"]:
-        return None
-    points = state["layers"][DECISION]["references"]["points"]
-    n_held_out = min(len(points) // 3, _ROWS_FOR_NOVELTY // 2)
-    if n_held_out <= _NOVELTY_RANK:
-        return None
-    order = np.random.default_rng(0).permutation(len(points))  # They are stored class by class.
-    held_out = points[order[:n_held_out]]
-    searched = points[order[n_held_out:][:_ROWS_FOR_NOVELTY]]
-
-    def search(queries: Array, rank: int) -> tuple[Array, Array]:
-        """Each query's neighbours, and its log distance to the farthest of them."""
-        neighbours, gaps = nearest_points(queries, searched, rank)
-        return neighbours, np.log(gaps.max(1).clip(state["constants"]["min_distance"], None)) / 2
-
-    _, log_radii = search(searched, _NOVELTY_RANK + 1)  # Each is its own nearest.
-
-    def log_outlier_factors(queries: Array) -> Array:
-        neighbours, log_distances = search(queries, _NOVELTY_RANK)
-        return np.asarray(log_distances - log_radii[neighbours].mean(1))
-
-    usual = log_outlier_factors(held_out)
-    new = log_outlier_factors(whitened_directions(state, vectors[:_ROWS_FOR_NOVELTY]))
-    size = max(float((new.mean() - usual.mean()) / (usual.std() + 1e-3)), 0.0)
-    standard_error = np.sqrt(1 / len(new) + 1 / len(usual))
-    return _Novelty(size, bool(size > _MIN_NOVELTY + ndtri(1 - LEVEL) * standard_error))
+def _mix_two(unchanged: Array, changed: Array, weight: float) -> Array:
+    return np.asarray(np.logaddexp(unchanged + np.log1p(-weight), changed + np.log(weight)))
 
 
-def _largest_safe_weight(
-    unchanged: Array, changed: Array, max_harm: float, max_weight: float
-) -> float:
-    """The most weight for `changed` that adds `max_harm` to the log loss if `unchanged` is right.
+def _measure_novelty(summary: Summary, rows: Rows) -> float:
+    """How far the rows lie from their nearest anchors, all in one direction.
 
-    Both are log-probabilities, and the harm is a share of that loss.
+    It is the squared mean residual beyond chance, over the variance of one row's. Calibration rows
+    of like confidence are the baseline, so it is near 0 for any part of the same population.
     """
-    proba = np.exp(unchanged, dtype=np.float64)
-    entropy = max(-float(np.vdot(proba, unchanged)), 1e-9)
-    min_weight = 1e-6
-
-    def harm(weight: float) -> float:
-        mixed = np.logaddexp(unchanged + np.log1p(-weight), changed + np.log(weight))
-        return float(np.vdot(proba, unchanged - mixed)) / entropy
-
-    # The limit falls as the whole change goes from doubling the log loss to trebling it.
-    limit = np.interp(harm(1 - min_weight), [1, 2], [_MAX_WEIGHT, _MAX_CONTRADICTING_WEIGHT])
-    max_weight = min(max_weight, float(limit))
-    if harm(max_weight) <= max_harm:
-        return max_weight
-    if harm(min_weight) >= max_harm:
-        return min_weight
-    return float(brentq(lambda weight: harm(weight) - max_harm, min_weight, max_weight, rtol=1e-6))
+    anchors = summary.reference["anchors"]
+    if anchors is None:
+        return 0.0
+    points = whitened_directions(summary.map, rows.vectors[DECISION])
+    confidence = confidence_of(base_logits(summary.map, rows.scores))
+    bins = np.searchsorted(anchors["edges"], confidence)
+    shares = np.bincount(bins, minlength=len(anchors["counts"])) / rows.n_rows
+    mean = anchor_residuals(anchors["points"], points).mean(0) - shares @ anchors["residuals"]
+    noise = 1 / rows.n_rows + (shares**2 / np.maximum(anchors["counts"], 1)).sum()
+    return max(float(mean @ mean / max(anchors["variance"], 1e-12) - noise), 0.0)
 
 
 def _fit_distortion(
@@ -333,7 +254,7 @@ def _fit_distortion(
     if 2 < rows.n_classes <= min(rows.n_rows, _MAX_VOTERS) / _MIN_VOTERS_PER_CLASS:
         voters = _fit_voters(vectors[:_MAX_VOTERS], np.exp(log_proba[:_MAX_VOTERS]))
         explanation["voters"] = voters
-        log_proba = add_votes(voters, vectors, log_proba)
+        log_proba = log_proba if voters is None else add_votes(voters, vectors, log_proba)
     return explanation, log_proba
 
 
@@ -380,11 +301,14 @@ def _fit_bias(scores: Array, totals: Array) -> Array:
     return bias
 
 
-def _fit_voters(vectors: Array, proba: Array) -> Voters:
+def _fit_voters(vectors: Array, proba: Array) -> Voters | None:
     """Label spreading (Zhou et al., 2003) of the probabilities over the graph of neighbours."""
     space = fit_batch_space(vectors)
     points = to_points(space, vectors)
     unit_points = directions(points)
+    cells = cells_of(unit_points)
+    if cells.max() < 2 * _N_NEAREST_VOTERS:
+        return None
     cosines = unit_points @ unit_points.T
     np.fill_diagonal(cosines, -1)
     weights = vote_weights(cosines, _N_NEIGHBOURS)
@@ -394,11 +318,11 @@ def _fit_voters(vectors: Array, proba: Array) -> Voters:
     mean = (spread.sum(0) + 1) / (len(spread) + spread.shape[1])
     return Voters(
         space=space,
-        directions=unit_points,
-        points=(points + weights @ points) / 2,
+        directions=directions(cell_means(cells, unit_points)),
+        points=cell_means(cells, (points + weights @ points) / 2),
         # No vote rules a class out.
-        proba=(0.999 * spread + 0.001 * mean).astype(points.dtype),
-        n_neighbours=_N_NEIGHBOURS,
+        proba=(0.999 * cell_means(cells, spread) + 0.001 * mean).astype(points.dtype),
+        n_neighbours=_N_NEAREST_VOTERS,
         own_power=_OWN_POWER,
         vote_power=_VOTE_POWER,
         bias=(1 - _OWN_POWER - _VOTE_POWER) * np.log(mean),

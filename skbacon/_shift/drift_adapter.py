@@ -1,7 +1,8 @@
 """Adapt a fitted calibrator to rows from production, with or without a few labels."""
 
+import copy
 from collections.abc import Iterable
-from itertools import chain
+from functools import partial
 from typing import Any, Self, TypedDict
 
 import numpy as np
@@ -10,20 +11,22 @@ from scipy.special import expit, logit, ndtri
 
 from skbacon._calibration.base import Classifier
 from skbacon._calibration.geometric.reference import Summary
-from skbacon._core.arrays import Array, softmax
+from skbacon._core.arrays import Array, softmax, to_numpy
 from skbacon._core.chunks import row_chunks
 from skbacon._core.description import Description
 from skbacon._core.estimator import all_or_nothing
+from skbacon._core.fingerprints import KnownRows, fingerprint, number_distinct, remember
 from skbacon._core.labels import find_columns
 from skbacon._core.meta_estimator import Wrapper
 from skbacon._core.naming import public
+from skbacon._core.own_rows import watch_own_rows
 from skbacon._core.priors import check_priors, read_priors
-from skbacon._core.rows import CHUNK_ROWS, Rows, Step
+from skbacon._core.rows import CHUNK_ROWS, Rows, Step, Stream, apply_steps, concatenate
 from skbacon._core.sampling import sample_stream
-from skbacon._core.validation import check_count
+from skbacon._core.validation import as_floats, check_count
 from skbacon._core.warnings import warn_caller
 from skbacon._core.wrappers import innermost
-from skbacon._shift.correction import learn_from_labels, look_picked
+from skbacon._shift.correction import are_picked_by_label, learn_from_labels, look_picked
 from skbacon._shift.diagnosis import Diagnosis, diagnose, sample_in_any_order
 from skbacon._shift.label_shift import MIN_ROWS
 from skbacon._shift.mixture import (
@@ -63,6 +66,8 @@ class _Labelled(TypedDict):
     scores: Array
     vectors: dict[str, Array]
     y: Array
+    # One over the chance that each had of being labelled.
+    weights: Array
 
 
 @public
@@ -133,6 +138,12 @@ class DriftAdapter(Classifier, Wrapper):
     50
     """
 
+    # None in a file that was saved without its rows.
+    _kept: _Unlabelled | None
+    _labelled: _Labelled | None
+    # Hashes of the labelled rows, so that no decision rule is fitted on them.
+    _known_rows: KnownRows | None = None
+
     def __init__(self, estimator: Any, *, priors: Any = None, window: int | None = None) -> None:
         self.estimator = estimator
         self.priors = priors
@@ -177,27 +188,29 @@ class DriftAdapter(Classifier, Wrapper):
         """
         if not hasattr(self, "classes_"):
             return self.fit(X)
-        self._wrapped()
+        self._wrapped_with_rows()
         if (self.window is None) != self._is_sampling:
             raise ValueError("window has changed to or from None since the last batch. Call fit.")
         self._add_batch(X, self._kept, self._labelled)
         return self
 
     @all_or_nothing
-    def add_labels(self, X: Any, y: ArrayLike) -> Self:
-        """Learn from labelled rows of the new population. Calls add up.
+    def add_labels(self, X: Any, y: ArrayLike, *, chances: ArrayLike | None = None) -> Self:
+        """Learn from labelled rows of the batch's population. Calls add up, and a row counts once.
 
         The labels weigh the explanations again, and correct their mixture as far as they show it
-        to be wrong. Rows may be chosen by their inputs or probabilities, but not by their labels.
-        It warns if all are of one class, against the probabilities, as in a record of events. They
-        are no longer a test of this adapter, so estimate its performance before adding them.
+        to be wrong. They are then no longer a test of this adapter, so estimate its performance
+        before adding them.
 
         Parameters
         ----------
         X : array-like
             Inputs of the estimator. An adapter that is not yet fitted also adapts to them.
         y : array-like of shape (n_samples,)
-            Their labels, from `classes_`. Each row is to be given once.
+            Their labels, from `classes_`.
+        chances : array-like of shape (n_samples,), default=None
+            The chance that each row had of being labelled. Rows that were chosen by their labels,
+            such as every event and one other row in twenty, are refused without them.
 
         Returns
         -------
@@ -205,22 +218,28 @@ class DriftAdapter(Classifier, Wrapper):
             The updated adapter.
         """
         is_fitted = hasattr(self, "classes_")
-        inner = self._wrapped() if is_fitted else self._wrap()
+        inner = self._wrapped_with_rows() if is_fitted else self._wrap()
         summary = self._check(inner)
-        labels = Rows.read(y).labels
-        if labels is None:
-            raise ValueError("add_labels needs y. Give rows without labels to partial_fit.")
-        given = Rows(labels=find_columns(labels, inner.classes.labels))
+        given = _read_labels(y, chances, inner)
         stream = inner.read(X)
         given.check_length(stream.n_rows)
         batches = given.attach(stream.apply(summary.before))
-        self._keep_labelled(batches, self._labelled if is_fitted else None)
-        labelled = self._labelled_rows()
+        new = (Rows(batch.scores, batch.vectors, batch.labels, batch.weights) for batch in batches)
+        newest_first, _ = sample_stream(new, self._max_labels, latest=True)
+        labelled = newest_first._replace(priorities=None).take(slice(None, None, -1))
+        n_new = labelled.n_rows
         if not is_fitted:
             self._diagnose(inner, [labelled], None)
-        self._warn_of_picked_labels(summary, labelled, len(labels))
+        elif self._labelled is not None:
+            earlier = self._labelled_rows()
+            is_repeated = _are_repeated(earlier, labelled, self._unlabelled_rows())
+            labelled = concatenate([earlier.take(~is_repeated), labelled])
+        self._keep_labelled(labelled)
+
         rows = sample_in_any_order(self._unlabelled_rows())
-        self._fit_mixture(summary, rows, explain_in_chunks(summary.map, self._explanations, rows))
+        log_proba = explain_in_chunks(summary.map, self._explanations, rows)
+        self._check_choice(summary, n_new, log_proba if is_fitted else None)
+        self._fit_mixture(summary, rows, log_proba)
         return self
 
     def _add_batch(self, X: Any, kept: _Unlabelled | None, labelled: _Labelled | None) -> None:
@@ -229,22 +248,31 @@ class DriftAdapter(Classifier, Wrapper):
         summary = self._check(inner)
         batches = inner.read(X, in_order=False).apply(summary.before)
         diagnosis = self._diagnose(inner, batches, kept)
-        n_rows = len(self._kept["scores"])
+        n_rows = self._unlabelled_rows().n_rows
         if n_rows < MIN_ROWS:
             warn_caller(
                 f"{n_rows} rows are too few to tell what has changed, so the model is left as "
                 f"it is. Pass at least {MIN_ROWS}, or add batches with partial_fit."
             )
-        if diagnosis.is_ambiguous and labelled is None:
-            warn_caller(
-                "These rows cannot tell whether they are another part of the same population, or "
-                "the class shares or the inputs have changed. The probabilities stay near the "
-                "calibrator's. Pass a few labels to add_labels, or priors= if you know the shares."
-            )
-        self._labelled: _Labelled | None = None
+        self._labelled = labelled
         if labelled is not None:
-            self._keep_labelled([], labelled)  # The window may have shrunk.
+            self._keep_labelled(self._labelled_rows())  # The window may have shrunk.
         self._fit_mixture(summary, diagnosis.rows, diagnosis.log_proba)
+
+    def _wrapped_with_rows(self) -> Description:
+        inner = self._wrapped()
+        if self._kept is None:
+            raise ValueError(
+                "This adapter was saved without its rows, which it needs to go on learning. Save "
+                "it with save_calibrator(..., keep_rows=True), or call fit to start afresh."
+            )
+        return inner
+
+    def _without_rows(self) -> Self:
+        twin = copy.copy(self)
+        twin._kept = None
+        twin._labelled = None
+        return twin
 
     def _check(self, inner: Description) -> Summary:
         """Check the parameters, and return the estimator's summary."""
@@ -268,7 +296,7 @@ class DriftAdapter(Classifier, Wrapper):
         self.drift_ = found.drift
         self.p_value_ = found.p_value
         self.priors_p_value_ = found.priors_p_value
-        self.priors_: Array = np.asarray(inner.priors if found.shares is None else found.shares)
+        self.priors_: Array = np.asarray(inner.priors if priors is None else priors)
         self._explanations = found.explanations
         self._error = expected_error(found.drift, found.novelty)
         return found
@@ -280,18 +308,20 @@ class DriftAdapter(Classifier, Wrapper):
         """
         mixture = Mixture(geometric=summary.map, explanations=self._explanations, correction=None)
         self.n_labels_ = 0 if self._labelled is None else len(self._labelled["y"])
+        self._known_rows = None
         if self.n_labels_:
+            labelled = _weighed(self._labelled_rows())
             has_changed = self.drift_ != "none"
-            mixture = learn_from_labels(
-                mixture, self._labelled_rows(), rows, has_changed=has_changed
-            )
+            mixture = learn_from_labels(mixture, labelled, rows, log_proba, has_changed=has_changed)
+            self._known_rows = remember(fingerprint(labelled.scores), None, labelled.n_rows)
         self._mixture = mixture
         weights = {name: each["weight"] for name, each in mixture["explanations"].items()}
         self.explanations_ = dict.fromkeys(EXPLANATIONS, 0.0) | weights
 
         proba = _mixture_proba(mixture, rows, log_proba)
-        if self.n_labels_:
-            self.priors_ = proba.mean(0)
+        if self.n_labels_ or (self.priors is None and self.drift_ != "none"):
+            totals = proba.mean(0) + 1e-12
+            self.priors_ = totals / totals.sum()
         self.expected_accuracy_, self.expected_accuracy_interval_ = _estimate_accuracy(
             proba, log_proba, self._error, summary.reference["counts"].sum(), self.n_labels_
         )
@@ -315,41 +345,66 @@ class DriftAdapter(Classifier, Wrapper):
             n_seen=self.n_samples_seen_,
         )
 
-    def _keep_labelled(self, batches: Iterable[Rows], kept: _Labelled | None) -> None:
-        earlier = [] if kept is None else [Rows(kept["scores"], kept["vectors"], kept["y"])]
-        new = (Rows(batch.scores, batch.vectors, batch.labels) for batch in batches)
-        max_rows = min(self.window or _MAX_LABELS, _MAX_LABELS)
-        newest_first, _ = sample_stream(chain(earlier, new), max_rows, latest=True)
-        rows = newest_first.take(np.arange(newest_first.n_rows)[::-1])
-        self._labelled = _Labelled(scores=rows.scores, vectors=rows.vectors, y=rows.labels)
+    @property
+    def _max_labels(self) -> int:
+        return min(self.window or _MAX_LABELS, _MAX_LABELS)
+
+    def _keep_labelled(self, rows: Rows) -> None:
+        rows = rows.take(np.arange(rows.n_rows)[-self._max_labels :])
+        self._labelled = _Labelled(
+            scores=rows.scores, vectors=rows.vectors, y=rows.labels, weights=rows.weights
+        )
 
     def _unlabelled_rows(self) -> Rows:
+        assert self._kept is not None
         return Rows(self._kept["scores"], self._kept["vectors"])
 
     def _labelled_rows(self) -> Rows:
-        assert self._labelled is not None
-        return Rows(self._labelled["scores"], self._labelled["vectors"], self._labelled["y"])
+        kept = self._labelled
+        assert kept is not None
+        return Rows(kept["scores"], kept["vectors"], kept["y"], kept["weights"])
 
-    def _warn_of_picked_labels(self, summary: Summary, labelled: Rows, n_new: int) -> None:
-        """Check the new labels, and all that are kept, since they may come one at a time."""
-        y = labelled.labels
-        if (y[-n_new:] != y[-1]).any():
-            return
-        log_proba = explain_in_chunks(summary.map, self._explanations, labelled)
-        proba = np.exp(mix(self._explanations, log_proba)[:, y[-1]])
-        if look_picked(y[-n_new:], proba[-n_new:]) or look_picked(y, proba):
-            warn_caller(
-                f"The labels are all {self.classes_.tolist()[y[-1]]!r}, which the model finds very "
-                "improbable. If only that class is recorded, its probabilities are now far too "
-                "high: call fit, and add the labels of random rows, whatever their class."
+    def _check_choice(
+        self, summary: Summary, n_new: int, of_batch: dict[str, Array] | None
+    ) -> None:
+        """Refuse labels that were chosen by their classes. `of_batch` is None without a batch."""
+        rows = self._labelled_rows()
+        # Labels may come one at a time, so a run of one class is judged as a whole.
+        run = np.cumprod(rows.labels[::-1] == rows.labels[-1]).sum()
+        rows = _weighed(rows.take(slice(-max(n_new, run), None)))
+        log_proba = explain_in_chunks(summary.map, self._explanations, rows)
+        proba = np.exp(mix(self._explanations, log_proba), dtype=np.float64) + 1e-12
+        if of_batch is None:
+            are_picked = look_picked(rows.labels, proba[:, rows.labels[0]])
+        else:
+            shares = np.exp(mix(self._explanations, of_batch), dtype=np.float64).mean(0) + 1e-12
+            are_picked = are_picked_by_label(rows._replace(scores=proba), shares)
+        if are_picked:
+            raise ValueError(
+                "These rows seem to have been chosen by their labels, as in a record of events, "
+                "which would pass for new class shares. Label random rows, or pass chances=, the "
+                "chance that each had of being labelled. If they are a sample of other rows than "
+                "the adapter was fitted on, fit it on those first."
             )
+
+    def _read(self, inner: Description, X: Any, *, in_order: bool = True) -> Stream:
+        def keys(rows: Rows) -> Array:
+            return np.asarray(apply_steps(inner.summary.before, rows.map(to_numpy)).scores)
+
+        stream = inner.read(X, in_order=in_order)
+        if self._known_rows is None:
+            return stream
+        return watch_own_rows(stream, self._known_rows, keys, warns=False)
 
     def __skbacon_description__(self) -> Description:
         inner = self._wrapped()
-        assert inner.summary is not None
         steps = [*inner.summary.before, Step(apply_mixture, self._mixture), *inner.summary.after]
         return inner._replace(
-            steps=steps, priors=self.priors_, implied_priors=self.priors_, is_wrapped=True
+            read=partial(self._read, inner),
+            steps=steps,
+            priors=self.priors_,
+            implied_priors=self.priors_,
+            is_wrapped=True,
         )
 
     def __sklearn_tags__(self) -> Any:
@@ -361,6 +416,41 @@ class DriftAdapter(Classifier, Wrapper):
 def expected_error(drift: str, novelty: float) -> float:
     """The standard deviation of the estimated accuracy's own error, in log odds."""
     return _ERROR_SDS[drift] + _NOVELTY_ERROR_SD * min(novelty, 1)
+
+
+def _read_labels(y: ArrayLike, chances: ArrayLike | None, inner: Description) -> Rows:
+    labels = Rows.read(y).labels
+    if labels is None:
+        raise ValueError("add_labels needs y. Give rows without labels to partial_fit.")
+    values = np.ones(len(labels)) if chances is None else as_floats(chances, "chances")
+    if values.shape != labels.shape or not ((values > 0) & (values <= 1)).all():
+        raise ValueError("chances must have a number above 0 and at most 1 for each label.")
+    weights = np.full(len(labels), np.nan) if chances is None else 1 / values.astype(np.float64)
+    return Rows(labels=find_columns(labels, inner.classes.labels), weights=weights)
+
+
+def _weighed(labelled: Rows) -> Rows:
+    """Scale the weights to the effective number of rows. A row with no chance counts as one."""
+    is_given = ~np.isnan(labelled.weights)
+    given = labelled.weights[is_given]
+    weights = np.ones(labelled.n_rows)
+    weights[is_given] = given * given.sum() / (given @ given or 1)
+    return labelled._replace(weights=weights)
+
+
+def _are_repeated(earlier: Rows, new: Rows, unlabelled: Rows) -> Array:
+    """Which of the earlier labelled rows are given again.
+
+    Distinct inputs may have equal scores. Where such ties are seen, a row is taken for a repeat
+    only if all the earlier ones come again.
+    """
+    parts = earlier, new, unlabelled
+    numbers = number_distinct(np.concatenate([fingerprint(each.values) for each in parts]))
+    of_parts = np.split(numbers, np.cumsum([earlier.n_rows, new.n_rows]))
+    counts = np.array([np.bincount(each, minlength=numbers.max() + 1) for each in of_parts])
+    if (counts[1] >= counts[0]).all():
+        return np.ones(earlier.n_rows, bool)
+    return np.asarray(((counts[1] == 1) & (counts.max(0) == 1))[of_parts[0]])
 
 
 def _mixture_proba(mixture: Mixture, rows: Rows, log_proba: dict[str, Array]) -> Array:

@@ -4,18 +4,23 @@ PriorAdapter estimates the shares. Two tests tell whether they have changed, and
 else has.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.optimize import brentq
 from scipy.special import chdtrc
-from sklearn.exceptions import ConvergenceWarning
 
 from skbacon._calibration.base import Classifier
 from skbacon._calibration.geometric.predict import GeometricMap, apply_geometric, base_logits
-from skbacon._calibration.geometric.reference import Reference, drift_features
-from skbacon._core.arrays import Array, Batch, softmax
+from skbacon._calibration.geometric.reference import (
+    Histogram,
+    Reference,
+    confidence_of,
+    drift_features,
+)
+from skbacon._core.arrays import Array, Batch, log_softmax, softmax
 from skbacon._core.description import Description, to_proba
 from skbacon._core.estimator import all_or_nothing
 from skbacon._core.labels import Classes
@@ -32,8 +37,16 @@ from skbacon._core.wrappers import innermost
 LEVEL = 0.01
 # With fewer rows, neither a mean nor its noise can be estimated.
 MIN_ROWS = 30
-# Under this sensitivity, an estimate of the shares magnifies any other change more than fivefold.
-MIN_SENSITIVITY = 0.2
+
+# The harm that new shares may do is this times the cube of the sensitivity, if the batch fits
+# them, and this share of that if it cannot be tested. It falls with a p-value under the first of
+# these, and is 0 under the second.
+_HARM_OF_SHARES = 4.0
+_UNTESTED_SHARE = 0.25
+_DOUBTED_FIT = 0.05
+_REJECTED_FIT = 1e-4
+# A change that has no evidence keeps this weight, so that labels can still speak for it.
+MIN_WEIGHT = 1e-6
 
 _MAX_EM_STEPS = 5000
 _EM_TOLERANCE = 1e-6
@@ -48,6 +61,8 @@ _ROWS_TO_TEST = 4000
 _ROUGH_EM_STEPS = 20
 # A smaller drift than this changes no probability enough to matter, however many rows show it.
 _MIN_DRIFT_SIZE = 0.003
+# A class has become rare if its share has fallen by this factor.
+_RARE_RATIO = 0.5
 
 
 @public
@@ -55,10 +70,11 @@ class PriorAdapter(Classifier, Wrapper):
     """Apply known class shares to a fitted classifier, or estimate them without labels.
 
     Probabilities are multiplied by ``priors_ / source_priors_`` and normalised. That is
-    right under label shift: the classes' shares have changed, and each class looks the same. The
-    estimate is only as good as the classifier's calibration. If the inputs may have drifted,
-    use :class:`DriftAdapter`: this warns of that only for a :class:`GeometricCalibrator` or a
-    :class:`LogitCalibrator`, which can tell.
+    right under label shift: the classes' shares have changed, and each class looks the same.
+
+    Estimated shares are applied only as far as the rows show them. A :class:`GeometricCalibrator`
+    or a :class:`LogitCalibrator` tests whether label shift explains the batch, and stays as it is
+    if not. Any other classifier has nothing to compare the rows with, and is moved less.
 
     Parameters
     ----------
@@ -66,8 +82,7 @@ class PriorAdapter(Classifier, Wrapper):
         A fitted classifier with ``predict_proba``, Pipelines and searches included. It is
         never refitted, and clones share it.
     priors : "uniform", dict, Series or array-like, default=None
-        The new shares. By default `fit` estimates them by expectation-maximisation, shrunk
-        toward the old shares unless the class totals are off beyond chance.
+        The new shares, which are applied as they are. By default `fit` estimates them.
     source_priors : "uniform", dict, Series or array-like, default=None
         The shares that the classifier's probabilities assume. By default its ``priors_``.
         For a network, with or without :class:`TemperatureScaler`, give its training shares.
@@ -75,7 +90,10 @@ class PriorAdapter(Classifier, Wrapper):
     Attributes
     ----------
     priors_ : ndarray of shape (n_classes,)
-        The new shares, in the order of `classes_`.
+        The shares that are applied, in the order of `classes_`. They lie between the next two.
+    estimated_priors_ : ndarray of shape (n_classes,)
+        The shares that the rows have if the change is label shift, by expectation-maximisation.
+        If you know that it is, pass them as `priors`.
     source_priors_ : ndarray of shape (n_classes,)
         The old shares.
     classes_ : ndarray of shape (n_classes,)
@@ -127,51 +145,36 @@ class PriorAdapter(Classifier, Wrapper):
         self.source_priors_ = self._find_source_priors(inner)
         if self.priors is not None:
             self.priors_ = read_priors(self.priors, self._classes)
+            self.estimated_priors_ = self.priors_
             return self
         if X is None:
             raise ValueError("Pass unlabelled inputs X to estimate the shares from, or priors=.")
-        proba = self._predict_and_test(inner, X)
+        proba, drift = _predict_and_test(inner, X, sample_weight)
         weights = check_weights(sample_weight, len(proba))
-        found = estimate_shares(proba, weights, self.source_priors_)
-        if not found.has_converged:
+        source = self.source_priors_
+        estimate = estimate_shares(proba, weights, source).shares
+        max_harm = harm_allowed_to_shares(sensitivity_of(proba, weights), drift)
+        self.estimated_priors_ = estimate
+        self.priors_ = source
+        if not max_harm:
             warn_caller(
-                "The class shares did not converge: the classifier barely tells the classes apart. "
-                "Pass priors= if you know them.",
-                ConvergenceWarning,
+                "New class shares do not explain these rows, so the probabilities stay as they "
+                "are. If the inputs have drifted, use DriftAdapter."
             )
-        elif found.p_value < LEVEL and sensitivity_of(proba, weights) < MIN_SENSITIVITY:
-            warn_caller(
-                "These rows cannot tell new class shares from another part of the same "
-                "population, such as sicker patients: the classifier tells the classes apart too "
-                "little. The shares may be far off. Pass priors= if you know them, or use "
-                "DriftAdapter, which prefers the smaller change and learns from a few labels."
-            )
-        self.priors_ = found.shares
+            return self
+
+        def shares_at(weight: float) -> Array:
+            return np.asarray((1 - weight) * source + weight * estimate)
+
+        log_proba = np.log(proba[_draw_by_weight(weights)].clip(1e-300, None))
+        weight = largest_safe_weight(
+            log_proba,
+            lambda weight: log_softmax(log_proba + log_ratio(shares_at(weight), source)),
+            max_harm,
+            max_weight=1.0,
+        )
+        self.priors_ = shares_at(weight)
         return self
-
-    def _predict_and_test(self, inner: Description, X: Any) -> Array:
-        """The classifier's probabilities, with a warning if it can tell that the inputs drifted."""
-        if not inner.can_adapt:
-            return inner.predict(X)
-        summary = inner.summary
-        stream = inner.read(X)
-        last_steps = [Step(apply_geometric, summary.map), *summary.after]
-        proba = []
-
-        # One pass of the network gives both the probabilities and the sample.
-        def predicted_batches() -> Iterator[Rows]:
-            for batch in stream.apply(summary.before):
-                proba.append(stream.replay(batch).scores(last_steps, to_proba))
-                yield Rows(batch.scores, batch.vectors)
-
-        sample, _ = sample_stream(predicted_batches(), _ROWS_TO_TEST)
-        drift = measure_drift(summary.reference, summary.map, sample)
-        if drift.is_found:
-            warn_caller(
-                f"The inputs have drifted (p = {drift.p_value:.1g}), which PriorAdapter will "
-                "mistake for new class shares. Use DriftAdapter, which tells the two apart."
-            )
-        return np.concatenate(proba)
 
     def __skbacon_description__(self) -> Description:
         inner = self._wrapped()
@@ -223,7 +226,6 @@ class SharesEstimate(NamedTuple):
     shares: Array
     # Of the hypothesis that they are still the source's.
     p_value: float
-    has_converged: bool
 
 
 def estimate_shares(
@@ -244,20 +246,20 @@ def estimate_shares(
     freedom = n_classes - 1
     excess = chi_squared - freedom - _MIN_DEVIATIONS * np.sqrt(2 * freedom)
     if excess <= 0:
-        return SharesEstimate(source, p_value, has_converged=True)
+        return SharesEstimate(source, p_value)
 
     # In rows a class, by the method of moments. One row keeps a class from being driven to zero.
     strength = max(n_rows * sensitivity * freedom / n_classes / excess, 1)
     strength *= 1 + (strength - 1) * min(_FEW_ROWS_PER_CLASS * n_classes / n_rows, 1)
     prior = strength * n_classes * source
-    shares, has_converged = expectation_maximisation(proba, weights, source, prior, _MAX_EM_STEPS)
-    return SharesEstimate(shares, p_value, has_converged)
+    shares = expectation_maximisation(proba, weights, source, prior, _MAX_EM_STEPS)
+    return SharesEstimate(shares, p_value)
 
 
 def expectation_maximisation(
     proba: Array, weights: Array, source: Array, prior: Array | float, max_steps: int
-) -> tuple[Array, bool]:
-    """The likeliest shares, with `prior` extra rows in each class, and whether they converged.
+) -> Array:
+    """The likeliest shares, with `prior` extra rows in each class.
 
     `proba` are the rows' probabilities under the shares `source`.
     """
@@ -268,8 +270,8 @@ def expectation_maximisation(
         counts = ratio * ((weights / (proba @ ratio)) @ proba) + prior
         shares = counts / counts.sum()
         if np.abs(shares / previous - 1).max() < _EM_TOLERANCE:
-            return shares, True
-    return shares, False
+            break
+    return shares
 
 
 def sensitivity_of(proba: Array, weights: Array) -> float:
@@ -298,11 +300,13 @@ def shares_p_value(proba: Array, weights: Array, source: Array, variance: float)
 
 
 class Drift(NamedTuple):
-    """How far a batch's mean lies from any mixture of the calibration classes' means."""
+    """How far a batch lies from any mixture of the calibration classes."""
 
     p_value: float
     # The squared distance beyond chance, over the variance of one row.
     size: float
+    # Whether both the mean and the histogram could be tested.
+    is_tested: bool = True
 
     @property
     def is_found(self) -> bool:
@@ -311,26 +315,67 @@ class Drift(NamedTuple):
 
 
 def measure_drift(reference: Reference, state: GeometricMap, rows: Rows) -> Drift:
-    """Test whether the inputs have changed by more than label shift would explain.
-
-    From each row the class means that it should have are subtracted. Under any shares the mean of
-    the rest is about normal, with the noise of the batch's mean and of the class means. Its
-    covariance is taken from the batch, which the whitening has not seen.
-    """
-    n_rows = rows.n_rows
-    if n_rows < MIN_ROWS:
-        return Drift(1.0, 0.0)
+    """Test whether label shift fails to explain the rows' mean, or their scores' histogram."""
+    if rows.n_rows < MIN_ROWS:
+        return Drift(1.0, 0.0, is_tested=False)
     logits = base_logits(state, rows.scores)
     proba = softmax(logits)
     source = reference["shares"]
-    shares, _ = expectation_maximisation(
-        proba.astype(np.float64), np.ones(n_rows), source, 1.0, _ROUGH_EM_STEPS
+    shares = expectation_maximisation(
+        proba.astype(np.float64), np.ones(rows.n_rows), source, 1.0, _ROUGH_EM_STEPS
     )
     proba *= (shares / source).astype(proba.dtype)
     proba /= proba.sum(1, keepdims=True)
+    of_mean = _test_mean(reference, drift_features(state, rows, logits), proba)
+    if reference["histogram"] is None:
+        return of_mean._replace(is_tested=False)
+    is_rare = shares < _RARE_RATIO * source
+    of_histogram = _test_histogram(reference["histogram"], logits, shares, is_rare)
+    first = min(of_mean, of_histogram, key=lambda each: (not each.is_found, each.p_value))
+    return Drift(min(2 * first.p_value, 1.0), of_mean.size if of_mean.is_found else first.size)
 
-    features = drift_features(state, rows, logits) @ reference["transform"]
-    residuals = features - proba @ reference["centres"]
+
+def harm_allowed_to_shares(sensitivity: float, drift: Drift | None) -> float:
+    """The share by which estimated shares may raise the log loss if they are wrong.
+
+    The worse a model tells the classes apart, the more any other change looks like label shift.
+    """
+    max_harm = _HARM_OF_SHARES * sensitivity**3
+    if drift is None or not drift.is_tested:
+        max_harm *= _UNTESTED_SHARE
+    if drift is None or drift.size <= _MIN_DRIFT_SIZE:
+        return max_harm
+    return max_harm * min(drift.p_value / _DOUBTED_FIT, 1) if drift.p_value > _REJECTED_FIT else 0.0
+
+
+def largest_safe_weight(
+    unchanged: Array, changed_by: Callable[[float], Array], max_harm: float, max_weight: float
+) -> float:
+    """The most weight for a change that adds `max_harm` to the log loss if `unchanged` is right.
+
+    `unchanged` and ``changed_by(weight)`` are log-probabilities. The harm is a share of that loss.
+    """
+    proba = np.exp(unchanged, dtype=np.float64)
+    entropy = max(-float(np.vdot(proba, unchanged)), 1e-9)
+
+    def excess(weight: float) -> float:
+        return float(np.vdot(proba, unchanged - changed_by(weight))) / entropy - max_harm
+
+    if excess(max_weight) <= 0:
+        return max_weight
+    if excess(MIN_WEIGHT) >= 0:
+        return MIN_WEIGHT
+    return float(brentq(excess, MIN_WEIGHT, max_weight, rtol=1e-6))
+
+
+def _test_mean(reference: Reference, features: Array, proba: Array) -> Drift:
+    """Subtract from each row the class means that it should have, and test the mean of the rest.
+
+    Under any shares that is about normal, with the noise of the batch's mean and of the class
+    means. Its covariance is taken from the batch, which the whitening has not seen.
+    """
+    n_rows = len(features)
+    residuals = features @ reference["transform"] - proba @ reference["centres"]
     mean = residuals.mean(0, dtype=np.float64)
     residuals -= mean.astype(residuals.dtype)
     covariance = (residuals.T @ residuals) / (n_rows - 1) + np.diag(reference["prior_noise"])
@@ -344,6 +389,65 @@ def measure_drift(reference: Reference, state: GeometricMap, rows: Rows) -> Drif
     statistic = float(mean @ mean) / noise
     p_value = _satterthwaite_p_value(statistic, trace, float(np.square(covariance).sum()))
     return Drift(p_value, max(statistic - trace, 0) * noise / max(trace, 1e-300))
+
+
+def _test_histogram(histogram: Histogram, logits: Array, shares: Array, is_rare: Array) -> Drift:
+    """A χ² test of the rows' confidence, where a rare class is predicted and where a common one is.
+
+    Under label shift, the model's usual errors still send some rows to the rare classes. A queue
+    of rows that were picked by their prediction has none.
+    """
+    n_rows, n_classes = logits.shape
+    n_bins = len(histogram["edges"]) + 1
+    bins = np.searchsorted(histogram["edges"], confidence_of(logits))
+    observed = np.zeros((n_classes, n_bins))
+    np.add.at(observed, (logits.argmax(1), bins), 1)
+    # Half a row that is predicted right stands in for a class that has none.
+    counts = histogram["counts"] + np.eye(n_classes)[:, :, None] / (2 * n_bins)
+    n_of_class = counts.sum((1, 2))
+    frequencies = counts / n_of_class[:, None, None]
+    by_cell = frequencies.reshape(n_classes, -1).T * shares
+    shares = expectation_maximisation(by_cell, observed.ravel(), shares, 1e-9, _ROUGH_EM_STEPS)
+
+    groups = np.stack([is_rare, ~is_rare])
+    expected = n_rows * groups @ np.tensordot(shares, frequencies, 1)
+    # The expected counts have the calibration rows' noise. Square roots steady the variances.
+    noise = n_rows**2 * groups @ np.tensordot(shares**2 / n_of_class, frequencies, 1)
+    is_used = expected > 0
+    gaps = np.sqrt(groups @ observed + 3 / 8) - np.sqrt(expected + 3 / 8)
+    statistic = 4 * (gaps[is_used] ** 2 / (1 + noise[is_used] / expected[is_used])).sum()
+    freedom = max(is_used.sum() - 1, 1)
+    return Drift(float(chdtrc(freedom, statistic)), max(statistic - freedom, 0) / n_rows)
+
+
+def _predict_and_test(
+    inner: Description, X: Any, sample_weight: ArrayLike | None
+) -> tuple[Array, Drift | None]:
+    """The classifier's probabilities, and the test of label shift if it remembers its rows."""
+    if not inner.can_adapt:
+        return inner.predict(X), None
+    summary = inner.summary
+    stream = inner.read(X)
+    last_steps = [Step(apply_geometric, summary.map), *summary.after]
+    proba = []
+
+    # One pass of the network gives both the probabilities and the sample.
+    def predicted_batches() -> Iterator[Rows]:
+        for batch in stream.apply(summary.before):
+            proba.append(stream.replay(batch).scores(last_steps, to_proba))
+            yield Rows(batch.scores, batch.vectors)
+
+    batches = Rows.read(None, sample_weight).attach(predicted_batches())
+    sample, _ = sample_stream(batches, _ROWS_TO_TEST)
+    sample = sample.take(_draw_by_weight(sample.weights))
+    return np.concatenate(proba), measure_drift(summary.reference, summary.map, sample)
+
+
+def _draw_by_weight(weights: Array) -> Array:
+    """Evenly spaced rows among the copies that the weights stand for."""
+    ends = np.cumsum(weights)
+    n_rows = int(np.clip(ends[-1].round(), 1, _ROWS_TO_TEST))
+    return np.searchsorted(ends, (np.arange(n_rows) + 0.5) * ends[-1] / n_rows)
 
 
 def _add_offset(state: dict[str, Batch], rows: Rows) -> Rows:

@@ -12,6 +12,7 @@ from skbacon._calibration.bacon.confidence import BaconMap
 from skbacon._calibration.bacon.distributions import as_lognormals
 from skbacon._calibration.geometric.evidence import Constants
 from skbacon._calibration.geometric.predict import GeometricMap, Layer
+from skbacon._calibration.geometric.reference import fit_anchors
 from skbacon._calibration.geometric.spaces import Space
 from skbacon._core.arrays import lengths
 from skbacon._core.fingerprints import fingerprint, remember
@@ -50,6 +51,14 @@ def _to_format_4(names: list[str], state: State) -> State:
         known = remember(fingerprints, None, len(fingerprints))
         known["chance"] = min(known["chance"] + 2 * state["_known_rows"]["chance"], 1.0)
         state["_known_rows"] = known
+    if state.get("_reference") is not None:
+        state["_reference"] = state["_reference"] | _drift_summaries(state["_map"])
+    if state.get("_labelled") is not None:
+        no_chances = np.full(len(state["_labelled"]["y"]), np.nan)
+        state["_labelled"] = state["_labelled"] | {"weights": no_chances}
+        state["_known_rows"] = remember(fingerprint(state["_labelled"]["scores"]), None, 2000)
+    if "PriorAdapter" in names and "priors_" in state:
+        state["estimated_priors_"] = state["priors_"]
     if "AngleTransformer" in names:
         state["use_bias"] = False
         state |= {"uses_bias_": False} if "output_layer_" in state else {}
@@ -66,6 +75,16 @@ def _to_format_4(names: list[str], state: State) -> State:
     if "GuaranteedThreshold" in names and "threshold_" in state:
         state["_score_threshold"] = None
     return state
+
+
+def _drift_summaries(fitted: GeometricMap) -> State:
+    """The references were single rows, so anchors can be made of them. Their scores are lost."""
+    anchors = None
+    if DECISION in fitted["layers"]:
+        points = fitted["layers"][DECISION]["references"]["points"]
+        points = points[np.random.default_rng(0).permutation(len(points))[:2500]]
+        anchors = fit_anchors(points, np.ones(len(points)), np.arange(len(points)))
+    return {"histogram": None, "anchors": anchors}
 
 
 def _promise(rule: State) -> State:

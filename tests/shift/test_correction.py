@@ -1,18 +1,25 @@
 import pickle
-import warnings
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
-from scipy.special import log_softmax
+from scipy.spatial.distance import cdist
+from scipy.special import expit, log_softmax
 from sklearn.metrics import log_loss
 
-from skbacon import Abstainer, DriftAdapter, GeometricCalibrator, LogitCalibrator
+from skbacon import (
+    Abstainer,
+    DriftAdapter,
+    GeometricCalibrator,
+    LogitCalibrator,
+    SetPredictor,
+    load_calibrator,
+    save_calibrator,
+)
 from skbacon._shift.correction import _laplace, _Regression
+from skbacon._shift.mixture import kernel_points
 from tests.storage.test_stored import FIXTURES, load
-
-pytestmark = pytest.mark.filterwarnings("ignore:These rows cannot tell")
 
 
 @pytest.fixture(scope="module")
@@ -120,25 +127,90 @@ def test_the_mode_is_that_of_the_penalised_regression():
     random = np.random.default_rng(0)
     logits, features = random.normal(size=(50, 3)), random.normal(size=(50, 2))
     y, precision = random.integers(3, size=50), np.arange(1.0, 8)
+    weights = random.uniform(0.2, 2, 50)
 
     def loss(w):
         log_proba = log_softmax((1 + w[0]) * logits + features @ w[1:].reshape(2, 3), axis=1)
-        return precision @ w**2 / 2 - log_proba[np.arange(50), y].sum()
+        return precision @ w**2 / 2 - weights @ log_proba[np.arange(50), y]
 
-    mode, _ = _laplace(_Regression(logits, features, y), precision, np.zeros(7))
+    mode, _ = _laplace(_Regression(logits, features, y, weights), precision, np.zeros(7))
     assert_allclose(mode, minimize(loss, np.zeros(7)).x, atol=0.02)
 
 
-def test_labels_of_events_alone_get_a_warning():
+@pytest.fixture(scope="module")
+def risks():
+    """Scores at a mean risk of 5%, their labels, and a calibrator of other such rows."""
     random = np.random.default_rng(0)
-    z = random.normal(-4, 1.5, (2000, 1))
-    y = np.where(z[:, 0] > random.logistic(size=2000), "dead", "alive")
-    adapter = DriftAdapter(LogitCalibrator().fit(z, y)).fit(z)
-    dead, alive = (np.flatnonzero(y == name)[:20] for name in ("dead", "alive"))
-    with warnings.catch_warnings(action="error"):
-        adapter.add_labels(z[alive], y[alive])
-    with pytest.warns(UserWarning, match="all 'dead'"):
-        adapter.add_labels(z[dead], y[dead])
-    adapter.fit(z).add_labels(z[dead[:4]], y[dead[:4]])
-    with pytest.warns(UserWarning, match="all 'dead'"):
-        adapter.add_labels(z[dead[4:8]], y[dead[4:8]])
+    z = random.normal(-3.5, 1.2, (8000, 1))
+    y = z[:, 0] > random.logistic(size=8000)
+    return z[4000:], y[4000:], LogitCalibrator().fit(z[:4000], y[:4000])
+
+
+@pytest.mark.parametrize(("n_events", "n_others"), [(20, 0), (50, 50)])
+def test_labels_that_were_picked_by_class_need_their_chances(risks, n_events, n_others):
+    z, y, model = risks
+    adapter = DriftAdapter(model).fit(z)
+    rows = np.r_[np.flatnonzero(y)[:n_events], np.flatnonzero(~y)[:n_others]]
+    for chances in None, np.full(len(rows), 0.1):
+        with pytest.raises(ValueError, match="chosen by their labels"):
+            adapter.add_labels(z[rows], y[rows], chances=chances)
+    if n_others:
+        chances = np.where(y[rows], n_events / y.sum(), n_others / (~y).sum())
+        adapter.add_labels(z[rows], y[rows], chances=chances)
+    assert adapter.predict_proba(z)[:, 1].mean() == pytest.approx(expit(z).mean(), abs=0.01)
+
+
+def test_events_that_come_one_at_a_time_are_refused(risks):
+    z, y, model = risks
+    adapter = DriftAdapter(model).fit(z[:300])
+    with pytest.raises(ValueError, match="chosen by their labels"):
+        _ = [adapter.add_labels(z[[row]], [True]) for row in np.flatnonzero(y)[:10]]
+
+
+def test_a_real_change_and_a_choice_by_score_are_not_refused(risks):
+    z, y, model = risks
+    changed = z[:, 0] + 3 > np.random.default_rng(1).logistic(size=len(z))
+    adapter = DriftAdapter(model).fit(z).add_labels(z[:100], changed[:100])
+    assert adapter.predict_proba(z)[:, 1].mean() == pytest.approx(changed.mean(), abs=0.1)
+    riskiest = np.argsort(z[:, 0])[-100:]
+    assert adapter.fit(z).add_labels(z[riskiest], y[riskiest]).n_labels_ == 100
+
+
+def test_a_row_counts_once_and_equal_scores_of_other_rows_count(problem, model, risks):
+    X, y = problem.X_test[:300], problem.y_test[:300]
+    weekly = DriftAdapter(model).fit(X)
+    for rows in slice(20), slice(40), slice(30, 60):
+        weekly.add_labels(X[rows], y[rows])
+    once = DriftAdapter(model).fit(X).add_labels(X[:60], y[:60])
+    assert weekly.n_labels_ == 60
+    assert_allclose(weekly.predict_proba(X), once.predict_proba(X), atol=1e-5)
+
+    z, y, model = risks
+    z = z[:300].round()
+    adapter = DriftAdapter(model).fit(z).add_labels(z[:40], y[:40]).add_labels(z[40:60], y[40:60])
+    assert adapter.n_labels_ == 60
+    assert adapter.add_labels(z[:80], y[:80]).n_labels_ == 80
+
+
+@pytest.mark.parametrize("n_labels", [1, 300])
+def test_a_saved_adapter_holds_no_row_but_knows_the_labelled(problem, model, tmp_path, n_labels):
+    X, y = problem.X_test[:600] + 0.5, problem.y_test[:600]
+    adapter = DriftAdapter(model).fit(X).add_labels(X[:n_labels], y[:n_labels])
+    save_calibrator(adapter, tmp_path / "adapter")
+    loaded = load_calibrator(tmp_path / "adapter")
+    assert_allclose(loaded.predict_proba(X), adapter.predict_proba(X))
+    assert not any(row.tobytes() in pickle.dumps(loaded) for row in X[:3])
+    assert X[0].tobytes() in pickle.dumps(adapter)
+    correction = loaded._mixture["correction"]
+    points = kernel_points(correction["space"], correction["voters"], X)
+    assert cdist(points, correction["points"]).min() > 0.01
+    assert len(correction["voters"]["points"]) <= 600 / 5
+
+    for learn in loaded.add_labels, loaded.partial_fit:
+        with pytest.raises(ValueError, match="keep_rows=True"):
+            learn(X, y)
+    SetPredictor(loaded).fit(X[300:], y[300:])
+    if n_labels > 1:
+        with pytest.raises(ValueError, match="fitted on"):
+            SetPredictor(loaded).fit(X[:300], y[:300])
+    assert loaded.fit(X).add_labels(X[:9], y[:9]).n_labels_ == 9

@@ -26,8 +26,6 @@ from skbacon import (
 from tests.problems import make_problem
 from tests.storage.test_stored import FIXTURES, load
 
-pytestmark = pytest.mark.filterwarnings("ignore:These rows cannot tell")
-
 
 @pytest.fixture(scope="module")
 def model(problem):

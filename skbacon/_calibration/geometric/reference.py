@@ -7,9 +7,10 @@ from scipy import linalg
 
 from skbacon._calibration.geometric.predict import GeometricMap, base_logits
 from skbacon._calibration.geometric.spaces import project_all
-from skbacon._core.arrays import Array, lengths, log_softmax, row_max, row_sum, softmax
+from skbacon._core.arrays import Array, directions, lengths, log_softmax, row_max, row_sum, softmax
 from skbacon._core.chunks import map_rows, row_chunks, sum_by
-from skbacon._core.microaggregation import MIN_ROWS_IN_MEAN
+from skbacon._core.microaggregation import MIN_ROWS_IN_MEAN, cell_means, find_cells
+from skbacon._core.neighbours import nearest_points
 from skbacon._core.priors import count_shares
 from skbacon._core.rows import DECISION, Rows, Step
 
@@ -24,6 +25,35 @@ _ROWS_FOR_VECTOR_VARIANCE = 5000
 # The longest that a row's logits count as. One outlier would otherwise raise the test's variance
 # enough to hide a drift.
 _MAX_LENGTH = 1000
+
+# Rows are binned by confidence, with about this many in each of at most so many bins.
+_ROWS_PER_BIN = 25
+_MAX_BINS = 8
+# The most entries of the histogram, which has the square of the number of classes for each bin.
+_MAX_ENTRIES = 2**20
+# Of this many rows, three in five become anchors, and the others are held out.
+_ROWS_FOR_ANCHORS = 2500
+_N_NEAREST_ANCHORS = 3
+
+
+class Histogram(TypedDict):
+    """A confusion matrix for each bin of confidence."""
+
+    edges: Array
+    # By true class, predicted class and bin. All 0 for a class with too few rows.
+    counts: Array
+
+
+class Anchors(TypedDict):
+    """Means of near rows, and how held-out rows differ from the mean of their nearest anchors."""
+
+    points: Array
+    edges: Array
+    # For each bin of confidence, the number of held-out rows and their mean residual.
+    counts: Array
+    residuals: Array
+    # Of one row's residual, summed over its features.
+    variance: float
 
 
 class Reference(TypedDict):
@@ -43,6 +73,10 @@ class Reference(TypedDict):
     centres: Array
     # The variance that an error in the estimated priors adds along each axis of that space.
     prior_noise: Array
+    # None with too many classes, and in a calibrator of an earlier release.
+    histogram: Histogram | None
+    # None for a single score, and with too few rows.
+    anchors: Anchors | None
 
 
 class Summary(NamedTuple):
@@ -67,8 +101,13 @@ def fit_reference(state: GeometricMap, rows: Rows, points: Array | None) -> Refe
     scales = 1 / np.maximum(summaries.std(0), 1e-6)
     scaling = np.diag(scales)
     centres = _class_means(summaries, rows) * scales
+    confidence = confidence_of(logits)
+    anchors = None
     if points is not None:
         whitening = state["layers"][DECISION]["references"]["whitening"]
+        first = slice(_ROWS_FOR_ANCHORS)
+        whitened = directions(points[first] @ whitening)
+        anchors = fit_anchors(whitened, confidence[first], rows.groups[first])
         point_means = _class_means(points, rows)
         first = slice(_ROWS_FOR_POINT_VARIANCE)
         residuals = (points[first] - point_means[rows.labels[first]]) @ whitening
@@ -96,7 +135,39 @@ def fit_reference(state: GeometricMap, rows: Rows, points: Array | None) -> Refe
         transform=(scaling @ axes).astype(logits.dtype),
         centres=(centres @ axes).astype(logits.dtype),
         prior_noise=between * damping,
+        histogram=_fit_histogram(logits.argmax(1), confidence, rows),
+        anchors=anchors,
     )
+
+
+def fit_anchors(points: Array, confidence: Array, groups: Array) -> Anchors | None:
+    """Average some groups' points, which are of length 1, and compare the others with them."""
+    groups = np.unique(groups, return_inverse=True)[1]
+    is_held_out = groups % 5 >= 3
+    cells = find_cells(points[~is_held_out], 0 * groups[~is_held_out], groups[~is_held_out])
+    if cells.max() < _N_NEAREST_ANCHORS or is_held_out.sum() < _ROWS_PER_BIN:
+        return None
+    anchors = cell_means(cells, points[~is_held_out])
+    residuals = anchor_residuals(anchors, points[is_held_out])
+    edges = _bin_edges(confidence[is_held_out], len(residuals) // _ROWS_PER_BIN)
+    bins = np.searchsorted(edges, confidence[is_held_out])
+    counts = np.bincount(bins, minlength=len(edges) + 1)
+    means = sum_by(bins, residuals, len(counts)) / np.maximum(counts, 1)[:, None]
+    means[counts < MIN_ROWS_IN_MEAN] = 0
+    variance = float(residuals.var(0).sum())
+    return Anchors(points=anchors, edges=edges, counts=counts, residuals=means, variance=variance)
+
+
+def anchor_residuals(anchors: Array, points: Array) -> Array:
+    """Each point less the mean of its nearest anchors."""
+    nearest, _ = nearest_points(points, directions(anchors), _N_NEAREST_ANCHORS)
+    return np.asarray(points - anchors[nearest].mean(1))
+
+
+def confidence_of(logits: Array) -> Array:
+    """Minus the log of each row's chance of an error."""
+    top = map_rows(lambda chunk: row_max(softmax(chunk)), logits)[:, 0]
+    return np.asarray(-np.log((1 - top).clip(1e-6, None)))
 
 
 def drift_features(state: GeometricMap, rows: Rows, logits: Array) -> Array:
@@ -112,6 +183,29 @@ def mean_squares(logits: Array) -> Array:
     """The variance of each row's logits, as a column."""
     centred = logits - row_sum(logits) / logits.shape[1]
     return np.asarray(row_sum(centred * centred) / logits.shape[1])
+
+
+def _fit_histogram(predicted: Array, confidence: Array, rows: Rows) -> Histogram | None:
+    n_classes = rows.n_classes
+    most = _MAX_ENTRIES // n_classes**2
+    if not most:
+        return None
+    n_rows = np.bincount(rows.labels, rows.copies, n_classes)
+    edges = _bin_edges(confidence, min(int(n_rows.sum()) // (_ROWS_PER_BIN * n_classes), most))
+    counts = np.zeros((n_classes, n_classes, len(edges) + 1), np.float32)
+    # Weights count only within a class, which keeps its number of rows.
+    totals = np.bincount(rows.labels, rows.weights, n_classes)[rows.labels]
+    weights = rows.weights / totals * n_rows[rows.labels]
+    np.add.at(counts, (rows.labels, predicted, np.searchsorted(edges, confidence)), weights)
+    counts[n_rows < MIN_ROWS_IN_MEAN] = 0
+    return Histogram(edges=edges, counts=counts)
+
+
+def _bin_edges(confidence: Array, n_bins: int) -> Array:
+    """Quantiles, moved to a grid so that none is a row's own score."""
+    n_bins = min(max(n_bins, 1), _MAX_BINS)
+    quantiles = np.quantile(confidence.astype(np.float64), np.arange(1, n_bins) / n_bins)
+    return np.unique(np.exp(np.log(quantiles).round(2) + 0.005))
 
 
 def _summarise_logits(logits: Array) -> Array:
