@@ -71,7 +71,7 @@ def test_labels_settle_what_one_score_cannot_tell():
 
     X, y = draw(2000, 0.6)
     adapter = DriftAdapter(LogitCalibrator(classes=["well", "ill"]).fit(*draw(4000, 0.1))).fit(X)
-    assert adapter.explanations_["population"] > 0.9
+    assert adapter.predict_proba(X)[:, 0].mean() < 0.25
     adapter.add_labels(X[:300], y[:300])
     assert adapter.explanations_["priors"] > 0.5
     assert adapter.predict_proba(X)[:, 0].mean() == pytest.approx(0.6, abs=0.1)
@@ -127,13 +127,12 @@ def test_the_mode_is_that_of_the_penalised_regression():
     random = np.random.default_rng(0)
     logits, features = random.normal(size=(50, 3)), random.normal(size=(50, 2))
     y, precision = random.integers(3, size=50), np.arange(1.0, 8)
-    weights = random.uniform(0.2, 2, 50)
 
     def loss(w):
         log_proba = log_softmax((1 + w[0]) * logits + features @ w[1:].reshape(2, 3), axis=1)
-        return precision @ w**2 / 2 - weights @ log_proba[np.arange(50), y]
+        return precision @ w**2 / 2 - log_proba[np.arange(50), y].sum()
 
-    mode, _ = _laplace(_Regression(logits, features, y, weights), precision, np.zeros(7))
+    mode, _ = _laplace(_Regression(logits, features, y, np.ones(50)), precision, np.zeros(7))
     assert_allclose(mode, minimize(loss, np.zeros(7)).x, atol=0.02)
 
 

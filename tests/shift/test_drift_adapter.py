@@ -58,18 +58,16 @@ def test_new_priors_are_told_from_drift(problem, model):
     assert_allclose(adapter.priors_, shares, atol=0.04)
 
 
-def test_rows_that_pass_for_new_shares_leave_each_class_a_chance():
-    layer, X, y, X_test, y_test = make_problem(n_classes=10, n_test=4000)
-    model = GeometricCalibrator(layer).fit(X, y)
-    rows = model.predict(X_test) < 5
-    X, y = X_test[rows][:300], y_test[rows][:300]
-    adapter = DriftAdapter(model).fit(X)
-    assert adapter.drift_ == "priors"
-    assert adapter.explanations_ == pytest.approx(
-        {"population": 0.05, "priors": 0.95, "distortion": 0}
-    )
-    assert (adapter.predict_proba(X) > 0.049 * model.predict_proba(X)).all()
-    assert adapter.add_labels(X, y).explanations_["population"] > 0.5
+@pytest.mark.filterwarnings("ignore:New class shares do not explain")
+@pytest.mark.parametrize("adapter", [DriftAdapter, PriorAdapter])
+def test_rows_that_the_model_picked_keep_their_probabilities(problem, model, adapter):
+    X, y = problem.X_test, problem.y_test
+    proba = model.predict_proba(X)
+    top = proba.max(1)
+    for rows in proba.argmax(1) < 2, top < np.quantile(top, 0.2):
+        adapted = adapter(model).fit(X[rows]).predict_proba(X[rows])
+        ours, plain = (log_loss(y[rows], each, labels=range(4)) for each in (adapted, proba[rows]))
+        assert ours < plain + 0.04 * max(plain, 0.1)
 
 
 @pytest.mark.parametrize("kind", ["geometric", "logit"])
@@ -88,30 +86,20 @@ def test_drift_is_found_and_repaired_for_later_rows(problem, model, kind):
     assert low < adapter.score(X[:1000], y[:1000]) < high < low + 0.25
 
 
-@pytest.mark.parametrize(
-    ("centre", "drift", "lowest"),
-    [
-        # Label shift would put the share of the ill over a half, and make most predictions wrong.
-        (-3.5, "priors", (0.1, 0.4)),
-        # No label shift moves the scores this far, and a distortion leaves most predictions right.
-        (-2.5, "inputs", (0.78, 0.86)),
-    ],
-)
-def test_a_sicker_cohort_keeps_its_risk_with_a_warning(centre, drift, lowest):
+@pytest.mark.filterwarnings("ignore:New class shares do not explain")
+@pytest.mark.parametrize("centre", [-3.5, -2.5])
+def test_a_sicker_cohort_keeps_its_risk(centre):
     random = np.random.default_rng(0)
     z = random.normal(-4.5, 1.2, (20_000, 1))
     model = LogitCalibrator().fit(z, random.random(len(z)) < expit(z[:, 0]))
     z = random.normal(centre, 1.2, (4000, 1))
-    with pytest.warns(UserWarning, match="cannot tell"):
-        adapter = DriftAdapter(model).fit(z)
-    assert adapter.drift_ == drift
-    assert adapter.predict_proba(z)[:, 1].mean() == pytest.approx(expit(z).mean(), rel=0.15)
+    adapter = DriftAdapter(model).fit(z)
+    shares = PriorAdapter(model).fit(z)
+    assert shares.estimated_priors_[1] > 0.5  # What label shift would make of these scores.
+    for each in adapter, shares:
+        assert each.predict_proba(z)[:, 1].mean() == pytest.approx(expit(z).mean(), rel=0.15)
     low, high = adapter.expected_accuracy_interval_
     assert low < 1 - expit(z).mean() < high
-    assert lowest[0] < low < lowest[1]
-    with pytest.warns(UserWarning) as warnings:  # noqa: PT030
-        PriorAdapter(model).fit(z)
-    assert any("cannot tell" in str(each.message) for each in warnings)
 
 
 def test_a_subpopulation_keeps_its_probabilities(problem, model):

@@ -116,4 +116,7 @@ def test_drift_is_not_taken_for_new_shares_in_silence(problem):
     with warnings.catch_warnings(action="error"):
         PriorAdapter(model).fit(problem.X_test[problem.y_test < 2])
     with pytest.warns(UserWarning, match="drifted.*DriftAdapter"):
-        PriorAdapter(model).fit(problem.X_test + 0.5)
+        adapter = PriorAdapter(model).fit(problem.X_test + 0.5)
+    assert_allclose(
+        adapter.predict_proba(problem.X_test), model.predict_proba(problem.X_test), 1e-5
+    )
