@@ -37,6 +37,7 @@ from skbacon._core.logistic import fit_intercept
 from skbacon._core.naming import public
 from skbacon._core.pairing import warn_if_mislabelled
 from skbacon._core.rows import Rows, Step, Stream
+from skbacon._core.sampling import group_units
 from skbacon._core.steps import column_steps
 from skbacon._core.warnings import silenced, warn_caller
 
@@ -136,6 +137,9 @@ class TemperatureScaler(ScoreCalibrator):
         warn_if_mislabelled(rows, predicted)
         self._map = fit_temperature(rows, self._input, predicted)
         self.temperature_ = self._map["temperature"]
+
+    def _units(self, rows: Rows) -> Array:
+        return group_units(rows)  # One parameter cannot learn a row's label from its copies.
 
     def __skbacon_description__(self) -> Description:
         scale = Step(apply_temperature, {**self._map, "temperature": self.temperature_})

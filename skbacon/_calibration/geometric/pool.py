@@ -18,10 +18,11 @@ PENALTY = 60.0
 _FEW_ROWS = 300
 # The prior standard deviation of a class's bias, where the class totals show no more.
 _BIAS_SD = 0.15
-# The class totals must be off by this many standard deviations of chance to widen that prior.
-_BIAS_THRESHOLD = 2.0
-# The prior standard deviation of what the K × K term adds to a class's score on a typical row.
-_MATRIX_SD = 0.3
+# The errors must be off by this many standard deviations of chance to widen a prior.
+_SURPLUS_THRESHOLD = 2.0
+# The prior standard deviation of what the K × K term adds to a class's score on a typical row:
+# at the least, and at the most where the errors show more.
+_MATRIX_SDS = 0.1, 0.3
 # Keeps inputs that hardly vary from being scaled up.
 _LEAST_INPUT_VARIANCE = 1e-2
 # A source adds nothing if less than this share of its variance is left beside the logits.
@@ -109,7 +110,8 @@ def fit_pool(
     bias_variance = bias_sd**2 + surplus_bias_variance(start, trust, n_independent)
     # A class's bias and its column of the matrix are the coefficients of one design.
     design, to_inputs = _standardise(matrix_inputs, terms[0], weights)
-    matrix_ridge = (1 + _FEW_ROWS / n_independent) / _MATRIX_SD**2
+    matrix_variance = _matrix_variance(design[:, 1:], terms[0], truth, n_independent)
+    matrix_ridge = (1 + _FEW_ROWS / n_independent) / matrix_variance
     design_ridges = np.r_[1 / bias_variance, np.full(design.shape[1] - 1, matrix_ridge)]
     ridges = np.r_[np.full(n_terms - 1, ridge / start.loss), design_ridges.repeat(n_classes)]
     ridges /= n_independent
@@ -186,8 +188,26 @@ def surplus_bias_variance(start: Information, trust: Array, n_independent: float
     chi_squared = (
         ((n_independent * trust * start.excess) ** 2 / of_bias).sum() * freedom / n_classes
     )
-    surplus = chi_squared - freedom - _BIAS_THRESHOLD * np.sqrt(2 * freedom)
+    surplus = chi_squared - freedom - _SURPLUS_THRESHOLD * np.sqrt(2 * freedom)
     return float(max(surplus, 0) / of_bias.sum())
+
+
+def _matrix_variance(inputs: Array, logits: Array, truth: Rows, n_independent: float) -> float:
+    """The prior variance of the matrix: larger as the errors follow its inputs beyond chance."""
+    least, most = np.square(_MATRIX_SDS)
+    if not inputs.size:
+        return float(least)
+    weights = (n_independent * truth.weights / truth.weights.sum())[:, None]
+    proba = softmax(logits)
+    errors = proba - np.eye(logits.shape[1])[truth.labels]
+    gradient = inputs.T @ (weights * errors)
+    variances = np.square(inputs).T @ (weights * proba * (1 - proba)) + 1
+    surplus = (
+        (gradient**2 / variances).sum()
+        - gradient.size
+        - _SURPLUS_THRESHOLD * np.sqrt(2 * gradient.size)
+    )
+    return float(np.clip(surplus / variances.sum(), least, most))
 
 
 def _beyond_logits(covariance: Array) -> Array:
