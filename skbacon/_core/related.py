@@ -57,7 +57,10 @@ def link_rows(X: Any, y: Array) -> Array:
     """
     values = _as_matrix(X)
     labels = _number_labels(y)
-    equal = number_distinct(fingerprint(values))
+    if not values.size:
+        return np.arange(len(labels))
+    with np.errstate(invalid="ignore"):  # Whoever reads the input refuses infinity.
+        equal = number_distinct(np.nan_to_num(fingerprint(values)))
     if take_few_values(equal, labels):
         return np.arange(len(labels))
     return _without_classes(link_near_copies(values, y, equal), labels)
@@ -279,8 +282,10 @@ def _as_matrix(X: Any) -> Array:
         return _as_matrix(X.tensors[0])
     if is_instance(X, "torch.utils.data", "Dataset"):  # Its items may take long to load.
         return np.asarray(getattr(X, "indices", np.arange(n_rows)), float)[:, None]
+    if isinstance(X, pd.DataFrame):  # Its names may repeat.
+        X = X.set_axis(range(X.shape[1]), axis=1)
     frame = nw.from_native(X, eager_only=True, pass_through=True)
-    if isinstance(frame, nw.DataFrame):
+    if isinstance(frame, nw.DataFrame) and frame.columns:
         return np.hstack([_as_matrix(column.to_numpy()) for column in frame.iter_columns()])
     X = X.tocsr() if sparse.issparse(X) else to_numpy(X)
     if not sparse.issparse(X):
@@ -288,8 +293,8 @@ def _as_matrix(X: Any) -> Array:
             X = np.asarray(X, object if isinstance(X, list) and isinstance(X[0], str) else None)
         except ValueError:  # The rows differ in length.
             X = np.array([repr(row) for row in X], object)
-        X = X.reshape(n_rows, -1)
-        if X.dtype.kind not in "biuf":
+        X = X.reshape(n_rows, X.size // max(n_rows, 1))
+        if X.size and X.dtype.kind not in "biuf":
             return np.column_stack([_as_numbers(column) for column in X.T])
     return _folded(X)
 
