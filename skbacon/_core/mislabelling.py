@@ -44,7 +44,8 @@ def find_swap(
     sample = _as_sample(scores, y, weights)
     if sample.scores.shape[1] == 2:
         both = np.arange(2)
-        return (0, 1) if _is_clearly_better(sample, both, both[::-1]) else None
+        is_reversed = _is_clearly_better(sample, both, both[::-1])
+        return (0, 1) if is_reversed and not _is_reversed_by_a_mark(sample) else None
 
     if predicted is None:
         predicted = row_peaks(scores)[0]
@@ -87,7 +88,7 @@ def says_nothing(scores: Array, y: Array, weights: Array, predicted: Array) -> b
         return False
     sample = _as_sample(scores, y, weights)
     excess, error = _auc_excess(*_ranked(sample, np.arange(min(n_classes, _MAX_SUSPECTS))))
-    return excess < 2 * error < _AUC_MARGIN
+    return abs(excess) < 2 * error < _AUC_MARGIN
 
 
 def _as_sample(scores: Array, y: Array, weights: Array | None) -> _Sample:
@@ -153,6 +154,15 @@ def _is_clearly_better(sample: _Sample, classes: Array, columns: Array) -> bool:
     ranks, places, weights = _ranked(sample, classes)
     gain, error = _auc_excess(ranks[:, classes.searchsorted(columns)] - ranks, places, weights)
     return gain > max(_CLEAR_Z * error, 2 * _AUC_MARGIN)
+
+
+def _is_reversed_by_a_mark(sample: _Sample) -> bool:
+    """Whether two classes rank above chance without the commonest score, which may mean "none"."""
+    levels = pd.factorize(_margins(sample.scores)[:, 1])[0]
+    is_commonest = levels == np.bincount(levels, sample.weights).argmax()
+    others = sample._replace(weights=sample.weights * ~is_commonest)
+    excess, error = _auc_excess(*_ranked(others, np.arange(2)))
+    return excess > 2 * error
 
 
 def _ranked(sample: _Sample, classes: Array) -> _Sample:

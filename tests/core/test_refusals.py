@@ -117,6 +117,16 @@ def test_few_rows_of_a_weak_or_lopsided_model_contradict_nothing(n_classes):
         assert find_swap(noisy, y) is None
 
 
+def test_a_mark_for_no_score_does_not_reverse_the_order():
+    random = np.random.default_rng(0)
+    is_marked = random.random(3000) < 0.6
+    score = np.where(is_marked, -1, random.normal(650, 80, 3000))
+    y = 1 * (random.random(3000) < np.where(is_marked, 0.9, expit((score - 620) / 80)))
+    assert roc_auc_score(y, score) < 0.4
+    assert find_swap(score[:, None], y) is None
+    assert find_swap(score[:, None], np.where(is_marked, y, 1 - y)) is not None
+
+
 def test_a_rare_event_and_a_table_of_counts_are_enough():
     random = np.random.default_rng(0)
     risk = expit(random.normal(-8, 1.5, 30_000))
