@@ -140,10 +140,10 @@ def _encode(values: "pd.Series[Any]", column: Column) -> Any:
         # Marks such as "unknown" are missing dates.
         days = days[days.str.contains(r"\d")]
         try:
-            seconds = _in_seconds(_read_like(days, column["date_models"])) if len(days) else []
+            dates = _read_like(days, column["date_models"]) if len(days) else days
         except DateError as error:
             raise ValueError(f"In the column {name!r}: {error}") from None
-        return pd.Series(seconds, days.index, float).reindex(codes)
+        return pd.Series(_in_seconds(dates), days.index).reindex(codes)
     is_flag = {found, kind} == {"number", "boolean"} and values.isin([0, 1]).all()
     if found != kind and not is_flag:
         raise ValueError(

@@ -159,14 +159,14 @@ def find_namesakes(names: Sequence[str], labels: Sequence[str]) -> dict[int, str
     return pairs
 
 
-def find_spellings(texts: Sequence[str], known: Sequence[str]) -> Array:
+def find_spellings(texts: list[str], known: list[str]) -> Array:
     """Each text's place in `known`, or −1. Another case or spacing counts where only one fits."""
     places = pd.Index(known, dtype="object").get_indexer(pd.Index(texts, dtype="object"))
     unknown = np.flatnonzero(places < 0)
     if len(unknown) and len(known):
         place_of = {text: place for place, text in enumerate(known)}
         folded = {key: place_of[text] for key, text in _by_unique_key(set(known), fold).items()}
-        places[unknown] = [folded.get(fold(texts[each]), -1) for each in unknown]
+        places[unknown] = [folded.get(fold(texts[each]), -1) for each in unknown.tolist()]
     return np.asarray(places)
 
 

@@ -133,7 +133,7 @@ def _check_counted_from_zero(n_columns: int, examples: Examples | None, option: 
         votes = (predicted == columns).astype(int) - (predicted == columns - 1)
         # What a model that only favours some columns would get.
         chance = shares[columns] - shares[columns - 1]
-        z = (votes - chance).sum() / np.sqrt(max(np.count_nonzero(votes), 1))
+        z = (votes - chance).sum() / np.sqrt(max(int(np.count_nonzero(votes)), 1))
         if z > 2:
             return
         if z < -3:

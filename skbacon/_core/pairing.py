@@ -81,22 +81,22 @@ def stated_labels(
     """The label of each column, if the argument `option` or the columns' names say it."""
     if declared is None:
         return frame_labels(X, seen, examples)
-    declared = as_labels(declared, name=option)
+    labels = as_labels(declared, name=option)
     names = column_names(X)
-    if not names or max(len(names), 2) != len(declared):
-        return declared
+    if not names or max(len(names), 2) != len(labels):
+        return labels
     if len(names) == 1:
         # A name outlasts a calculation such as 1 - p, so it yields where the labels disagree.
-        if named_column(names[0], declared, None) != 0 or _favours_second(declared, examples):
-            return declared
-        named: Array | None = declared[::-1]
+        if named_column(names[0], labels, None) != 0 or _favours_second(labels, examples):
+            return labels
+        named: Array | None = labels[::-1]
     else:
-        named = frame_labels(X, declared, is_in_order=True)
-    if named is None or count_columns(named) or np.array_equal(named, declared):
-        return declared
+        named = frame_labels(X, labels, is_in_order=True)
+    if named is None or count_columns(named) or np.array_equal(named, labels):
+        return labels
     raise ValueError(
         f"The columns' names make their order {preview(named)}, but {option}= has "
-        f"{preview(declared)}. Leave {option}= out, or give it in the columns' order."
+        f"{preview(labels)}. Leave {option}= out, or give it in the columns' order."
         + (" A single column is the second label's." if len(names) == 1 else "")
     )
 

@@ -29,6 +29,7 @@ def test_a_few_dates_are_read_in_the_order_of_the_fit(form):
     text = DAYS.dt.strftime(form).tolist()
     _, seconds = encode([*text, "unknown"], [text[1], "unknown", None])
     assert_array_equal(seconds, [DAYS[1].timestamp(), np.nan, np.nan])
+    assert np.isnan(encode(text, ["unknown"])[1]).all()
 
 
 def test_dates_as_text_are_audited():
