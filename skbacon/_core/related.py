@@ -287,7 +287,7 @@ def _as_matrix(X: Any) -> Array:
     frame = nw.from_native(X, eager_only=True, pass_through=True)
     if isinstance(frame, nw.DataFrame) and frame.columns:
         return np.hstack([_as_matrix(column.to_numpy()) for column in frame.iter_columns()])
-    X = X.tocsr() if sparse.issparse(X) else to_numpy(X)
+    X = X.tocsr() if hasattr(X, "tocsr") else to_numpy(X)
     if not sparse.issparse(X):
         try:
             X = np.asarray(X, object if isinstance(X, list) and isinstance(X[0], str) else None)
@@ -313,7 +313,7 @@ def _folded(matrix: Any) -> Array:
         matrix = to_dense(matrix)
         return np.asarray(matrix, np.result_type(matrix.dtype, np.float32))
     random = np.random.default_rng(0)
-    signs = random.choice(np.float32([-1, 1]), width)
+    signs = random.choice(np.array([-1, 1], np.float32), width)
     places = np.arange(width), random.permutation(width) % _MAX_WIDTH
     folding = sparse.csr_array((signs, places), (width, _MAX_WIDTH))
     chunks = row_chunks(

@@ -15,6 +15,8 @@ from skbacon._core.rows import Rows, concatenate
 # Scales a fingerprint so that its fractional part is unrelated to the row's place, while
 # rows that differ only by rounding still get nearly the same one.
 _SCRAMBLE = 100
+# A value is common if it has this many times the rows that a row of the sample stands for.
+_COMMON_ROWS = 10
 # Each row is then predicted by a fit on four fifths of the rows.
 N_FOLDS = 5
 
@@ -37,14 +39,21 @@ def sample_rows(
             class_totals = class_totals.groupby(level=0).sum()
             is_counted = chunk.weights > 0
             chunk = chunk._replace(
-                fingerprints=fingerprint(chunk.values), n_merged=np.ones(chunk.n_rows)
+                fingerprints=fingerprint(chunk.values),
+                n_merged=np.ones(chunk.n_rows),
+                priorities=np.ones(chunk.n_rows, bool),
             )
             buffer.add(chunk if is_counted.all() else chunk.take(is_counted))
     kept = buffer.select()
     kept = kept.take(np.random.default_rng(0).permutation(kept.n_rows))
 
-    kept_totals = pd.Series(kept.weights).groupby(kept.labels).transform("sum").to_numpy()
-    weights = kept.weights * (class_totals.reindex(kept.labels).to_numpy() / kept_totals)
+    # Common values were all kept, so only the others stand for rows that were dropped.
+    drawn = kept.weights * kept.priorities
+    sums = (
+        pd.DataFrame({"kept": kept.weights, "drawn": drawn}).groupby(kept.labels).transform("sum")
+    )
+    dropped = class_totals.reindex(kept.labels).to_numpy() - sums["kept"].to_numpy()
+    weights = kept.weights + dropped * drawn / sums["drawn"].to_numpy().clip(1e-300)
     if kept.groups is not None and not links_groups:
         groups = group_units(kept)
     else:
@@ -52,7 +61,7 @@ def sample_rows(
     if kept.groups is None:
         groups = link_near_copies(kept.values, kept.labels, groups)
     seen = np.array(class_totals.index.tolist())
-    return kept._replace(weights=weights, copies=kept.weights, groups=groups), seen
+    return kept._replace(weights=weights, copies=kept.weights, groups=groups, priorities=None), seen
 
 
 def sample_stream(
@@ -166,9 +175,13 @@ def _select_by_priority(rows: Rows, max_rows: int) -> Rows:
 def _select_distinct(rows: Rows, max_rows: int, *, links_groups: bool) -> Rows:
     """Merge equal rows of equal label, and keep each class's first in a scrambled order."""
     labels = pd.factorize(rows.labels, sort=True)[0]
-    distinct = number_distinct(rows.fingerprints) * (labels.max() + 1) + labels
+    values = number_distinct(rows.fingerprints)
+    distinct = values * (labels.max() + 1) + labels
     _, first, copy_of = np.unique(distinct, return_index=True, return_inverse=True)
-    order = np.argsort(rows.fingerprints[first].sum(1) * _SCRAMBLE % 1, kind="stable")
+    # A common value, such as a forest's 0 or a mark for no score, is too heavy to leave to chance.
+    n_equal = np.bincount(values, rows.n_merged)
+    is_drawn = n_equal[values[first]] < _COMMON_ROWS * max(n_equal.mean(), n_equal.sum() / max_rows)
+    order = np.argsort(is_drawn + rows.fingerprints[first].sum(1) * _SCRAMBLE % 1, kind="stable")
     chosen = np.sort(order[first_of_each_class(labels[first[order]], max_rows)])
 
     groups = None
@@ -179,4 +192,5 @@ def _select_distinct(rows: Rows, max_rows: int, *, links_groups: bool) -> Rows:
         weights=np.bincount(copy_of, rows.weights)[chosen],
         n_merged=np.bincount(copy_of, rows.n_merged)[chosen],
         groups=groups,
+        priorities=is_drawn[chosen],
     )

@@ -96,3 +96,16 @@ def test_too_few_rows_for_a_mean_leave_none():
     assert not model._map["points"].any()
     assert not model._map["centre"].any()
     assert np.isfinite(model.predict_proba(X)).all()
+
+
+@pytest.mark.parametrize(("holds", "mark"), [("logits", -9999), ("logits", -50), ("proba", 0)])
+def test_a_mark_for_no_score_gets_each_labels_rate(holds, mark):
+    random = np.random.default_rng(0)
+    logits = random.normal(0, 2, (1200, 3))
+    y = logits > random.logistic(size=logits.shape)
+    X = expit(logits) if holds == "proba" else logits.copy()
+    X[:100] = mark
+    y[:100] = np.arange(100)[:, None] < [87, 50, 70]
+    model = MultilabelCalibrator(input=holds).fit(X[:800], y[:800])
+    assert np.abs(model.predict_proba(X[:1]) - [0.87, 0.5, 0.7]).max() < 0.01
+    assert np.abs(model.predict_proba(X[800:]) - expit(logits[800:])).mean() < 0.03

@@ -2,7 +2,7 @@ import numpy as np
 from numpy.testing import assert_array_equal
 
 from skbacon._core.rows import Rows
-from skbacon._core.sampling import sample_stream
+from skbacon._core.sampling import sample_rows, sample_stream
 
 ROWS = Rows(np.arange(10_000.0)[:, None])
 
@@ -21,3 +21,12 @@ def test_the_latest_rows_come_newest_first_and_are_a_copy():
     latest, _ = sample_stream([ROWS], 3, latest=True)
     assert latest.scores[:, 0].tolist() == [9999, 9998, 9997]
     assert not np.shares_memory(latest.scores, ROWS.scores)
+
+
+def test_a_common_value_is_kept_at_its_own_weight():
+    scores = np.random.default_rng(0).normal(size=(20_000, 1))
+    scores[::20] = 7
+    y = np.arange(20_000) % 3 == 0
+    kept, _ = sample_rows([Rows(scores, labels=y, weights=np.ones(20_000))], 500)
+    assert kept.weights[kept.scores[:, 0] == 7].sum() == 1000
+    assert round(kept.weights.sum()) == 20_000

@@ -1,12 +1,18 @@
 """The multilabel model: a logistic regression with shared weights, and random effects by label."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 from scipy import sparse
 from scipy.special import expit, logit
 
 from skbacon._calibration.missing import find_masks, warn_of_masked_labels
+from skbacon._calibration.multilabel.marks import (
+    LabelMarks,
+    find_label_marks,
+    replace_marked,
+    without_marks,
+)
 from skbacon._core.arrays import Array, Batch, directions, log_sigmoid, namespace, row_sum
 from skbacon._core.chunks import LARGE_CHUNK, row_chunks, stack_rows
 from skbacon._core.logistic import binary_log_loss, damped_newton, fit_logistic
@@ -68,6 +74,8 @@ class MultilabelMap(TypedDict):
     weights: Array
     own_slopes: Array
     own_biases: Array
+    # Only if some scores were marks for "no score".
+    marks: NotRequired[LabelMarks]
 
 
 def fit_multilabel(rows: Rows, units: Array, *, is_proba: bool) -> MultilabelMap:
@@ -76,6 +84,10 @@ def fit_multilabel(rows: Rows, units: Array, *, is_proba: bool) -> MultilabelMap
     The rows' labels are 1, 0, or −1 where one is not known.
     """
     n_labels = rows.labels.shape[1]
+    given = rows.scores
+    marks = find_label_marks(rows, is_proba=is_proba)
+    if marks is not None:
+        rows = without_marks(marks, rows)
     min_proba = _least_proba(rows.scores) if is_proba else None
     log_odds = _to_log_odds(rows.scores, min_proba)
     scale_groups = [np.arange(n_labels)] if is_proba else _group_by_scale(log_odds)
@@ -108,7 +120,9 @@ def fit_multilabel(rows: Rows, units: Array, *, is_proba: bool) -> MultilabelMap
         own_slopes=np.zeros(0),
         own_biases=np.zeros(0),
     )
-    logits = _base_logits(state, rows.scores)
+    if marks is not None:
+        state["marks"] = marks
+    logits = _base_logits(state, given)
     vectors = np.asarray(rows.vectors.get(DECISION, logits))
     state["centre"] = vectors.mean(0) * (units.max() + 1 >= MIN_ROWS_IN_MEAN)
     kept = slice(MIN_ROWS_IN_MEAN * min(_MAX_REFERENCES, _MAX_LABEL_VALUES // n_labels))
@@ -142,6 +156,8 @@ def apply_multilabel(state: MultilabelMap, rows: Rows) -> Rows:
     log_odds = state["own_slopes"] * logits + state["own_biases"]
     for index, term in enumerate(_evidence(state, logits, _vote(state, cosines))):
         log_odds = log_odds + state["weights"][index] * term
+    if "marks" in state:
+        log_odds = replace_marked(state["marks"], rows.scores, log_odds)
     return rows._replace(scores=log_odds)
 
 
@@ -156,6 +172,8 @@ def _base_logits(state: MultilabelMap, scores: Batch) -> Batch:
     """The scores after Platt scaling."""
     with np.errstate(over="ignore"):  # A mask may be the least float.
         logits = _to_log_odds(scores, state["min_proba"]) * state["slope"] + state["intercept"]
+    if "marks" in state:
+        logits = replace_marked(state["marks"], scores, logits)
     limit = state["constants"]["max_logit"]
     return namespace(logits).astype(logits.clip(-limit, limit), scores.dtype, copy=False)
 

@@ -116,9 +116,9 @@ def drop_unused_categories(
         used = pd.Index(np.unique([code for axis in own for code in axis["points"]]), float)
         kept[index]["categories"] = [column["categories"][int(code)] for code in used]
         for axis in own:
-            axis["points"] = used.get_indexer(axis["points"]).astype(float)
+            axis["points"] = used.get_indexer(pd.Index(axis["points"])).astype(float)
         is_known = covariates[:, index] > UNKNOWN
-        covariates[is_known, index] = used.get_indexer(covariates[is_known, index])
+        covariates[is_known, index] = used.get_indexer(pd.Index(covariates[is_known, index]))
     return state, kept, covariates
 
 

@@ -67,7 +67,8 @@ class _Key(NamedTuple):
         products = np.zeros(len(sizes))
         for column in errors.T:
             products += (np.bincount(units, column) ** 2 - np.bincount(units, column**2)) / 2
-        return cls(units, n_pairs, products.sum() / n_pairs, np.sqrt(products @ products) / n_pairs)
+        standard_error = float(np.linalg.norm(products)) / n_pairs
+        return cls(units, n_pairs, products.sum() / n_pairs, standard_error)
 
     @property
     def covariance(self) -> float:
