@@ -21,11 +21,13 @@ def main(argv: Sequence[str] | None = None) -> None:
         with _without_garbage_collection() if argv is None else nullcontext():
             from skbacon._command.run import run
 
-        run(args)
+        status = run(args)
     except KeyboardInterrupt:
         parser.exit(130, "skbacon: interrupted\n")
     except (ModuleNotFoundError, OSError, ValueError) as error:
         parser.exit(1, f"skbacon: error: {' '.join(str(error).split())}\n")
+    if status:
+        parser.exit(status)
 
 
 @contextmanager

@@ -18,9 +18,11 @@ from skbacon._command.columns import (
     find_days,
     has_iso_dates,
     raw_columns,
+    read_columns,
     read_features,
     read_scores,
 )
+from skbacon._command.served import Served
 from skbacon._command.tables import Table, read_chunks
 from skbacon._command.writers import Append, writing
 from skbacon._core.arrays import Array
@@ -116,9 +118,11 @@ def read_new_rows(model: Any, path: Path, encoding: str | None) -> Iterator[NewR
     names = source.column_names
     columns = [str(name) for name in (labels if names is None else names)]
     chunks = read_chunks(path, columns, encoding)
+    # What --write made is what was served, but a model takes the scores from before it.
+    read = read_columns if isinstance(model, Served) else read_scores
     days = None
     for table in tqdm(chunks, desc=path.name, unit="chunk", delay=2, leave=False, disable=None):
-        frame = read_scores(table, columns, source.input)
+        frame = read(table, columns, source.input)
         if source.features:
             days = _find_days(table, source, columns, encoding) if days is None else days
             frame = frame.join(read_features(table, source.features, days))

@@ -11,6 +11,8 @@ from skbacon._command import formats
 # The flags that name files.
 INPUTS = ("file", "test", "apply", "load")
 OUTPUTS = ("out", "write", "save", "json")
+# The exit status of --exit-code. An error has 1, and a wrong flag 2.
+ACT = 3
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -68,8 +70,15 @@ def make_parser() -> argparse.ArgumentParser:
     new.add_argument(
         "--load", type=Path, metavar="MODEL.skops", help="use a saved model in place of FILE"
     )
-    log = parser.add_argument_group("monitoring a log, with --load and --apply")
-    log.add_argument("--period", metavar="COLUMN", help="the period of each row")
+    log = parser.add_argument_group(
+        "monitoring the log of --apply, with --load or as --input proba"
+    )
+    log.add_argument("--period", metavar="COLUMN", help="the period or the time of each row")
+    log.add_argument("--every", choices=["day", "week", "month"], help="group the times so")
+    log.add_argument("--predicted", metavar="COLUMN", help="the decisions that were logged")
+    log.add_argument(
+        "--exit-code", action="store_true", help=f"exit with status {ACT} if the verdict is to act"
+    )
     log.add_argument("--choose", type=int, metavar="N", help="mark N rows to label, in --write")
     outputs = parser.add_argument_group("outputs")
     outputs.add_argument(
@@ -102,7 +111,13 @@ def parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> argpar
         args.file and args.label and args.file.suffix.lower() != ".npz"
     )
     only_figures = given("json", "write", "adapt") == ["--json"]
-    args.is_log = bool(args.load and (given("label", "period", "choose", "out") or only_figures))
+    for_logs = given("period", "choose", "every", "predicted", "exit_code")
+    is_served = bool(args.apply and args.input and not (args.file or args.load))
+    args.is_log = is_served or bool(
+        args.load and (for_logs or given("label", "out") or only_figures)
+    )
+    if args.every and not args.period:
+        parser.error("--every needs the rows' times, as --period COLUMN")
     if args.choose is not None and not (args.choose > 0 and args.write):
         parser.error("--choose needs a number of rows above 0, and --write OUT.csv to mark them in")
     if args.load:
@@ -112,9 +127,22 @@ def parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> argpar
         if not (args.apply and (args.write or args.adapt or args.is_log)):
             parser.error("--load needs --apply FILE, and --write, --adapt, --label or --out")
         return args
-    for_logs = given("period", "choose")
+    if is_served:
+        wrong = given("test", "save", "by", "adjust_for", "groups", "adapt")
+        if args.input != "proba":
+            wrong.append(f"--input {args.input}")
+        if args.write and not args.choose:
+            wrong.append("--write without --choose")
+        if wrong:
+            parser.error(f"{wrong[0]} needs a model: pass FILE to fit one, or --load MODEL.skops")
+        if not given("columns", "label", "period"):
+            parser.error("a log of probabilities needs --label, --period or --columns")
+        return args
     if for_logs:
-        parser.error(f"{for_logs[0]} is for a log: pass --load MODEL.skops and --apply LOG.csv")
+        parser.error(
+            f"{for_logs[0]} is for a log: pass --apply LOG.csv, with --load MODEL.skops or "
+            "--input proba"
+        )
     args.out = args.out or Path("report.html")
     if args.is_table and not (args.label and args.input):
         parser.error(

@@ -12,10 +12,10 @@ from pyarrow import types
 
 from skbacon._command.tables import Table, as_text, spelt_like
 from skbacon._core.arrays import Array
+from skbacon._core.dates import DateError, read_days, without_time
 from skbacon._core.labels import preview
 from skbacon._core.validation import wrong_sums
 from skbacon._core.warnings import warn_caller
-from skbacon._monitoring.dates import DateError, read_days, without_time
 
 NUMBER = r"[+\-−]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+\-−]?\d+)?\s?%?|(?i:inf(?:inity)?))"
 # How programs and spreadsheets write that a value is missing.
@@ -25,6 +25,7 @@ WHOLE_NUMBER = r"^(-?\d+)[.,]0+$"
 PREDICTION = "prediction"
 RAW_SUFFIX = "_raw"
 CALIBRATED_SUFFIX = "_calibrated"
+CHANCE = "label_chance"
 _NOT_A_NUMBER = "Write a plain number, or delete the row."
 # For each kind of score, the lowest and the highest value, and what to say of any other.
 _RANGES = {
@@ -272,7 +273,7 @@ def _first_columns(table: Table) -> list["pd.Series[str]"]:
     return [
         as_text(cells).str.strip()
         for name, cells in rows.items()
-        if not (str(name).endswith(CALIBRATED_SUFFIX) or name == "label_chance")
+        if not (str(name).endswith(CALIBRATED_SUFFIX) or name == CHANCE)
         and f"{name}{RAW_SUFFIX}" not in rows
     ]
 

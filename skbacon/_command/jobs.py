@@ -33,6 +33,7 @@ from skbacon._command.delimited import WESTERN
 from skbacon._command.pairing import Pairing, find_pairing
 from skbacon._command.tables import Table, read_table
 from skbacon._core.arrays import Array
+from skbacon._core.labels import as_groups
 from skbacon._core.warnings import warn_caller
 from skbacon._report.compare import (
     KDE_DELTA,
@@ -166,15 +167,11 @@ def _read_groups(tables: Sequence[Table], name: str) -> list[Array]:
             f"{share:.1%} of the rows of --test share a group with FILE's, so the figures may look "
             "better than they will for new groups."
         )
-    return [pd.factorize(own)[0] for own in ids]
+    return [as_groups(own.to_numpy(object), len(own)) for own in ids]
 
 
 def _notes(table: Table, pairing: Pairing, encoding: str | None) -> list[str]:
-    notes = [
-        f"The column {column!r} is the score of {name!r}."
-        for column, name in pairing.pairs.items()
-        if column != name
-    ]
+    notes = pairing.notes
     raw = raw_columns(table, pairing.columns)
     if raw:
         notes.append(f"The scores were read from before --write, in columns such as {raw[0]!r}.")

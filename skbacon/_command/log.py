@@ -1,4 +1,4 @@
-"""The command on a log: judge a saved model period by period, and choose the rows to label.
+"""The command on a log: judge a model period by period, and choose the rows to label.
 
 The scores and the probabilities are kept on disk, and only a few numbers of each row in memory.
 """
@@ -19,20 +19,22 @@ from skbacon import DriftAdapter
 from skbacon._command import applying
 from skbacon._command.columns import (
     CALIBRATED_SUFFIX,
+    CHANCE,
     MISSING,
     PREDICTION,
     find_label,
     read_known_labels,
     read_numbers,
 )
+from skbacon._command.served import Served
 from skbacon._command.tables import Table
 from skbacon._command.writers import writing
 from skbacon._core.arrays import Array
 from skbacon._core.chunks import count_rows, row_chunks, take_rows
+from skbacon._core.dates import DateError, without_time
 from skbacon._core.description import describe
 from skbacon._core.warnings import silenced, warn_caller
 from skbacon._monitoring.choosing import draw_rows
-from skbacon._monitoring.dates import DateError, without_time
 from skbacon._monitoring.monitor import (
     Chunk,
     Log,
@@ -51,13 +53,13 @@ _CONFIDENCE_LEVEL = 0.95
 # The adapter's window is the median size of a period, within these bounds.
 _MIN_WINDOW = 500
 _MAX_WINDOW = 10_000
-# The columns that --choose writes.
-_CHANCE = "label_chance"
+# The column in which --choose marks rows.
 _MARK = "to_label"
 
 
 def run_log(args: Namespace, model: Any, drafts: dict[str, Path]) -> findings.Findings:
     """Print the verdict, write the drafts, and return what --json holds."""
+    description = describe(model)
     pos_label = _pos_label(args, model)
     positive = find_positive(pos_label, model.classes_)
     chosen = np.empty(0, int)
@@ -69,8 +71,10 @@ def run_log(args: Namespace, model: Any, drafts: dict[str, Path]) -> findings.Fi
         if args.write:
             results = StoredResults(Path(folder), len(numbers), len(model.classes_))
         judged = _without_unlabelled_draws(log)
-        tracker = Tracker(judged, model.classes_, positive, _CONFIDENCE_LEVEL)
+        tracker = Tracker(judged, model.classes_, positive, _CONFIDENCE_LEVEL, description.rule)
         notes = _notes(args, log, judged)
+        if isinstance(model, Served):
+            notes += model.pairing.notes
         if args.adapt:
             adapter = _judge_and_adapt(model, log, tracker, results)
         else:
@@ -81,7 +85,14 @@ def run_log(args: Namespace, model: Any, drafts: dict[str, Path]) -> findings.Fi
             _write_log(drafts["write"], args, model, results, log)
 
     table = tracker.table()
-    found = judge(table, args.adapt, pos_label, tracker.diagnostics)
+    found = judge(
+        table,
+        args.adapt,
+        pos_label,
+        tracker.diagnostics,
+        tracker.promise,
+        can_adapt=description.can_adapt,
+    )
     if len(chosen):
         task = f"Label the {len(chosen):,} rows that {args.write.name} marks, and run this on it"
         task += "." if args.label else " with --label COLUMN."
@@ -103,10 +114,14 @@ def run_log(args: Namespace, model: Any, drafts: dict[str, Path]) -> findings.Fi
 
 
 def _pos_label(args: Namespace, model: Any) -> Any:
-    """The class of interest: the one that is named, or that a single score column is of."""
+    """The class of interest: the one that is named, or flagged, or that a single column is of."""
     if args.positive is not None:
         return find_label(args.positive, model.classes_)
-    labels = describe(model).source.column_labels
+    description = describe(model)
+    promise = description.rule.promise if description.rule else None
+    if promise and promise.label is not None:
+        return promise.label
+    labels = description.source.column_labels
     return labels.tolist()[0] if labels is not None and len(labels) == 1 else None
 
 
@@ -159,6 +174,7 @@ def read_log(args: Namespace, model: Any, folder: Path) -> tuple[Log, Array]:
     """The log, with the model's input kept in `folder`, and each row's number in the file."""
     inputs = StoredInputs(folder / "input")
     parts = []
+    decisions = []
     # Each chunk's distinct periods. Whether a day or a month comes first shows only in all of them.
     spellings = []
     n_spellings = 0
@@ -178,6 +194,11 @@ def read_log(args: Namespace, model: Any, folder: Path) -> tuple[Log, Array]:
         if args.label:
             table.find(args.label, "If no row has a label yet, leave out --label.")
             truth[:] = read_known_labels(table, args.label, model.classes_)
+        if args.predicted:
+            decided = read_known_labels(table, args.predicted, model.classes_)
+            is_missing = pd.Series(decided < 0, table.cells.index)
+            table.refuse(is_missing, args.predicted, "Give every row the class that was decided.")
+            decisions.append(decided.astype(np.int32))
         parts.append((codes, truth, _read_chances(table), table.cells.index.to_numpy()))
     codes, truth, chances, numbers = map(np.concatenate, zip(*parts, strict=True))
     names = ["all"]
@@ -185,29 +206,30 @@ def read_log(args: Namespace, model: Any, folder: Path) -> tuple[Log, Array]:
         text = pd.concat(spellings, ignore_index=True)
         periods, names = _order_periods(args, codes, text, list(categories), numbers)
         codes = periods.astype(np.int32)[codes]
-    return Log(inputs.take, codes, pd.Index(names, name="period"), truth, chances), numbers
+    log = Log(inputs.take, codes, pd.Index(names, name="period"), truth, chances)
+    return log._replace(decided=np.concatenate(decisions) if decisions else None), numbers
 
 
 def _order_periods(
     args: Namespace, codes: Array, text: "pd.Series[str]", categories: list[str], numbers: Array
 ) -> tuple[Array, list[str]]:
     """The place in time of each text, and the periods' names."""
-    if categories:
+    if categories and not args.every:
         places, index = read_periods(pd.Categorical(text, categories, ordered=True), len(text))
         return places, list(index)
     try:
-        return read_text_periods(codes, text)
+        return read_text_periods(codes, text, args.every)
     except DateError as error:
         row = numbers[(codes == (without_time(text) == error.value).argmax()).argmax()]
         raise ValueError(f"{args.apply}: row {row}, column {args.period!r}. {error}") from None
 
 
 def _read_chances(table: Table) -> Array:
-    if not table.has(_CHANCE):
+    if not table.has(CHANCE):
         return np.full(len(table.cells), np.nan)
-    chances = read_numbers(table, _CHANCE)
+    chances = read_numbers(table, CHANCE)
     advice = "A chance is above 0 and at most 1. Keep it as --choose wrote it."
-    table.refuse((chances <= 0) | (chances > 1), _CHANCE, advice)
+    table.refuse((chances <= 0) | (chances > 1), CHANCE, advice)
     return chances.to_numpy()
 
 
@@ -285,8 +307,9 @@ def _choose(n_rows: int, log: Log, results: StoredResults, positive: int | None)
     if not n_rows:
         return free
     parts = (free[some] for some in row_chunks(len(free), results.n_classes))
+    decided = results.predicted if log.decided is None else log.decided
     predictions = Predictions.join(
-        [Predictions.of(results.proba(rows), positive, results.predicted[rows]) for rows in parts]
+        [Predictions.of(results.proba(rows), positive, decided[rows]) for rows in parts]
     )
     # The same log gives the same rows, and a longer one a fresh draw.
     random = np.random.default_rng([len(log.truth), len(free)])
@@ -306,17 +329,20 @@ def _write_log(draft: Path, args: Namespace, model: Any, results: StoredResults,
     """Add the calibrated columns. A later run may read the file, so its scores stay."""
     start = 0
     with writing(draft, args.write) as append:
-        for _, table, labels in applying.read_new_rows(model, args.apply, args.encoding):
+        for X, table, labels in applying.read_new_rows(model, args.apply, args.encoding):
             rows = start + np.arange(len(table.cells))
             start += len(rows)
-            proba = results.proba(rows)
-            found = applying.by_column(labels, proba, model.classes_)
-            found[PREDICTION] = model.classes_[results.predicted[rows]]
+            found = {}
+            if not isinstance(model, Served):
+                found = applying.by_column(labels, results.proba(rows), model.classes_)
+                if describe(model).rule:  # The stored probabilities are rounded.
+                    found |= applying.rule_columns(model, model.predict_proba(X))
+                found[PREDICTION] = model.classes_[results.predicted[rows]]
             added = {name + CALIBRATED_SUFFIX: values for name, values in found.items()}
             if args.choose:
                 is_open = (log.chances[rows] > 0) & (log.truth[rows] < 0)
                 added[_MARK] = np.where(is_open, "yes", "")
-                added[_CHANCE] = log.chances[rows]
+                added[CHANCE] = log.chances[rows]
             # An earlier run's column is replaced, in whatever letter case it has by now.
             added = {table.find(name) if table.has(name) else name: added[name] for name in added}
             append(applying.with_columns(table, added), labels)
@@ -327,7 +353,7 @@ def _notes(args: Namespace, log: Log, judged: Log) -> list[str]:
     notes = []
     if (is_labelled & ~(judged.chances > 0)).any() and not is_labelled.all():
         notes.append(
-            f"Labels without a {_CHANCE} are taken for a random sample of their period. If people "
+            f"Labels without a {CHANCE} are taken for a random sample of their period. If people "
             "chose those rows, the figures and the alarm do not hold: draw rows with --choose."
         )
     n_waiting = np.count_nonzero(~is_labelled & (log.chances > 0))

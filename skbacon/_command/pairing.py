@@ -30,6 +30,15 @@ class Pairing(NamedTuple):
         """The class of each column."""
         return dict(zip(self.columns, self.classes[-len(self.columns) :], strict=True))
 
+    @property
+    def notes(self) -> list[str]:
+        """The pairs that the columns' names do not simply state."""
+        return [
+            f"The column {column!r} is the score of {name!r}."
+            for column, name in self.pairs.items()
+            if column != name
+        ]
+
 
 def find_pairing(
     tables: Sequence[Table],
@@ -38,12 +47,13 @@ def find_pairing(
     columns: Sequence[str] | None = None,
     positive: str | None = None,
     features: Collection[str] = (),
+    unseen: Collection[str] = (),
 ) -> Pairing:
-    """Pair the labels of all the tables with the score columns of the first."""
+    """Pair the labels of all the tables, and any `unseen` there, with the first one's columns."""
     table = tables[0]
     label = table.find(label)
     labels = [read_labels(each, label) for each in tables]
-    seen = _in_order(pd.concat(labels).unique())
+    seen = _in_order({*pd.concat(labels).unique(), *unseen})
     names = _score_columns(table, label, columns, seen)
     is_single = len(names) == 1 and len(seen) == 2
     if is_single:

@@ -10,13 +10,15 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from skbacon import load_calibrator
 from skbacon._command import applying
-from skbacon._command.arguments import INPUTS, OUTPUTS, check_paths, given_paths
+from skbacon._command.arguments import ACT, INPUTS, OUTPUTS, check_paths, given_paths
+from skbacon._command.served import read_served
 from skbacon._storage.writing import replacing, unwinding_on_termination
 
-# Warnings name Python's parameters. These are the flags that stand for them.
+# Warnings and errors name Python's parameters. These are the flags that stand for them.
 _FLAGS = {
     r'input="(\w+)"': r"--input \1",
     "classes=": "--columns",
@@ -25,8 +27,17 @@ _FLAGS = {
 }
 
 
-def run(args: Namespace) -> None:
-    """Do the work. Each output goes to a draft, and none replaces its file unless all succeed."""
+def run(args: Namespace) -> int:
+    """Do the work, and return the exit status."""
+    try:
+        found = _run(args)
+    except ValueError as error:
+        raise ValueError(_with_flags(str(error))) from error
+    return ACT if args.exit_code and found["action"] == "act" else 0
+
+
+def _run(args: Namespace) -> dict[str, Any]:
+    """Each output goes to a draft, and none replaces its file unless all succeed."""
     check_paths(args)
     paths = given_paths(args, OUTPUTS)
     with unwinding_on_termination(), ExitStack() as stack:
@@ -43,7 +54,8 @@ def run(args: Namespace) -> None:
         if args.is_log:
             from skbacon._command.log import run_log
 
-            found = run_log(args, load_calibrator(args.load), drafts)
+            model = load_calibrator(args.load) if args.load else read_served(args)
+            found = run_log(args, model, drafts)
         elif args.load:
             found = applying.apply(args, load_calibrator(args.load), drafts)
         else:
@@ -58,12 +70,17 @@ def run(args: Namespace) -> None:
             )
     for path in paths.values():
         print(f"Wrote {path}")
+    return found
 
 
 def _notes(notes: list[str], caught: list[warnings.WarningMessage]) -> list[str]:
     """The notes, and each warning once, in the command's own terms."""
     for_users = [each for each in caught if issubclass(each.category, UserWarning)]
-    messages = [f"Warning: {each.message}" for each in for_users]
-    for in_python, as_flag in _FLAGS.items():
-        messages = [re.sub(in_python, as_flag, each) for each in messages]
+    messages = [_with_flags(f"Warning: {each.message}") for each in for_users]
     return list(dict.fromkeys([*notes, *messages]))
+
+
+def _with_flags(message: str) -> str:
+    for in_python, as_flag in _FLAGS.items():
+        message = re.sub(in_python, as_flag, message)
+    return message

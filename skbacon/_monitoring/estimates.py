@@ -147,6 +147,13 @@ class LabelledRows(NamedTuple):
     # The chance that each had of being drawn, or None for a uniform sample.
     chances: Array | None
 
+    def weights(self) -> Array:
+        """How many unlabelled rows each label stands for, up to a common factor."""
+        if self.chances is None:
+            return np.ones(len(self.numbers))
+        weights = 1 / self.chances - 1
+        return weights if np.count_nonzero(weights) >= _MIN_CHOSEN else np.zeros(len(weights))
+
 
 class _Strata(NamedTuple):
     """An outcome's total in each stratum is ``known + scale * share``, for a share in [0, 1]."""
@@ -176,10 +183,7 @@ def make_ratios(predictions: Predictions, labelled: LabelledRows) -> dict[str, R
     """Each metric, in terms of the unknown shares of some strata."""
     rows = labelled.numbers
     n_rows = len(predictions.top)
-    # How many unlabelled rows each label stands for, up to a common factor.
-    weights = np.ones(len(rows)) if labelled.chances is None else 1 / labelled.chances - 1
-    if np.count_nonzero(weights) < _MIN_CHOSEN and labelled.chances is not None:
-        weights = np.zeros(len(rows))
+    weights = labelled.weights()
 
     is_right = predictions.predicted[rows] == labelled.truth
     accuracy = _estimate_strata(predictions.confidence, rows, weights, is_right)
@@ -195,6 +199,16 @@ def make_ratios(predictions: Predictions, labelled: LabelledRows) -> dict[str, R
     if predictions.positive is not None:
         ratios |= _positive_class_ratios(predictions, labelled, weights)
     return ratios
+
+
+def share_ratio(is_member: Array, claimed: Array, labelled: LabelledRows, outcome: Array) -> Ratio:
+    """The share of some rows that have an outcome, whose chance in each row is `claimed`."""
+    members = np.flatnonzero(is_member)
+    is_within = is_member[labelled.numbers]
+    places = members.searchsorted(labelled.numbers[is_within])
+    weights = labelled.weights()[is_within]
+    strata = _estimate_strata(claimed[members], places, weights, outcome[is_within])
+    return strata.mean(len(members))
 
 
 def _positive_class_ratios(

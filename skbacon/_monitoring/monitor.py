@@ -13,7 +13,7 @@ from skbacon._calibration.geometric.predict import base_logits
 from skbacon._calibration.geometric.reference import Summary
 from skbacon._core.arrays import Array, softmax, to_numpy
 from skbacon._core.chunks import LARGE_CHUNK, count_rows, row_chunks, take_rows
-from skbacon._core.description import Description, describe
+from skbacon._core.description import Description, Rule, describe
 from skbacon._core.labels import as_labels, find_columns
 from skbacon._core.naming import public
 from skbacon._core.pairing import check_same_rows
@@ -25,6 +25,7 @@ from skbacon._monitoring.estimates import LabelledRows, make_ratios, read_chance
 from skbacon._monitoring.intervals import Ratio, ratio_intervals
 from skbacon._monitoring.periods import read_periods
 from skbacon._monitoring.predictions import Predictions, find_positive, read_proba
+from skbacon._monitoring.promise import PromiseTest, promised_column
 from skbacon._shift.label_shift import LEVEL, MIN_ROWS, measure_drift, shares_p_value
 
 _UNKNOWN = "unknown"
@@ -41,6 +42,7 @@ def monitor(
     periods: ArrayLike,
     y: ArrayLike | None = None,
     *,
+    y_pred: ArrayLike | None = None,
     chances: ArrayLike | None = None,
     pos_label: Any = None,
     labels: ArrayLike | None = None,
@@ -50,7 +52,9 @@ def monitor(
 
     The alarm says that the labels contradict the probabilities. While those are right, it goes
     off in at most ``1 - confidence_level`` of logs, however long they grow and however often
-    you look. The estimator is judged as it is, and is not changed.
+    you look. The estimator is judged as it is, and is not changed. The promise of an
+    :class:`Abstainer`, a :class:`GuaranteedThreshold` or a :class:`SetPredictor` is tested in the
+    same way.
 
     The labelled rows must be drawn at random, by :func:`choose_rows_to_label` or uniformly.
     Labels that the estimator was fitted on, or that people chose, cannot also serve as the test.
@@ -59,18 +63,22 @@ def monitor(
     Parameters
     ----------
     estimator : estimator or None
-        Any fitted classifier, or None if `X` holds the probabilities that were served.
+        Any fitted classifier or rule, or None if `X` holds the probabilities that were served.
     X : array-like
         The input of each row of the log.
     periods : array-like of shape (n_samples,)
-        Each row's period: numbers, dates, or text such as ``"2024-W07"``.
+        Each row's period: numbers, dates, or text such as ``"2024-W07"``. Those without a year
+        keep the order of the log, if they come in blocks.
     y : array-like of shape (n_samples,), default=None
         The labels, with NaN or None where a row has none.
+    y_pred : array-like of shape (n_samples,), default=None
+        The decisions that were logged. By default the estimator's, or the likeliest classes.
     chances : array-like of shape (n_samples,), default=None
         Each labelled row's chance of being drawn, and NaN elsewhere. The labels of a period
         without any are taken for a uniform sample.
     pos_label : label, default=None
-        Also estimate the precision, recall, F1 and prevalence of this class.
+        Also estimate the precision, recall, F1 and prevalence of this class. By default, the
+        class that a rule flags.
     labels : array-like of shape (n_classes,), default=None
         Without an estimator, the label of each column of `X`.
     confidence_level : float, default=0.95
@@ -90,6 +98,9 @@ def monitor(
         - ``evidence``: the likelihood ratio against them, from all the labels so far.
         - ``cause``: their likeliest fault, while the alarm is on.
         - ``alarm``: on from an evidence of ``1 / (1 - confidence_level)``, until it is under 1.
+        - For a rule, what it promised: the ``error`` among accepted rows, the ``recall``, the
+          ``precision`` or the ``coverage``. Its bound is ``promised``, and ``broken`` is on while
+          the labels contradict that.
 
     Examples
     --------
@@ -106,24 +117,30 @@ def monitor(
     ([False, False, False, False, True, True], 'overconfident')
     """
     check_fraction("confidence_level", confidence_level)
-    check_same_rows(X, periods, y, chances)
+    check_same_rows(X, periods, y, y_pred, chances)
     n_rows = count_rows(X)
     if not n_rows:
         raise ValueError("X has no rows.")
     codes, names = read_periods(periods, n_rows)
     labelled, known = _read_labels(y, n_rows)
+    rule = None
     if estimator is None:
-        X, classes = read_proba(X, labels, pos_label, known, rows=labelled)
+        X, classes = read_proba(X, labels, pos_label, known, y_pred, labelled)
     elif labels is None:
         description = describe(estimator)
+        rule = description.rule
         classes = np.asarray(estimator.classes_)
     else:
         raise ValueError("labels= is for estimator=None. An estimator has its own classes_.")
     truth = np.full(n_rows, -1, np.int32)
     truth[labelled] = find_columns(known, classes)
     log = Log(partial(_take, X), codes, names, truth, _read_chances(chances, labelled, n_rows))
+    if y_pred is not None:
+        log = log._replace(
+            decided=find_columns(as_labels(y_pred, n_rows, "y_pred"), classes, "y_pred")
+        )
 
-    tracker = Tracker(log, classes, find_positive(pos_label, classes), confidence_level)
+    tracker = Tracker(log, classes, find_positive(pos_label, classes), confidence_level, rule)
     order, period_rows = log.split()
     if estimator is None:
         parts = (order[some] for some in row_chunks(n_rows, len(classes)))
@@ -189,6 +206,8 @@ class Log(NamedTuple):
     truth: Array
     # Each row's chance of being drawn for labelling, or NaN.
     chances: Array
+    # The column of each row's decision, if those were logged.
+    decided: Array | None = None
 
     def split(self) -> tuple[Array, list[Array]]:
         """The rows in the order of their periods, and those of each period."""
@@ -209,7 +228,11 @@ class Chunk(NamedTuple):
 class Tracker:
     """Judges the periods of a log in order, and keeps only a few figures of each."""
 
-    def __init__(self, log: Log, classes: Array, positive: int | None, level: float) -> None:
+    def __init__(
+        self, log: Log, classes: Array, positive: int | None, level: float, rule: Rule | None = None
+    ) -> None:
+        positive = promised_column(rule, classes, positive)
+        self.promise = PromiseTest(rule, classes, level) if rule and rule.promise else None
         self.alarm = Alarm(classes, positive, level)
         self.diagnostics = Diagnostics()
         self._log = _without_selected_labels(log)
@@ -230,13 +253,17 @@ class Tracker:
         label_proba = np.empty(len(labelled))
         class_totals = np.zeros(1)
         start = 0
-        for _, proba, predicted in chunks:
+        for numbers, proba, predicted in chunks:
+            if self._log.decided is not None:
+                predicted = self._log.decided[numbers]
             parts.append(Predictions.of(proba, self._positive, predicted))
             class_totals = class_totals + proba.sum(0, np.float64)
             here = slice(*labelled.searchsorted([start, start + len(proba)]))
             of_labelled = proba[labelled[here] - start]
             label_proba[here] = of_labelled[np.arange(len(of_labelled)), truth[here]]
             self.alarm.add(of_labelled[is_tested[here]], truth[here][is_tested[here]])
+            if self.promise:
+                self.promise.add_rows(proba, labelled[here] - start, truth[here])
             start += len(proba)
         self.alarm.end_period()
 
@@ -260,6 +287,10 @@ class Tracker:
         figures["evidence"] = self.alarm.evidence
         figures["cause"] = self.alarm.cause
         figures["alarm"] = self.alarm.is_on
+        if self.promise:
+            self._ratios[-1] |= self.promise.judge_period(predictions, sample)
+            figures["promised"] = self.promise.promise.bound
+            figures["broken"] = self.promise.is_on
         self._figures.append(figures)
 
     def table(self) -> pd.DataFrame:
@@ -293,7 +324,8 @@ def _without_selected_labels(log: Log) -> Log:
 
 def predict_chunks(model: Any, description: Description, log: Log, rows: Array) -> Iterator[Chunk]:
     """The model's probabilities of some rows, and its decisions if it has a rule of its own."""
-    for some in row_chunks(len(rows), len(model.classes_), values=LARGE_CHUNK // 8):
+    parts = row_chunks(len(rows), len(model.classes_), values=LARGE_CHUNK // 8)
+    for some in [slice(None)] if description.needs_all_rows else parts:
         X = log.take(rows[some])
         proba = np.asarray(model.predict_proba(X))
         if proba.shape != (len(rows[some]), len(model.classes_)) or description.is_multilabel:
@@ -302,7 +334,7 @@ def predict_chunks(model: Any, description: Description, log: Log, rows: Array) 
                 "pixels to rows, and watch each of several labels on its own, with estimator=None."
             )
         predicted = None
-        if not description.predicts_most_probable:
+        if log.decided is None and not description.predicts_most_probable:
             predicted = find_columns(np.asarray(model.predict(X)), model.classes_, "predict")
         yield Chunk(rows[some], proba, predicted)
 

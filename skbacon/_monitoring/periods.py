@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from skbacon._core.arrays import Array, to_numpy
-from skbacon._monitoring.dates import MONTH, MONTHS, DateError, is_date, read_days, without_time
+from skbacon._core.dates import MONTH, MONTHS, DateError, is_date, read_days, without_time
 
 _MAX_PERIODS = 50_000
 # Values that fewer rows share on average may be timestamps, and not periods.

@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 
 from skbacon._core.arrays import Array
+from skbacon._core.description import Promise
 from skbacon._monitoring.alarm import MAX_CARRIED_EVIDENCE, Diagnostics
+from skbacon._monitoring.promise import PromiseTest
 
 Verdict = dict[str, Any]
 _CHANGES = {"inputs": "The inputs differ from", "priors": "The class shares differ from those of"}
@@ -19,7 +21,13 @@ _N_PRINTED_PERIODS = 12
 
 
 def judge(
-    table: pd.DataFrame, is_adapted: bool, positive: Any, diagnostics: Diagnostics
+    table: pd.DataFrame,
+    is_adapted: bool,
+    positive: Any,
+    diagnostics: Diagnostics,
+    promise: PromiseTest | None = None,
+    *,
+    can_adapt: bool = False,
 ) -> Verdict:
     """From `monitor`'s table: the action, a headline, the reasons, and the next step."""
     now = table.iloc[-1]
@@ -40,6 +48,15 @@ def judge(
         headline = "Check the labels: the latest are all of one class, which is very improbable"
         reasons.append("If only that class is recorded, the figures and the alarm do not hold.")
         next_step = "Fill in the labels of the other classes too, for all rows or for random ones."
+    elif promise and promise.is_on:
+        action = "act"
+        headline = f"Act now: the rule no longer keeps its promise on the {promise.promise.kind}"
+        since = _since(table, _last_run(table["broken"]))
+        scope = "" if promise.worst_class is None else f" for class {promise.worst_class}"
+        reasons.append(f"The labels have contradicted it{scope}{since}.")
+        if now["alarm"]:
+            faults.append(f"They contradict the probabilities too, which are {now['cause']}.")
+        next_step = "Check the labels and the model's inputs. Then fit the rule on recent labels."
     elif now["alarm"]:
         action = "act"
         headline = f"Act now: the labels contradict {subject}"
@@ -49,7 +66,9 @@ def judge(
         if now["evidence"] < carried:
             reasons.append("The latest labels fit them better. If that lasts, the alarm will end.")
         next_step = "Check the labels and the model's inputs. Then calibrate anew on recent labels"
-        next_step += ", or retrain the model." if is_adapted else ", or pass --adapt."
+        next_step += (
+            ", or pass --adapt." if can_adapt and not is_adapted else ", or retrain the model."
+        )
     elif faults:
         action = "review"
         headline = "Review the model: it does worse than it should"
@@ -65,6 +84,8 @@ def judge(
         headline = f"No action needed: the labels show no fault in {subject}"
         next_step = "Go on labelling a few rows in each period."
 
+    if promise:
+        reasons.append(_describe_promise(table, labelled, promise.promise))
     reasons += [*faults, *_performance(table, labelled, positive)]
     if n_drifting:
         reasons.append(f"{_CHANGES[now['drift']]} the calibration rows{_since(table, n_drifting)}.")
@@ -89,6 +110,10 @@ def as_text(table: pd.DataFrame, verdict: Verdict) -> str:
     shown["accuracy (95% interval)"] = [
         _interval(row, "accuracy") if row["n_labels"] else "" for _, row in latest.iterrows()
     ]
+    if "broken" in latest:
+        for metric in latest.columns.intersection(["error", "coverage"]):
+            shown[metric] = latest[metric].map("{:.1%}".format).where(latest["n_labels"] > 0, "")
+        shown["promise"] = np.where(latest["broken"], "BROKEN", "")
     shown["alarm"] = np.where(latest["alarm"], "ON", "")
     lines = [verdict["headline"] + ".", *verdict["reasons"], verdict["next_step"]]
     return "\n".join([shown.rename_axis(None).to_string(), "", *lines])
@@ -133,6 +158,23 @@ def _has_risen(fallen: float, share: Array, low: Array, n_rows: Array, weights: 
     variance = max(fallen * (1 - fallen), 0.1) / n_rows
     margins = np.hypot(share - low, 2 * np.sqrt(variance))
     return bool(weights @ (share - fallen) > np.linalg.norm(weights * margins))
+
+
+def _describe_promise(table: pd.DataFrame, labelled: pd.DataFrame, promise: Promise) -> str:
+    kind = promise.kind
+    bound = f"{100 * promise.bound:g}%"
+    said = f"The rule promises a {kind} of at least {bound}"
+    if kind == "error":
+        said = f"The rule promises at most {bound} error among the accepted rows"
+    if promise.per_class:
+        said += " in each class"
+    # A period may have no accepted or flagged row.
+    known = labelled[labelled[f"{kind}_high"] - labelled[f"{kind}_low"] < 1]
+    if known.empty:
+        return f"{said}. No label tests that yet."
+    last = known.iloc[-1]
+    where = f" in {_name(last.name)}" if len(table) > 1 else ""
+    return f"{said}. Its {kind}{where} is {_interval(last, kind)}."
 
 
 def _performance(table: pd.DataFrame, labelled: pd.DataFrame, positive: Any) -> list[str]:

@@ -108,7 +108,8 @@ def _angle_plots(comparison: Comparison, y: Any) -> list[Image]:
 
 def log_as_html(title: str, table: pd.DataFrame, found: Findings) -> str:
     """The report on a log, from `monitor`'s table."""
-    metrics = [name for name in ("prevalence", "precision", "recall", "accuracy") if name in table]
+    names = "error", "coverage", "prevalence", "precision", "recall", "accuracy"
+    metrics = [name for name in names if name in table]
     if table["n_labels"].any():
         drawn = [*metrics, "log_loss"][:4]
     else:

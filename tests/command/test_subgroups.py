@@ -155,7 +155,7 @@ def test_the_other_columns_say_what_a_point_marks(score, income):
 
 def test_all_chunks_read_dates_in_one_order(monkeypatch):
     days = pd.date_range("2024-02-01", periods=20).repeat(10)
-    table = pd.DataFrame({"z": np.tile([-1.0, 1.0], 100), "day": days})
+    table = pd.DataFrame({"z": np.tile([-1.0, 1.0], 100) + (days.day > 6), "day": days})
     model = SubgroupCalibrator(scores="z").fit(table, days.day > 6)
     save_calibrator(model, "model.skops")
     table.assign(day=days.strftime("%d/%m/%Y")).to_csv("new.csv", index=False)
@@ -217,7 +217,7 @@ def test_a_model_from_python_gets_every_kind_of_column_from_csv_and_parquet():
 
 
 @pytest.mark.parametrize("n_scored", [30_000, 250])
-def test_a_patients_visits_give_no_false_gain_with_groups(n_scored, monkeypatch, capsys):
+def test_a_patients_visits_give_no_false_gain_and_groups_widen_the_intervals(n_scored, monkeypatch, capsys):
     patients = make_table(n_rows=150)[0].assign(patient=np.arange(150) * 7, risk=0.25)
     visits = patients.loc[patients.index.repeat(10)].reset_index(drop=True)
     visits["risk"] += np.random.default_rng(0).uniform(-0.01, 0.01, 1500)
@@ -226,7 +226,7 @@ def test_a_patients_visits_give_no_false_gain_with_groups(n_scored, monkeypatch,
     monkeypatch.setattr(fitting, "_SCORED_ROWS", n_scored)
     monkeypatch.setattr(fitting, "_MAX_SCORED_ROWS", n_scored)
     alone = run(f"{FIT} --adjust-for patient age")
-    assert alone["gain_over_raw"]["low"] > 0.1
+    assert alone["recommended"] == RAW
     assert re.findall(r"'(\w+)' looks like an id", capsys.readouterr().err) == ["patient"]
 
     found = run(f"{FIT} --adjust-for patient age --groups patient --write out.csv")

@@ -109,7 +109,7 @@ def test_one_binary_score_with_the_positive_classs_error_on_the_page():
     )
     run("scores.csv --label y --input proba --columns p --write out.csv --json figures.json")
     raw = json.loads(Path("figures.json").read_text(encoding="utf-8"))["calibrators"]["Raw model"]
-    assert (raw["ece"], raw["ece_positive"]) == pytest.approx((0.015, 0.4), abs=0.02)
+    assert (raw["ece"], raw["ece_positive"]) == pytest.approx((0.4, 0.4), abs=0.02)
     assert f"{raw['ece_positive']:.4f}" in Path("report.html").read_text(encoding="utf-8")
     assert pd.read_csv("out.csv")["p"].mean() == pytest.approx(is_fraud.mean(), abs=0.01)
 
@@ -204,11 +204,12 @@ def test_a_failed_run_leaves_every_file_as_it_was(line, cause, capsys):
 
 
 @pytest.mark.usefixtures("_no_page")
-def test_probabilities_passed_as_logits_are_noticed(capsys):
+def test_probabilities_passed_as_logits_are_refused(capsys):
     X, y = make_table()
     pd.DataFrame(softmax(X, axis=1), columns=NAMES).assign(y=y).to_csv("scores.csv", index=False)
-    figures()
-    assert "pass --input proba" in capsys.readouterr().err
+    with pytest.raises(SystemExit, match="1"):
+        figures()
+    assert "with --input proba" in capsys.readouterr().err
 
 
 def test_a_name_that_the_console_cannot_show_stops_nothing(monkeypatch):

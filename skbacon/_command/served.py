@@ -1,0 +1,109 @@
+"""Stand in for the model, where a log holds the probabilities that were served."""
+
+from argparse import Namespace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from skbacon._command.columns import CHANCE, MISSING, NUMBER, read_numbers
+from skbacon._command.pairing import Pairing, find_pairing
+from skbacon._command.tables import Table, read_chunks, spelt_like
+from skbacon._core.arrays import Array
+from skbacon._core.description import Description, Source
+from skbacon._core.labels import Classes, preview
+from skbacon._core.rows import Rows, Stream
+from skbacon._core.validation import wrong_sums
+
+# Columns are paired with classes by this many of the first labelled rows, and one of each label.
+_MAX_EXAMPLES = 5000
+# One of these labels tells the other.
+_USUAL_PAIRS = (("0", "1"), ("False", "True"), ("false", "true"), ("FALSE", "TRUE"), ("no", "yes"))
+
+
+class Served:
+    """A classifier whose input is its probabilities."""
+
+    def __init__(self, pairing: Pairing) -> None:
+        self.pairing = pairing
+        self.classes_ = np.array(pairing.classes)
+
+    def predict_proba(self, X: Any) -> Array:
+        """The columns as they are, after the first class's if only the second's was logged."""
+        proba = np.asarray(X, np.float64)
+        return np.c_[1 - proba, proba] if proba.shape[1] == 1 else proba
+
+    def __skbacon_description__(self) -> Description:
+        def read(X: Any, *, in_order: bool = True) -> Stream:
+            logs = np.log(self.predict_proba(X).clip(np.finfo(float).tiny))
+            return Stream(iter([Rows(logs)]), *logs.shape)
+
+        names = np.array(self.pairing.columns)
+        labels = self.classes_[-len(names) :]
+        source = Source(input="proba", column_labels=labels, column_names=names)
+        return Description(Classes.of_columns(self.classes_), read, [], source)
+
+
+def read_served(args: Namespace) -> Served:
+    """Find a log's columns of probabilities, and the class of each."""
+    others = [name for name in (args.label, args.period, args.predicted) if name]
+    chunks = read_chunks(args.apply, args.columns or others, args.encoding)
+    first = next(chunks)
+    columns = [first.find(name) for name in args.columns or _find_columns(first.head(), others)]
+    examples = first._replace(cells=first.cells.head(0))
+    if args.label:
+        first.find(args.label, "If no row has a label yet, leave out --label.")
+        examples = _add_examples(examples, first, args.label)
+        for table in chunks:
+            examples = _add_examples(examples, table, args.label)
+    seen = list(examples.text(args.label).unique()) if args.label else []
+
+    unseen = []
+    if len(columns) == 1 and len(seen) < 2:
+        unseen = _two_classes(columns[0], seen, args.positive)
+    if not seen:
+        return Served(Pairing(columns, unseen or columns))
+    pairing = find_pairing([examples], args.label, "proba", columns, args.positive, unseen=unseen)
+    return Served(pairing)
+
+
+def _find_columns(table: Table, others: list[str]) -> list[str]:
+    """The columns of fractions, if there is one, or if they sum to 1."""
+    skipped = [CHANCE, *map(table.find, others)]
+    fractions = {}
+    for name in table.cells.columns.drop_duplicates(keep=False).difference(skipped, sort=False):
+        if table.text(name).str.fullmatch(NUMBER).all():
+            values = read_numbers(table, name)
+            if values.between(0, 1).all() and (values % 1).any():
+                fractions[name] = values
+    if len(fractions) == 1 or (fractions and not len(wrong_sums(pd.DataFrame(fractions).values))):
+        return list(fractions)
+    found = f" The fractions in {preview(np.array(list(fractions)))} do not sum to 1."
+    raise ValueError(
+        f"Name the columns of {table.path} that hold the probabilities, with --columns."
+        + (found if fractions else "")
+    )
+
+
+def _add_examples(examples: Table, table: Table, label: str) -> Table:
+    labelled = table.cells[~table.text(label).isin(MISSING)]
+    joined = examples._replace(cells=pd.concat([examples.cells, labelled]))
+    is_early = np.arange(len(joined.cells)) < _MAX_EXAMPLES
+    return joined._replace(cells=joined.cells[is_early | ~joined.text(label).duplicated()])
+
+
+def _two_classes(column: str, seen: list[str], positive: str | None) -> list[str]:
+    """Both classes, while the labels show one or none. The column is the second's by default."""
+    label = seen[0].removesuffix(".0") if seen else None
+    if positive and label and not spelt_like(positive, [label]):
+        return [label, positive]
+    known = label or positive or "1"
+    for pair in _USUAL_PAIRS:
+        if known in pair:
+            return list(pair) if known == pair[1] or not positive else list(pair[::-1])
+    if not positive:
+        raise ValueError(
+            f"Every label so far is {known!r}. Say with --positive which class {column!r} is the "
+            "probability of."
+        )
+    return [f"not {known}", known]
