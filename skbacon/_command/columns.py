@@ -43,7 +43,7 @@ _DATE = (
     r"(?i)(?:\d{4}[./-]\d\d?[./-]\d\d?|\d\d?[./-]\d\d?[./-]\d{4}|\d\d?/\d\d?/\d\d"
     r"|\d\d?[ -]MONTH[ -]\d{2,4}|MONTH \d\d?,? \d{4})(?:[T ,]+\d\d?:.*)?"
 ).replace("MONTH", r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*")
-# With a point or a comma in place of {0}: a number whose thousands it may mark.
+# With a mark in place of {0}: a number whose thousands it may part.
 _GROUPED = r"[+\-−]?[1-9]\d{{0,2}}(?:[{0}]\d{{3}})+(?:[^{0}\d]\d+)?"
 # A number with a currency or any mark for thousands, which is never taken for a category.
 _AMOUNT = "-?[$€£¥]? ?-?(?:[0-9]+|[0-9]{1,3}(?:[,. '\xa0\u202f][0-9]{3})+)(?:[.,][0-9]+)? ?[$€£¥]?"
@@ -59,8 +59,8 @@ _PATTERNS = {"boolean": r"(?i)true|false", "date": _DATE, "number": f"(?:{NUMBER
 def read_names(table: Table, name: str) -> "pd.Series[str]":
     """A column of names. A spreadsheet's 1.0 is 1, but 01 stays as it is."""
     codes, found = table.text(name).factorize()
-    # An accent can be typed in two ways.
-    distinct = pd.Index(found).str.normalize("NFC")
+    # An accent can be typed in two ways, and so can a space.
+    distinct = pd.Index(found).str.normalize("NFC").str.replace("\xa0", " ")
     if distinct.str.fullmatch(r"(?:-?\d+(?:[.,]0+)?)?").all():
         distinct = distinct.str.replace(WHOLE_NUMBER, r"\1", regex=True)
     return pd.Series(distinct[codes], table.cells.index)
@@ -248,17 +248,19 @@ def _filled_cells(table: Table, name: str) -> "pd.Series[str]":
 
 
 def find_thousands_mark(table: Table, name: str) -> str | None:
-    """The comma or point that marks thousands in a column, if one does."""
+    """What marks the thousands in a column, if anything does."""
     if table.dialect is None:
         return None
     cells = _filled_cells(table, name)
-    for mark, other in ",.", ".,":
+    for mark in " '\xa0\u202f,.":
         marked = cells[cells.str.contains(mark, regex=False)]
         if marked.empty or not marked.str.fullmatch(_GROUPED.format(mark)).all():
             continue
+        if mark not in ",.":
+            return mark
         # Its own cells decide if they can, as 950.5 beside 1,098 does, and else the other columns.
         decimals = _decimal_marks([cells]) or _decimal_marks(_first_columns(table))
-        if decimals == {other}:
+        if decimals == {",", "."} - {mark}:
             return mark
         is_usual = mark == "." or (table.dialect.sep == ";" and not cells.str.isdigit().any())
         if decimals != {mark} and (decimals or not is_usual):

@@ -7,7 +7,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import log_softmax
 
-from skbacon._command.columns import NUMBER, RAW_SUFFIX, find_label, read_labels, read_scores
+from skbacon._command.columns import (
+    NUMBER,
+    RAW_SUFFIX,
+    find_label,
+    read_labels,
+    read_numbers,
+    read_scores,
+)
 from skbacon._command.tables import Table
 from skbacon._core.frames import find_namesakes, match_columns, named_column
 from skbacon._core.labels import Examples, are_column_numbers, find_columns, preview
@@ -74,7 +81,8 @@ def find_pairing(
         raise ValueError(
             f"Every row has the label {seen[0]!r}. Calibration needs at least two classes."
         )
-    if columns is None:
+    # Several probabilities are checked by their sum.
+    if columns is None and (kind != "proba" or is_single):
         _warn_of_skipped_columns(
             table, names, [label, *features, *(each + RAW_SUFFIX for each in names)]
         )
@@ -172,12 +180,19 @@ def _warn_of_skipped_columns(table: Table, names: list[str], others: list[str]) 
     """A class that no row has leaves a column of fractions beside the score columns."""
     header = list(table.cells.columns)
     first = table._replace(cells=table.cells.head(100))
+    largest = max(read_numbers(first, name).abs().max() for name in names)
     places = [header.index(name) for name in names]
     for name in header[max(min(places) - 1, 0) : max(places) + 2]:
         if name not in (*others, *names) and header.count(name) == 1:
             cells = first.text(name)
-            if cells.str.fullmatch(NUMBER).all() and cells.str.contains(r"[.,]").any():
+            are_fractions = cells.str.fullmatch(NUMBER).all() and cells.str.contains("[.,]").any()
+            if are_fractions and _leading_numbers(cells).median() <= 2 * largest:
                 warn_caller(
                     f"The column {name!r} has numbers, but no row has that label, so it is not "
                     "taken for a class. If it is one, name all the score columns with --columns."
                 )
+
+
+def _leading_numbers(cells: "pd.Series[str]") -> "pd.Series[float]":
+    """Each number's size without its decimals, whatever mark those have."""
+    return cells.str.extract(r"(?P<digits>\d+)")["digits"].astype(float)

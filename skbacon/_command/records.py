@@ -82,7 +82,9 @@ def read_sheet(path: Path, sheet: Sheet) -> Iterator[pd.DataFrame]:
     with _open_workbook(path) as book:
         rows = book[sheet.name].iter_rows(min_row=first_row, values_only=True)
         for chunk in iter(lambda: list(islice(rows, CHUNK_CELLS // len(sheet.header) + 1)), []):
-            cells = pd.DataFrame(chunk, range(first_row, first_row + len(chunk)), dtype=object)
+            width = max(map(len, chunk))
+            padded = [[*row, *[None] * (width - len(row))] for row in chunk]
+            cells = pd.DataFrame(padded, range(first_row, first_row + len(chunk)), dtype=object)
             first_row += len(chunk)
             names = {place: name for place, name in enumerate(sheet.header) if name}
             filled = cells.columns[cells.notna().any()]

@@ -112,6 +112,12 @@ def test_a_class_that_no_row_has_is_not_dropped_in_silence():
         read("y,a,b,c\na,2.5,0.1,0.3\nc,0.2,0.1,3.5", kind="logits")
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", ["proba", "logits"])
+def test_an_amount_beside_the_scores_is_no_class(kind):
+    read("y,a,b,income\na,0.75,0.25,4200.5\nb,0.5,0.5,950.25", kind=kind)
+
+
 def test_an_accent_is_one_letter_however_it_was_typed():
     classes, labels, _ = read("y,e\u0301,b\n\u00e9,0.5,0.5\ne\u0301,0.5,0.5\nb,0.5,0.5\n")
     assert (classes, labels) == (["\u00e9", "b"], ["\u00e9", "\u00e9", "b"])

@@ -130,6 +130,8 @@ MARCH = [pd.Timestamp("2024-03-02"), pd.Timestamp("2024-03-13"), None]
         (["1,098", "2,500"], [1.098, 2.5]),
         (["950.5", "1,098.5"], [950.5, 1098.5]),
         (["4.200", "0,2", "1.000.000,5"], [4200, 0.2, 1000000.5]),
+        (["950,5", "1\xa0098,5"], [950.5, 1098.5]),
+        (["New York", "New\xa0York"], ["New York"] * 2),
         (["4.200", "1.5"], [4.2, 1.5]),
         (["15/04/66", "15-Apr-08"], [pd.Timestamp("1966-04-15"), pd.Timestamp("2008-04-15")]),
         (["007", "7", ""], ["007", "7", None]),
@@ -179,7 +181,6 @@ def test_text_among_numbers_is_named():
         (["2024-03-02", "2024"], "date", "row 3.*Write a date"),
         (["950", "1,098"], None, "row 3.*decimals or thousands"),
         (["1,5", "4.200", "0.5"], None, "row 2.*Use one mark"),
-        (["950,5", "1\xa0098,5"], None, "row 3.*plain number"),
         (["$950", "$10.50"], None, "row 2.*plain number"),
         (["1", "old"], "number", "row 3.*plain number"),
         (["1", "2"], "boolean", "row 3.*true or false"),
@@ -217,7 +218,9 @@ def test_a_model_from_python_gets_every_kind_of_column_from_csv_and_parquet():
 
 
 @pytest.mark.parametrize("n_scored", [30_000, 250])
-def test_a_patients_visits_give_no_false_gain_and_groups_widen_the_intervals(n_scored, monkeypatch, capsys):
+def test_a_patients_visits_give_no_false_gain_and_groups_widen_the_intervals(
+    n_scored, monkeypatch, capsys
+):
     patients = make_table(n_rows=150)[0].assign(patient=np.arange(150) * 7, risk=0.25)
     visits = patients.loc[patients.index.repeat(10)].reset_index(drop=True)
     visits["risk"] += np.random.default_rng(0).uniform(-0.01, 0.01, 1500)
