@@ -114,7 +114,9 @@ def extract(network: Any, X: Any, options: Options, request: RunRequest) -> Stre
     """Start a pass of `network` over `X`. Only its first batch is run before this returns."""
     given = request.given or Rows()
     words = answer_words(options, given.labels)
-    (options if words is None else options._replace(outputs=None)).check()
+    if words is not None:  # Their tokens take their place below.
+        options = options._replace(outputs=None)
+    options.check()
     _check_is_trained(network)
     network, X = innermost(network, X)
     reader = None
@@ -131,7 +133,8 @@ def extract(network: Any, X: Any, options: Options, request: RunRequest) -> Stre
         if words is not None and answers is None:
             answers, inputs = find_answers(network, words, inputs)
         options = with_answer_tokens(options, answers)
-        reader = TorchReader(network, options, request.readout, answers and answers["lead"])
+        lead = None if answers is None else answers["lead"]
+        reader = TorchReader(network, options, request.readout, lead)
         batches = reader.read(inputs, given.labels)
         n_rows = inputs.n_rows
     elif options.layer is not None or options.position is not None:

@@ -207,7 +207,7 @@ def _places(reply: Any) -> list[_Place]:
     if _is_missing(reply):
         return []
     if isinstance(reply, Mapping) and all(map(_is_number_or_missing, reply.values())):
-        return _likeliest_of(list(_pairs(reply)))
+        return _likeliest_of([each for each in _pairs(reply) if each[1] > -math.inf])
     if isinstance(reply, list | tuple | np.ndarray):
         return _listed_places(list(reply))
     if _get(reply, "error"):

@@ -185,6 +185,7 @@ def test_a_refusal_or_an_empty_reply_shows_nothing(reply):
         (response({"type": "output_text", "text": "login", "logprobs": []}), "include"),
         ({"candidates": [{"content": {"parts": [{"text": "login"}]}}]}, "response_logprobs"),
         ({"content": [{"type": "text", "text": "login"}]}, "no log-probabilities"),
+        ({"message": {"content": "login"}, "logprobs": {"content": None}}, "top_logprobs"),
         ({"answer": "login"}, "no log-probabilities"),
         ({"error": {"message": "Rate limit"}}, "Rate limit"),
         ("login", "only text"),
