@@ -15,8 +15,7 @@ _WORDS = (
     "square trunk yard"
 )
 _PHENOMENA = "CoherenceInference Deceits Humour IndirectSpeech Irony Maxims Metaphor"
-# Assessors judged at least the first 100 documents of each run.
-_JUDGED_DEPTH = 100
+_DEPTH = 100
 
 
 def word_senses(sources: Sources) -> pd.DataFrame:
@@ -30,7 +29,7 @@ def word_senses(sources: Sources) -> pd.DataFrame:
 
 
 def pragmatics(sources: Sources) -> pd.DataFrame:
-    """GPT-3.5's log-probability of each answer to questions on pragmatics (Hu et al.)."""
+    """text-davinci-002's log-probability of each answer on pragmatics (Hu et al.)."""
     rows = []
     for name in _PHENOMENA.split():
         file = f"{name}_text-davinci-002_seed0_examples0.csv"
@@ -42,7 +41,7 @@ def pragmatics(sources: Sources) -> pd.DataFrame:
 
 
 def trec_run(sources: Sources, run: str) -> pd.DataFrame:
-    """The top documents of a run of TREC's Robust 2003 track, with NIST's judgements."""
+    """The top documents of a run of TREC's Robust 2003 track, where NIST judged them."""
     found = pd.read_csv(
         sources.download("robust03", f"runs/input.{run}.gz"),
         sep=r"\s+",
@@ -54,7 +53,7 @@ def trec_run(sources: Sources, run: str) -> pd.DataFrame:
         names=["query", "_", "document", "grade"],
     )
     top = found.sort_values("score", ascending=False, kind="stable").groupby("query")
-    table = top.head(_JUDGED_DEPTH).merge(judged, on=["query", "document"])
+    table = top.head(_DEPTH).merge(judged, on=["query", "document"])
     return table[["query", "score"]].assign(label=table["grade"] > 0)
 
 
