@@ -46,7 +46,7 @@ def error_p_values(
     changes = is_wrong - bound
     start = np.zeros(groups.max() + 1)
     after = _running_sums(changes, groups)
-    stakes = _stakes(np.count_nonzero(np.bincount(groups)), bound, alpha)
+    stakes = _stakes(int(np.count_nonzero(np.bincount(groups))), bound, alpha)
     for size in np.unique(sizes[sizes > 1]):
         counted = n_accepted[sizes == size]
         first = slice(counted.max())
@@ -63,7 +63,7 @@ def miss_p_values(groups: Array | None, n_rows: int, bound: float, alpha: float)
     changes = np.ones(n_rows)
     start = -bound * sizes
     after = start[groups] + _running_sums(changes, groups)
-    stakes = _stakes(np.count_nonzero(sizes), bound, alpha)
+    stakes = _stakes(int(np.count_nonzero(sizes)), bound, alpha)
     return _bet(start, after, changes, stakes / sizes.max(), n_missed)
 
 
