@@ -35,8 +35,8 @@ class Preset:
     lr: float = 0.01
     # How the learning rate falls: on a "plateau" of the validation loss, or along a "cosine".
     schedule: str = "plateau"
-    # Whether to compile for a CPU too, which takes minutes and needs a C++ compiler.
-    compiled: bool = False
+    # Whether a CPU that has bfloat16 trains in it, as a GPU always does.
+    bfloat16: bool = False
 
 
 def _papers(size: int, weights: str | None) -> tuple[Network, ...]:
@@ -60,7 +60,7 @@ PRESETS = {
     "cpu": Preset("cpu", _FROZEN, epochs=6, batch_size=128, lr=0.02),
     "scratch": Preset("scratch", (_FROM_SCRATCH,), n_seeds=4),
     "finetune": Preset(
-        "finetune", (_FINE_TUNED,), n_seeds=4, epochs=4, schedule="cosine", compiled=True
+        "finetune", (_FINE_TUNED,), n_seeds=4, epochs=4, schedule="cosine", bfloat16=True
     ),
     "paper": Preset("paper", _papers(224, EFFICIENTNET_B0)),
 }

@@ -1,7 +1,5 @@
 """Make the networks train faster on a CPU at small sizes, without changing what they compute."""
 
-from typing import Any
-
 import torch
 from torch import nn
 
@@ -39,59 +37,30 @@ class _PatchProduct(nn.Module):
         return nn.functional.linear(patches, self.weight).permute(0, 3, 1, 2)
 
 
-def speed_up_depthwise(network: nn.Module) -> None:
-    """Replace the depthwise convolutions, whose gradients take most of a CPU's time."""
+def speed_up_efficientnet(network: nn.Module) -> None:
+    """Replace the layers whose gradients are slow in bfloat16, or with the channels last."""
     for name, layer in list(network.named_modules()):
         if isinstance(layer, nn.Conv2d) and layer.groups > 1:
-            network.set_submodule(name, _Depthwise(layer))
+            network.set_submodule(name, _SinglePrecision(layer))
+        elif isinstance(layer, nn.AdaptiveAvgPool2d):
+            network.set_submodule(name, _MeanOfPixels())
 
 
-class _Depthwise(nn.Module):
-    """Always in single precision, since oneDNN has no quick gradient for it in bfloat16."""
+class _SinglePrecision(nn.Module):
+    """A depthwise convolution without a bias, outside autocast."""
 
     def __init__(self, convolution: nn.Conv2d) -> None:
         super().__init__()
         self.weight = convolution.weight
-        self.stride = convolution.stride[0]
+        self.layout = convolution.stride, convolution.padding, 1, convolution.groups
 
     def forward(self, maps: torch.Tensor) -> torch.Tensor:
         with torch.autocast(maps.device.type, enabled=False):
-            return _TiledGradient.apply(maps.float(), self.weight, self.stride).to(maps.dtype)
+            return torch.conv2d(maps.float(), self.weight, None, *self.layout).to(maps.dtype)
 
 
-class _TiledGradient(torch.autograd.Function):
-    """Find the weights' gradient in 3 × 3 tiles, the largest for which oneDNN is quick."""
+class _MeanOfPixels(nn.Module):
+    """Global pooling whose gradient keeps the channels last."""
 
-    @staticmethod
-    def forward(
-        context: Any, maps: torch.Tensor, weight: torch.Tensor, stride: int
-    ) -> torch.Tensor:
-        context.save_for_backward(maps, weight)
-        context.stride = stride
-        return torch.conv2d(maps, weight, None, stride, weight.shape[-1] // 2, groups=len(weight))
-
-    @staticmethod
-    def backward(context: Any, gradient: torch.Tensor) -> tuple[Any, ...]:
-        maps, weight = context.saved_tensors
-        size = weight.shape[-1]
-        padding = size // 2
-
-        def differentiate(maps: torch.Tensor, weight: torch.Tensor, padding: int, *wanted: bool):
-            layout = [context.stride] * 2, [padding] * 2, [1, 1], False, [0, 0], len(weight)
-            return torch.ops.aten.convolution_backward(
-                gradient, maps, weight, None, *layout, [*wanted, False]
-            )
-
-        if size == 3:
-            return differentiate(maps, weight, padding, True, True)
-        of_maps = differentiate(maps, weight, padding, True, False)[0]
-        padded = nn.functional.pad(maps, (padding, padding + 2) * 2)
-        span = (gradient.shape[-1] - 1) * context.stride + 3
-        rows = []
-        for top in range(0, size, 3):
-            windows = [padded[..., top : top + span, i : i + span] for i in range(0, size, 3)]
-            tiles = [
-                differentiate(each, weight[..., :3, :3], 0, False, True)[1] for each in windows
-            ]
-            rows.append(torch.cat(tiles, -1))
-        return of_maps, torch.cat(rows, -2)[..., :size, :size], None
+    def forward(self, maps: torch.Tensor) -> torch.Tensor:
+        return maps.permute(0, 2, 3, 1).mean((1, 2))[:, :, None, None]

@@ -16,7 +16,7 @@ from torch.optim.lr_scheduler import CosineAnnealingLR, ReduceLROnPlateau
 from benchmarks.datasets.backbones import Preprocess
 from benchmarks.datasets.training import head, split_80_20
 from benchmarks.study.presets import Network, Preset
-from benchmarks.study.small_maps import speed_up_at_32px, speed_up_depthwise
+from benchmarks.study.small_maps import speed_up_at_32px, speed_up_efficientnet
 
 _VALIDATION_BATCH = 250
 _WARM_UP_PASSES = 3
@@ -34,8 +34,8 @@ def build(network: Network) -> nn.Module:
     model.set_submodule(name, head(last.in_features, 10))
     if (network.source, network.size) == ("resnet18", 32):
         speed_up_at_32px(model)
-    if not torch.cuda.is_available():
-        speed_up_depthwise(model)
+    if network.source == "efficientnet_b0" and not torch.cuda.is_available():
+        speed_up_efficientnet(model)
     return nn.Sequential(Preprocess(network.size), model).to(memory_format=torch.channels_last)
 
 
@@ -77,10 +77,6 @@ class Training:
         self.backend = torch.get_device_module(self.device)
         self.stream = self.backend.Stream()
         self.rows = torch.arange(preset.batch_size, device=self.device)
-        self.is_compiled = preset.compiled or self.device == "cuda"
-        self.forward = self.module
-        if self.is_compiled:
-            self.forward = torch.compile(self.module, dynamic=False)
         self.graph = self._capture() if self.device == "cuda" else None
 
     def start_epoch(self) -> None:
@@ -96,7 +92,7 @@ class Training:
         with self.backend.stream(self.stream):
             self.rows.copy_(self.batches[batch])
             if self.graph is None:
-                self._find_gradients()
+                self._find_gradients(self.module)
             else:
                 self.graph.replay()
             self.optimizer.step()
@@ -119,27 +115,28 @@ class Training:
         self._save()
 
     def _precision(self) -> torch.autocast:
-        is_quick = self.is_compiled and (
-            self.device == "cuda" or torch.cpu.get_capabilities().get("avx512_bf16", False)
+        is_used = self.device == "cuda" or (
+            self.preset.bfloat16 and torch.cpu.get_capabilities().get("avx512_bf16", False)
         )
-        return torch.autocast(self.device, torch.bfloat16, enabled=is_quick, cache_enabled=False)
+        return torch.autocast(self.device, torch.bfloat16, enabled=is_used, cache_enabled=False)
 
-    def _find_gradients(self) -> None:
+    def _find_gradients(self, module: nn.Module) -> None:
         self.optimizer.zero_grad()
         with self._precision():
-            loss = nn.functional.cross_entropy(self.forward(self.X[self.rows]), self.y[self.rows])
+            loss = nn.functional.cross_entropy(module(self.X[self.rows]), self.y[self.rows])
         loss.backward()
 
     def _capture(self) -> torch.cuda.CUDAGraph:
         """Record one batch's kernels, which take longer to launch from Python than to run."""
+        compiled = torch.compile(self.module, dynamic=False)
         weights = copy.deepcopy(self.module.state_dict())
         graph = torch.cuda.CUDAGraph()
         torch.cuda.synchronize()
         with torch.cuda.stream(self.stream), torch.backends.cudnn.flags(True, benchmark=True):
             for _ in range(_WARM_UP_PASSES):
-                self._find_gradients()
+                self._find_gradients(compiled)
             with torch.cuda.graph(graph, stream=self.stream):
-                self._find_gradients()
+                self._find_gradients(compiled)
         torch.cuda.synchronize()
         self.module.load_state_dict(weights)  # The warm-up moved the batch statistics.
         return graph
