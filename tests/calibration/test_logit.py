@@ -5,8 +5,9 @@ from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
-from skbacon import LogitCalibrator, TemperatureScaler
-from tests.problems import make_scores
+from skbacon import GeometricCalibrator, LogitCalibrator, TemperatureScaler
+from tests import oracle
+from tests.problems import make_problem, make_scores
 
 
 def binary(curve, n_rows, seed):
@@ -94,3 +95,9 @@ def test_keep_prediction_and_priors():
     expected = plain.predict_proba(new) * [8, 1, 1] / plain.priors_
     found = LogitCalibrator(priors=[8, 1, 1]).fit(X, y[:1000]).predict_proba(new)
     assert_allclose(found, expected / expected.sum(1, keepdims=True), atol=1e-6)
+
+
+def test_strong_evidence_does_not_leave_the_probabilities_too_modest():
+    layer, X, y, new, y_new = make_problem(400, hidden=3)
+    logs = GeometricCalibrator(layer).fit(X, y).predict_log_proba(new)
+    assert oracle.beta(logs, y_new) == pytest.approx(1, abs=0.15)

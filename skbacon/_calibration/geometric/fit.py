@@ -239,5 +239,11 @@ def _weigh_evidence(
     rises = binary_rises(state) if rows.n_classes == 2 and not state["layers"] else None
     inputs = bounded_log_proba(scored.terms[0], settings.constants) if settings.has_matrix else None
     return fit_pool(
-        scored.terms, truth, n_independent, state["trust"], rises=rises, matrix_inputs=inputs
+        scored.terms,
+        truth,
+        n_independent,
+        state["trust"],
+        rises=rises,
+        frees_scale=bool(state["layers"]),
+        matrix_inputs=inputs,
     )

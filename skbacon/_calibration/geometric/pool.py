@@ -6,14 +6,19 @@ import numpy as np
 from scipy import linalg
 from scipy.optimize import LinearConstraint, minimize
 
+from skbacon._calibration.temperature import fit_beta
 from skbacon._core.arrays import Array, Batch, row_max, row_sum, softmax
 from skbacon._core.chunks import map_rows, row_chunks
 from skbacon._core.design_effect import design_effect, effective_size
 from skbacon._core.rows import Rows
+from skbacon._core.warnings import silenced
 
 # The ridge penalty on the weights, in nats. It equals that of extra rows with this much log loss
 # in all, on which the evidence gained nothing.
 PENALTY = 60.0
+# Evidence makes the scores more accurate, so a slope that is held near the temperature leaves them
+# too modest. A free scale bears only this share of the penalty.
+_SLOPE_SHARE = 0.1
 # With this many rows the penalty is doubled, since few references make poor evidence.
 _FEW_ROWS = 300
 # The prior standard deviation of a class's bias, where the class totals show no more.
@@ -89,11 +94,13 @@ def fit_pool(
     *,
     rises: Array | None = None,
     bias_sd: float = _BIAS_SD,
+    frees_scale: bool = False,
     matrix_inputs: Array | None = None,
 ) -> Pool:
     """Fit on `terms`: the logits, then the logits again and each source as corrections.
 
     The rows count as `n_independent` unrelated ones. ``rises @ coefficients`` is kept positive.
+    With `frees_scale`, the penalty limits how the terms are mixed, but hardly the scores' scale.
     With `matrix_inputs`, each class also gets a ridge-penalised weight for each of their columns.
     """
     y = truth.labels
@@ -114,6 +121,8 @@ def fit_pool(
     matrix_ridge = (1 + _FEW_ROWS / n_independent) / matrix_variance
     design_ridges = np.r_[1 / bias_variance, np.full(design.shape[1] - 1, matrix_ridge)]
     ridges = np.r_[np.full(n_terms - 1, ridge / start.loss), design_ridges.repeat(n_classes)]
+    if frees_scale:
+        ridges[0] *= _SLOPE_SHARE
     ridges /= n_independent
     # The optimiser works on unknowns of unit curvature, which takes far fewer steps.
     curvature = basis.T @ start.covariance @ basis + np.diag(ridges[: n_terms - 1])
@@ -145,12 +154,20 @@ def fit_pool(
             found = minimize(objective, 0 * found.x, jac=True, constraints=rising, tol=tolerance)
     unknowns = unscale(found.x)
     coefficients, effects = split(unknowns)
+    factor = 1.0
+    if frees_scale:
+        scores = np.tensordot(coefficients.astype(terms.dtype), terms, 1)
+        scores += design @ effects.astype(terms.dtype)
+        factor = _sharpening(scores, truth, n_independent)
+    coefficients = factor * coefficients
+    effects = factor * effects
+    of_sources = factor * unknowns[1 : n_terms - 1] / np.sqrt(start.covariance[0, 0])
     loss, _, by_effect = _loss(terms, design, y, weights, coefficients, effects)
     effects = to_inputs @ effects
     return Pool(
         coefficients,
         bias=effects[0],
-        weights=np.r_[coefficients[0], unknowns[1 : n_terms - 1] / np.sqrt(start.covariance[0, 0])],
+        weights=np.r_[coefficients[0], of_sources],
         gain=1 - loss / start.loss,
         excess=by_effect[0],
         matrix=None if matrix_inputs is None else effects[1:],
@@ -190,6 +207,15 @@ def surplus_bias_variance(start: Information, trust: Array, n_independent: float
     )
     surplus = chi_squared - freedom - _SURPLUS_THRESHOLD * np.sqrt(2 * freedom)
     return float(max(surplus, 0) / of_bias.sum())
+
+
+def _sharpening(scores: Array, truth: Rows, n_independent: float) -> float:
+    """The factor by which shrunk scores are too modest, itself shrunk as James and Stein's mean."""
+    with silenced():
+        weights = n_independent * truth.weights / truth.weights.sum()
+        log_beta = np.log(fit_beta(scores, truth.labels, weights))
+    z = log_beta * np.sqrt(n_independent * information(scores[None], truth).covariance[0, 0])
+    return float(np.exp(log_beta * (1 - 1 / z**2))) if z > 1 else 1.0
 
 
 def _matrix_variance(inputs: Array, logits: Array, truth: Rows, n_independent: float) -> float:
