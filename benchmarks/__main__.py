@@ -11,6 +11,7 @@ COMMANDS = {
     "build-shifts": ("datasets.shifts", "train small models, and save batches of natural shifts"),
     "build-tables": ("datasets.tables", "save public tables, each with a model's score"),
     "quality": ("experiments.quality", "the calibrators beside their peers, on the sets"),
+    "trees": ("experiments.trees", "LogitCalibrator beside its peers, on the tables' tree models"),
     "drift": ("experiments.drift", "DriftAdapter on the sets' corrupted batches"),
     "abstention": ("experiments.abstention", "Abstainer beside MAPIE, on the sets"),
     "natural-shifts": ("experiments.natural_shifts", "DriftAdapter on the shifts"),
