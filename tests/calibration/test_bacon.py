@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -313,6 +315,9 @@ def test_narrow_angles_are_named_as_the_cause():
     network.fit(X[::2], y[::2])
     assert network.score(X[1::2], y[1::2]) > 0.9
     model = make_pipeline(AngleTransformer(network), BaconClassifier(density="kde", delta=4))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "The angles are too narrow")
+        assert model.fit(X[1::2], y[1::2]).score(X[1::2], y[1::2]) > 0.9
     with pytest.warns(UserWarning, match="too narrow for delta=4") as caught:
-        model.fit(X[1::2], y[1::2])
+        model.set_params(baconclassifier__normalize="tempered").fit(X[1::2], y[1::2])
     assert not any("label order" in str(warning.message) for warning in caught)

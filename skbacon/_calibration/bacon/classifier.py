@@ -228,7 +228,7 @@ class BaconClassifier(MatrixCalibrator):
         spread = float(np.median(_some(angles).std(0)))
         if angles.max() <= np.pi:
             warn_caller("No angle exceeds π. X must be in degrees, not radians.")
-        elif spread < self.delta:
+        elif spread < self.delta and self.normalize != "combined":
             warn_caller(
                 f"The angles are too narrow for delta={self.delta}: they vary by only "
                 f"{spread:.2g}°, so the paper's confidences smooth the classes together. Lower "

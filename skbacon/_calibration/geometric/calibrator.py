@@ -17,14 +17,12 @@ from skbacon._core.description import (
     Description,
 )
 from skbacon._core.estimator import all_or_nothing
-from skbacon._core.fingerprints import fingerprint
 from skbacon._core.labels import read_classes
 from skbacon._core.limits import check_size
 from skbacon._core.naming import public
 from skbacon._core.options import Options
 from skbacon._core.priors import check_priors, read_priors
 from skbacon._core.rows import DECISION, Rows, Step, Stream
-from skbacon._core.sampling import N_FOLDS, find_units
 from skbacon._core.steps import column_steps, logit_step
 from skbacon._core.validation import check_count, check_flag, check_option
 from skbacon._core.warnings import silenced
@@ -71,8 +69,9 @@ class GeometricCalibrator(NetworkEstimator, PooledCalibrator):
         ``":input"`` takes the layer's input. ``"auto"`` picks up to three.
         None or an empty list uses none. With an :class:`OutputLayer`, it is a dict from name to
         width, and ``X`` has those vectors after the decision vector.
-    outputs : sequence of int or dict, default=None
-        The outputs that are the classes: their numbers, or a dict from label to number.
+    outputs : sequence or dict, default=None
+        The outputs that are the classes: their numbers, a language model's answers as words, or a
+        dict from label to either.
     position : {"last", "first"}, default=None
         For a head that runs on every token, the unpadded token to read.
 
@@ -165,7 +164,7 @@ class GeometricCalibrator(NetworkEstimator, PooledCalibrator):
             How many times each row counts.
         groups : array-like of shape (n_samples,), default=None
             Related rows, such as the frames of one video, share a group and are never each
-            other's neighbours. Exact duplicates are found without it.
+            other's neighbours. Copies and near copies are found without it.
 
         Returns
         -------
@@ -229,11 +228,6 @@ class GeometricCalibrator(NetworkEstimator, PooledCalibrator):
     def _options(self) -> Options:
         options = Options(self.layer, self.batch_size, self.outputs, self.position)
         return options._replace(inner_layers=() if self.inner_layers is None else self.inner_layers)
-
-    def _units(self, rows: Rows) -> Array:
-        units = find_units(fingerprint(rows.values), rows.groups)
-        # A handful of distinct vectors are a discrete input, and not copies.
-        return units if units.max() >= N_FOLDS else super()._units(rows)
 
     def _check_options(self) -> None:
         check_count("max_references", self.max_references)

@@ -226,8 +226,8 @@ def _class_means(values: Array, rows: Rows) -> Array:
     is_pooled = (
         has_mean if has_mean.any() else np.full(rows.n_classes, rows.n_rows >= MIN_ROWS_IN_MEAN)
     )
-    pooled = sums[is_pooled].sum(0) / max(totals[is_pooled].sum(), 1e-300)
-    means = sums / np.maximum(totals, 1e-300)[:, None]
+    pooled = sums[is_pooled].sum(0) / (totals[is_pooled].sum() or 1)
+    means = sums / np.where(totals > 0, totals, 1)[:, None]
     return np.where(has_mean[:, None], means, pooled).astype(values.dtype)
 
 

@@ -12,6 +12,7 @@ from skbacon._core.neighbours import main_axes
 # not grow with the features.
 _MIN_AXES = 256
 _MAX_AXES = 512
+_ROWS_PER_AXIS = 2
 # More rows than this hardly move the main axes.
 _MAX_ROWS_FOR_AXES = 6000
 # A constant of this share of the median length is appended to each vector. Without it, vectors
@@ -39,7 +40,9 @@ def fit_space(vectors: Array, n_classes: int) -> Space:
     directions /= _with_constant(norms, constant)
     centre = directions.mean(0)
     directions -= centre
-    axes = main_axes(directions, min(max(2 * n_classes, _MIN_AXES), _MAX_AXES))
+    n_axes = min(max(2 * n_classes, _MIN_AXES), _MAX_AXES)
+    # If the axes spanned the rows, every row would be equally far from the others, unlike new ones.
+    axes = main_axes(directions, min(n_axes, max(len(vectors) // _ROWS_PER_AXIS, 1)))
     return Space(
         axes=np.ascontiguousarray(axes[:-1]),
         constant=constant,
