@@ -276,11 +276,22 @@ def _judge_and_adapt(
             with silenced():
                 adapter.fit(X)  # This forgets the earlier labels, which are now in doubt.
         if not are_selected:
-            adapter.add_labels(log.take(labelled), model.classes_[log.truth[labelled]])
+            _learn(adapter, log, labelled)
         if results is not None:
             for chunk in predict_chunks(adapter, description, log, rows):
                 results.store(chunk)
     return adapter
+
+
+def _learn(adapter: DriftAdapter, log: Log, labelled: Array) -> None:
+    """Add one period's labels, or only those that were drawn if some were."""
+    drawn = labelled[log.chances[labelled] > 0]
+    rows = drawn if len(drawn) else labelled
+    chances = log.chances[drawn] if len(drawn) else None
+    try:
+        adapter.add_labels(log.take(rows), adapter.classes_[log.truth[rows]], chances=chances)
+    except ValueError as error:  # One period's labels must not stop the verdict on the log.
+        warn_caller(f"The labels of {log.names[log.periods[rows[0]]]} were not learned. {error}")
 
 
 def _stored(chunks: Iterator[Chunk], results: StoredResults | None) -> Iterator[Chunk]:

@@ -90,9 +90,9 @@ def read_sheet(path: Path, sheet: Sheet) -> Iterator[pd.DataFrame]:
             filled = cells.columns[cells.notna().any()]
             kept = kept or sorted({*names, *filled})
             for place in filled.difference(kept):
+                row: Any = cells[place].first_valid_index()
                 raise ValueError(
-                    f"{path}: row {cells[place].first_valid_index()} has a cell in a column "
-                    "without a name. Name every column."
+                    f"{path}: row {row} has a cell in a column without a name. Name every column."
                 )
             header = [names.get(place, "") for place in kept]
             yield cells.reindex(columns=kept).astype(object).set_axis(header, axis=1)

@@ -36,7 +36,7 @@ def read_periods(periods: Any, n_rows: int) -> tuple[Array, "pd.Index[Any]"]:
     codes, index = _factorize(periods, n_rows)
     is_ordered = getattr(index, "ordered", False)
     if isinstance(index, pd.CategoricalIndex) and not is_ordered:
-        index = index.astype(index.categories.dtype)
+        index = pd.Index(index.to_numpy())
     if not is_ordered and index.inferred_type in ("string", "mixed-integer"):
         places, names = read_text_periods(codes, pd.Series(index.astype(str)))
         index = index[places.argsort()] if len(names) == len(index) else pd.Index(names)
@@ -120,11 +120,11 @@ def _as_moments(values: "pd.Index[Any]", *, are_dates: bool = False) -> pd.Datet
     for per_second in 1, 1e3, 1e6, 1e9:
         seconds = numbers / per_second
         if seconds.min() > 1e9 and seconds.max() < next_year:
-            return pd.to_datetime(seconds.astype(np.int64), unit="s")
+            return pd.DatetimeIndex(seconds.astype("datetime64[s]"))
     # Spreadsheets count days, and 1970 began on their day 25,569.
     seconds = (numbers - 25_569) * 86_400
     if seconds.min() > 0 and seconds.max() < next_year and (are_dates or (numbers % 1).any()):
-        return pd.to_datetime(seconds.round().astype(np.int64), unit="s")
+        return pd.DatetimeIndex(seconds.round().astype("datetime64[s]"))
     return None
 
 

@@ -172,6 +172,15 @@ def test_a_record_of_events_alone_is_named(risks, n_a_week):
     assert pd.read_csv("out.csv")["s_calibrated"].mean() == pytest.approx(rate, abs=0.02)
 
 
+def test_a_case_control_sample_is_not_learned_from(risks, capsys):
+    log = risks[1].assign(week=0)
+    log["y"] = log["y"].where((log["y"] == "dead") | (log.index % 30 == 0))
+    run(risks[0], log, "--label=y", "--period=week", "--adapt", "--write=out.csv")
+    assert "were not learned" in capsys.readouterr().err
+    rate = np.mean(risks[1]["y"] == "dead")
+    assert pd.read_csv("out.csv")["s_calibrated"].mean() == pytest.approx(rate, abs=0.02)
+
+
 def test_a_written_log_can_be_read_again(risks):
     log, flags = risks[1][:100], ("--period=week", "--write=out.csv")
     run(risks[0], log, *flags)
