@@ -173,15 +173,16 @@ def test_torch_in_float32_agrees_with_numpy_in_float64(n_features):
 
 
 @pytest.mark.parametrize("library", [np.asarray, torch.tensor])
-@pytest.mark.parametrize("sizes", [[200, 3, 0, 12, 12, 1], [4] * 40])
+@pytest.mark.parametrize("sizes", [[200, 3, 0, 12, 12, 1], [12] * 40])
 def test_the_search_is_a_brute_force_one(library, sizes):
     y, random = np.arange(len(sizes)).repeat(sizes), np.random.default_rng(0)
     X, classes = HIDDEN.X[: len(y)], random.random((9, len(sizes))).argsort()[:, :5]
-    references = fit_references(X, y, len(sizes), np.ones(len(y), bool))
-    queries, points = (normalize(x @ references["whitening"]) for x in (HIDDEN.X_test[:9], X))
+    references = fit_references(X, y, np.arange(len(y)), len(sizes), np.ones(len(y), bool))
+    queries = normalize(HIDDEN.X_test[:9] @ references["whitening"])
+    labels = np.arange(len(sizes)).repeat(np.array(sizes) // 5)
     found = search(state_like(references, library(queries)), library(queries), library(classes), 10)
     for row, column in np.ndindex(classes.shape):
-        distances = 1 - points[y == classes[row, column]] @ queries[row]
+        distances = 1 - references["points"][labels == classes[row, column]] @ queries[row]
         expected = np.sort(np.r_[distances, [np.inf] * 10])[: found.shape[2]]
         assert_allclose(found[row, column], expected)
 
@@ -277,8 +278,10 @@ def test_the_calibration_rows_themselves_get_a_warning_and_others_none():
     with warnings.catch_warnings(action="error"):
         model.predict_proba(np.r_[HIDDEN.X[:3], HIDDEN.X_test])
         crossed = model.fit_predict_proba(HIDDEN.X, HIDDEN.y)
-    new = log_loss(HIDDEN.y_test, model.predict_proba(HIDDEN.X_test))
-    assert log_loss(HIDDEN.y, crossed) == pytest.approx(new, rel=0.2)
+    # The same rows, under a fit on as many others as a fold's.
+    other = GeometricCalibrator(HIDDEN.layer).fit(HIDDEN.X_test[:800], HIDDEN.y_test[:800])
+    expected = log_loss(HIDDEN.y, other.predict_proba(HIDDEN.X))
+    assert log_loss(HIDDEN.y, crossed) == pytest.approx(expected, rel=0.15)
 
 
 @pytest.mark.parametrize("labels", [np.array(list("abcd")), np.arange(1, 5)])
