@@ -128,7 +128,7 @@ def _fitted_values(value: Any, seen: set[int], *, is_fitted: bool) -> Iterator[A
     elif isinstance(value, pd.Series | pd.DataFrame):
         yield from _fitted_values(value.to_numpy(), seen, is_fitted=is_fitted)
     elif sparse.issparse(value):
-        yield from _fitted_values(value.data, seen, is_fitted=is_fitted)
+        yield from _fitted_values(sparse.coo_array(value).data, seen, is_fitted=is_fitted)
     elif is_instance(value, "sklearn.tree._tree", "Tree"):
         yield from (value.feature, value.threshold, value.value)
     elif is_torch_network(value):
@@ -170,11 +170,8 @@ def _to_array(tensor: "Tensor") -> Array:
 
 def _loaded(part: "nn.Module") -> AbstractContextManager[Any]:
     """Bring in the weights that accelerate has offloaded, for as long as the block lasts."""
-    if "accelerate" not in sys.modules:
-        return nullcontext()
-    from accelerate.utils import align_module_device
-
-    return align_module_device(part, "cpu")  # type: ignore[no-any-return]
+    utils = sys.modules.get("accelerate.utils")
+    return nullcontext() if utils is None else utils.align_module_device(part, "cpu")
 
 
 def _digest(values: Iterable[Any]) -> str:
@@ -183,7 +180,7 @@ def _digest(values: Iterable[Any]) -> str:
     for value in values:
         if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
             with np.errstate(over="ignore"):
-                digest.update(np.ascontiguousarray(value, "<f4"))
+                digest.update(np.ascontiguousarray(value, "<f4").ravel().data)
         else:
             digest.update(repr(np.asarray(value).tolist()).encode())
     return digest.hexdigest()[:32]

@@ -252,7 +252,7 @@ def _declared_pad_id(part: nn.Module) -> Any:
 
 def _special_ids(config: Any) -> tuple[int, ...]:
     """The ids that start and end a text. A chat model may have several of the latter."""
-    found = []
+    found: list[Any] = []
     for key in "bos_token_id", "eos_token_id":
         ids = getattr(config, key, None)
         found += ids if isinstance(ids, list) else [ids]

@@ -181,7 +181,7 @@ def test_the_file_agrees_at_any_batch_size(case, tmp_path):
 
 @pytest.mark.parametrize(
     "case",
-    ["geometric", "inner layers", "binary", "multilabel", "priors"],
+    ["geometric", "inner layers", "binary", "multilabel", "priors", "drift", "drift with labels"],
     indirect=True,
 )
 def test_the_module_has_no_array_with_an_entry_for_each_row(case):
