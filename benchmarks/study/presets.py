@@ -17,6 +17,8 @@ class Network:
     counterpart: str
     # The hub name of the weights that a whole network starts from.
     weights: str | None = None
+    # How many of EfficientNet's first stages keep those weights. All seeds share their maps.
+    fixed_stages: int = 0
 
     @property
     def frozen(self) -> bool:
@@ -35,8 +37,6 @@ class Preset:
     lr: float = 0.01
     # How the learning rate falls: on a "plateau" of the validation loss, or along a "cosine".
     schedule: str = "plateau"
-    # Whether a CPU that has bfloat16 trains in it, as a GPU always does.
-    bfloat16: bool = False
 
 
 def _papers(size: int, weights: str | None) -> tuple[Network, ...]:
@@ -52,15 +52,13 @@ _FROZEN = (
 )
 _FROM_SCRATCH = Network("ResNet-18-32px", "resnet18", 32, "ResNet-18")
 _FINE_TUNED = Network(
-    "EfficientNet-B0-96px", "efficientnet_b0", 96, "EfficientNet-B0", EFFICIENTNET_B0
+    "EfficientNet-B0-96px", "efficientnet_b0", 96, "EfficientNet-B0", EFFICIENTNET_B0, 4
 )
 
 PRESETS = {
     "smoke": Preset("smoke", _papers(16, None), n_seeds=3, epochs=1),
     "cpu": Preset("cpu", _FROZEN, epochs=6, batch_size=128, lr=0.02),
     "scratch": Preset("scratch", (_FROM_SCRATCH,), n_seeds=4),
-    "finetune": Preset(
-        "finetune", (_FINE_TUNED,), n_seeds=4, epochs=4, schedule="cosine", bfloat16=True
-    ),
+    "finetune": Preset("finetune", (_FINE_TUNED,), n_seeds=4, epochs=4, schedule="cosine"),
     "paper": Preset("paper", _papers(224, EFFICIENTNET_B0)),
 }

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from joblib import Parallel, delayed
+from joblib import Memory, Parallel, delayed
 from torch import nn
 from tqdm.auto import tqdm
 
@@ -18,7 +18,7 @@ from benchmarks.datasets.images import Images
 from benchmarks.datasets.training import Rows, frozen_head, split_80_20, train
 from benchmarks.study.data import imbalanced_rows
 from benchmarks.study.presets import Network, Preset
-from benchmarks.study.whole_networks import Training, train_together
+from benchmarks.study.whole_networks import Training, fixed_maps, train_together
 from skbacon import decision_vectors, load_decision_vectors, save_decision_vectors
 
 _SEEDS_PER_GPU = 4
@@ -53,7 +53,7 @@ def train_seeds(
     seeds = [seed for seed in seeds if not vectors_path(out, network, seed).exists()]
     if not seeds:
         return
-    if network.frozen:
+    if network.frozen or network.fixed_stages:
         known = _embedded(network, known, out)
         test = _embedded(network, test, out)
     # Named for its settings, a checkpoint is never taken up by a run with others.
@@ -83,7 +83,10 @@ def train_seeds(
 
 
 def _embedded(network: Network, images: Images, out: Path) -> Images:
-    features = frozen_features(network.source, network.size, images.pixels, out / "cache")
+    if network.frozen:
+        features = frozen_features(network.source, network.size, images.pixels, out / "cache")
+    else:
+        features = Memory(out / "cache", verbose=0).cache(fixed_maps)(network, images.pixels)
     return images._replace(pixels=features)
 
 

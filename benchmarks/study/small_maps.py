@@ -1,5 +1,8 @@
 """Make the networks train faster on a CPU at small sizes, without changing what they compute."""
 
+from itertools import product
+from typing import Any
+
 import torch
 from torch import nn
 
@@ -38,25 +41,64 @@ class _PatchProduct(nn.Module):
 
 
 def speed_up_efficientnet(network: nn.Module) -> None:
-    """Replace the layers whose gradients are slow in bfloat16, or with the channels last."""
+    """Replace the layers whose gradients are slow on small maps with the channels last."""
     for name, layer in list(network.named_modules()):
-        if isinstance(layer, nn.Conv2d) and layer.groups > 1:
-            network.set_submodule(name, _SinglePrecision(layer))
+        if isinstance(layer, nn.Conv2d) and layer.kernel_size == (5, 5):
+            network.set_submodule(name, _Depthwise(layer))
+        elif isinstance(layer, nn.Conv2d) and layer.kernel_size == (1, 1):
+            network.set_submodule(name, _Pointwise(layer))
         elif isinstance(layer, nn.AdaptiveAvgPool2d):
             network.set_submodule(name, _MeanOfPixels())
 
 
-class _SinglePrecision(nn.Module):
-    """A depthwise convolution without a bias, outside autocast."""
+class _Depthwise(nn.Module):
+    """A 5 × 5 depthwise convolution without a bias."""
 
     def __init__(self, convolution: nn.Conv2d) -> None:
         super().__init__()
         self.weight = convolution.weight
-        self.layout = convolution.stride, convolution.padding, 1, convolution.groups
+        self.stride = convolution.stride[0]
 
     def forward(self, maps: torch.Tensor) -> torch.Tensor:
-        with torch.autocast(maps.device.type, enabled=False):
-            return torch.conv2d(maps.float(), self.weight, None, *self.layout).to(maps.dtype)
+        return _DepthwiseFunction.apply(maps, self.weight, self.stride)
+
+
+class _DepthwiseFunction(torch.autograd.Function):
+    """Takes the kernel's gradient as four 3 × 3 corners, the widest that oneDNN is quick on."""
+
+    @staticmethod
+    def forward(ctx: Any, maps: torch.Tensor, weight: torch.Tensor, stride: int) -> torch.Tensor:
+        ctx.save_for_backward(maps, weight)
+        ctx.stride = stride
+        return torch.conv2d(maps, weight, stride=stride, padding=2, groups=len(weight))
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, None]:
+        maps, weight = ctx.saved_tensors
+        layout = [ctx.stride] * 2, [2, 2], [1, 1], False, [0, 0], len(weight)
+        of_maps, _, _ = torch.ops.aten.convolution_backward(
+            gradient, maps, weight, None, *layout, [True, False, False]
+        )
+        of_weight = torch.empty_like(weight)
+        for top, left in product((0, 2), repeat=2):
+            shifted = nn.functional.pad(maps, (2 - left, left, 2 - top, top))
+            of_weight[:, :, top : top + 3, left : left + 3] = nn.grad.conv2d_weight(
+                shifted, (len(weight), 1, 3, 3), gradient, ctx.stride, groups=len(weight)
+            )
+        return of_maps, of_weight, None
+
+
+class _Pointwise(nn.Module):
+    """A 1 × 1 convolution, as a product with the channels."""
+
+    def __init__(self, convolution: nn.Conv2d) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(convolution.weight.detach().flatten(1))
+        self.bias = convolution.bias
+
+    def forward(self, maps: torch.Tensor) -> torch.Tensor:
+        pixels = nn.functional.linear(maps.permute(0, 2, 3, 1), self.weight, self.bias)
+        return pixels.permute(0, 3, 1, 2)
 
 
 class _MeanOfPixels(nn.Module):

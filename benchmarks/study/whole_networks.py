@@ -18,25 +18,47 @@ from benchmarks.datasets.training import head, split_80_20
 from benchmarks.study.presets import Network, Preset
 from benchmarks.study.small_maps import speed_up_at_32px, speed_up_efficientnet
 
-_VALIDATION_BATCH = 250
+_VALIDATION_BATCH = 50
 _WARM_UP_PASSES = 3
 
 
 def build(network: Network) -> nn.Module:
-    """torchvision's architecture, with the paper's head in place of its own."""
-    model = torchvision.models.get_model(network.source)
-    if network.weights:
-        # timm names the tensors differently, but has them in the same order.
-        pretrained = timm.create_model(f"hf_hub:{network.weights}", pretrained=True)
-        tensors = pretrained.state_dict().values()
-        model.load_state_dict(dict(zip(model.state_dict(), tensors, strict=True)))
+    """The part that is trained: torchvision's architecture, with the paper's head for its own."""
+    model = _starting_model(network)
     name, last = [pair for pair in model.named_modules() if isinstance(pair[1], nn.Linear)][-1]
     model.set_submodule(name, head(last.in_features, 10))
     if (network.source, network.size) == ("resnet18", 32):
         speed_up_at_32px(model)
     if network.source == "efficientnet_b0" and not torch.cuda.is_available():
         speed_up_efficientnet(model)
-    return nn.Sequential(Preprocess(network.size), model).to(memory_format=torch.channels_last)
+    if network.fixed_stages:
+        model.features = model.features[network.fixed_stages :]
+    first = _ToFloat() if network.fixed_stages else Preprocess(network.size)
+    return nn.Sequential(first, model).to(memory_format=torch.channels_last)
+
+
+def fixed_maps(network: Network, pixels: NDArray[np.uint8]) -> NDArray[np.float16]:
+    """What the stages that are not trained make of the images, in half precision to save memory."""
+    stages = _starting_model(network).features[: network.fixed_stages]
+    module = nn.Sequential(Preprocess(network.size), stages)
+    module = module.eval().to(memory_format=torch.channels_last)
+    with torch.inference_mode():
+        return torch.cat([module(x).half() for x in torch.from_numpy(pixels).split(8)]).numpy()
+
+
+def _starting_model(network: Network) -> nn.Module:
+    model = torchvision.models.get_model(network.source)
+    if network.weights:
+        # timm names the tensors differently, but has them in the same order.
+        pretrained = timm.create_model(f"hf_hub:{network.weights}", pretrained=True)
+        tensors = pretrained.state_dict().values()
+        model.load_state_dict(dict(zip(model.state_dict(), tensors, strict=True)))
+    return model
+
+
+class _ToFloat(nn.Module):
+    def forward(self, maps: torch.Tensor) -> torch.Tensor:
+        return maps.float().contiguous(memory_format=torch.channels_last)
 
 
 class Training:
@@ -115,9 +137,7 @@ class Training:
         self._save()
 
     def _precision(self) -> torch.autocast:
-        is_used = self.device == "cuda" or (
-            self.preset.bfloat16 and torch.cpu.get_capabilities().get("avx512_bf16", False)
-        )
+        is_used = self.device == "cuda"
         return torch.autocast(self.device, torch.bfloat16, enabled=is_used, cache_enabled=False)
 
     def _find_gradients(self, module: nn.Module) -> None:
