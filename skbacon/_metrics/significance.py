@@ -23,6 +23,7 @@ _N_DRAWS = 1999
 # The null distribution is simulated on at most this many rows. More would only thin its tails.
 _MAX_SIMULATED_ROWS = 3000
 _MIN_SIMULATED_ROWS = 100
+_FEW_CLASSES = 10
 # How the level is shared among the three kinds of error. The first is the commonest.
 _SHARES = {"confidence": 0.5, "class bias": 0.3, "bent": 0.2}
 # The shape is tested along this many cosines of the probability, and its squared logarithm.
@@ -218,18 +219,35 @@ class _NullModel:
         n_rows, n_classes = self.proba.shape
         terms = _centred_terms(self.proba)
         whitening = _whitening(_covariance(terms, self.proba))
-        terms = terms.reshape(-1, _N_TERMS)
+        has_few = n_classes <= _FEW_CLASSES and self.label_of_row is None
+        draw = self._draw_by_class if has_few else self._draw_by_search
+        parts = []
+        for draws in row_chunks(_N_DRAWS, n_rows, values=LARGE_CHUNK // _N_TERMS):
+            sums, counts = draw(terms, random.random((n_rows, len(range(_N_DRAWS)[draws]))))
+            parts.append(_three_statistics((sums @ whitening) ** 2, self.class_errors(counts)))
+        return np.concatenate(parts)
+
+    def _draw_by_search(self, terms: Array, uniform: Array) -> tuple[Array, Array]:
+        """Make labels of each column of `uniform`. Return their terms' sums and their counts."""
+        n_rows, n_classes = self.proba.shape
         # Row i's classes share out the interval from i to i + 1, so one search draws every row's.
         starts = np.arange(n_rows)[:, None]
         edges = (np.minimum(self.proba.cumsum(1), 1) + starts).ravel()
-        parts = []
-        for draws in row_chunks(_N_DRAWS, n_rows, values=LARGE_CHUNK // _N_TERMS):
-            points = starts + random.random((n_rows, len(range(_N_DRAWS)[draws])))
-            cells = np.searchsorted(edges, points, side="right")
-            y = np.minimum(cells - starts * n_classes, n_classes - 1)
-            scores = terms[y + starts * n_classes].sum(0) @ whitening
-            parts.append(_three_statistics(scores**2, self.class_errors(self._count(y))))
-        return np.concatenate(parts)
+        cells = np.searchsorted(edges, starts + uniform, side="right")
+        y = np.minimum(cells - starts * n_classes, n_classes - 1)
+        return terms.reshape(-1, _N_TERMS)[y + starts * n_classes].sum(0), self._count(y)
+
+    def _draw_by_class(self, terms: Array, uniform: Array) -> tuple[Array, Array]:
+        """The same by one matrix product a class, which is faster if they are few."""
+        n_rows, n_classes = self.proba.shape
+        indicators = np.broadcast_to(np.eye(n_classes), (n_rows, n_classes, n_classes))
+        values = np.concatenate([terms, indicators], axis=2)
+        edges = self.proba.cumsum(1)
+        sums = values[:, 0].sum(0)
+        for column in range(n_classes - 1):
+            is_past = (uniform >= edges[:, [column]]).astype(np.float64)
+            sums = sums + is_past.T @ (values[:, column + 1] - values[:, column])
+        return sums[:, :_N_TERMS], sums[:, _N_TERMS:]
 
     def _count(self, y: Array) -> Array:
         """For each column of drawn labels, how often each class or label occurred."""
