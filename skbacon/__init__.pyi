@@ -46,6 +46,7 @@ from ._plots.monitor import MonitorDisplay as MonitorDisplay
 from ._plots.reliability import ReliabilityDisplay as ReliabilityDisplay
 from ._plots.risk import RiskCoverageDisplay as RiskCoverageDisplay
 from ._plots.subgroups import SubgroupDisplay as SubgroupDisplay
+from ._report.auto import AutoCalibrator as AutoCalibrator
 from ._report.compare import compare_calibrators as compare_calibrators
 from ._shift.drift_adapter import DriftAdapter as DriftAdapter
 from ._shift.label_shift import PriorAdapter as PriorAdapter

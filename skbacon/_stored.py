@@ -6,6 +6,7 @@ from typing import Any
 MODULES = {
     "AbsentNetwork": "skbacon._storage.stand_ins",
     "LabelledValues": "skbacon._storage.stand_ins",
+    "ModelScores": "skbacon._calibration.model_scores",
     "_KeepBest": "skbacon._network.net",
     "move_if_present": "skbacon._core.pickling",
     "repair_skorch_unpickling": "skbacon._core.pickling",

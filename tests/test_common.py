@@ -21,6 +21,7 @@ import skbacon
 from skbacon import (
     Abstainer,
     AngleTransformer,
+    AutoCalibrator,
     BaconClassifier,
     CandidateCalibrator,
     DecisionNetClassifier,
@@ -299,6 +300,7 @@ HOLDOUT = HoldoutCalibrator(
 )
 NET = DecisionNetClassifier(AnyWidthNetwork, max_epochs=1, train_split=None, verbose=0)
 CANDIDATES = CandidateCalibrator(scores="x0", query="x1")
+AUTO = AutoCalibrator(candidates=[TemperatureScaler()])
 MULTILABEL = MultilabelCalibrator()
 
 torch.manual_seed(0)
@@ -311,12 +313,12 @@ OF_TABLES = estimators_around(OutputLayer(np.eye(2)), np.arange(2), width=2)
 def test_every_public_estimator_is_checked():
     public = [getattr(skbacon, name) for name in skbacon.__all__]
     classes = [each for each in public if isinstance(each, type)]
-    checked = [*OF_SCORES, *OF_ANY_WIDTH, HOLDOUT, NET, MULTILABEL, SUBGROUPS, CANDIDATES]
+    checked = [*OF_SCORES, *OF_ANY_WIDTH, HOLDOUT, NET, MULTILABEL, SUBGROUPS, CANDIDATES, AUTO]
     assert {each for each in classes if issubclass(each, BaseEstimator)} == set(map(type, checked))
 
 
 @pytest.mark.usefixtures("_two_blobs")
-@for_each_check(OF_SCORES)
+@for_each_check([*OF_SCORES, AUTO])
 def test_calibrators_of_scores(estimator, check):
     check(estimator)
 

@@ -26,7 +26,7 @@ from skbacon._core.naming import public
 from skbacon._core.related import link_rows
 from skbacon._core.rows import Rows
 from skbacon._core.sampling import hold_out, make_folds
-from skbacon._core.wrappers import check_takes_network, fill_empty, fit_with, innermost
+from skbacon._core.wrappers import check_takes_network, fill_empty, fit_with, innermost, is_fitted
 from skbacon._network.extractor import headless_scores, own_labels
 
 # With groups, the split that gives the network the most classes is picked among this many.
@@ -45,7 +45,8 @@ class HoldoutCalibrator(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
     ----------
     estimator : estimator
         The untrained network: a skorch net, any scikit-learn classifier, or a Pipeline that
-        ends in one. A clone is trained. A skorch net built on a module instance starts from
+        ends in one. A clone is trained. For a fitted one, use :class:`AutoCalibrator`.
+        A skorch net built on a module instance starts from
         that instance's weights.
     calibrator : estimator, default=None
         Anything with an empty ``network`` parameter, nested or not, such as
@@ -123,7 +124,16 @@ class HoldoutCalibrator(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         calibrator = self._new_calibrator()
         check_takes_network(calibrator)
         if is_instance(self.estimator, "torch.nn", "Module"):
-            raise TypeError("A module cannot train itself. Wrap it in DecisionNetClassifier.")
+            raise TypeError(
+                "A module cannot train itself. Wrap it in DecisionNetClassifier, or if it is "
+                "trained, use AutoCalibrator(module)."
+            )
+        if is_fitted(self.estimator) and not is_fitted(clone(self.estimator)):
+            raise ValueError(
+                f"The {type(self.estimator).__name__} is fitted, and HoldoutCalibrator would train "
+                "a new one. To calibrate this one, use AutoCalibrator(model) on held-out rows. To "
+                "train anew, pass sklearn.base.clone(model)."
+            )
         if is_instance(X, "torch.utils.data", "DataLoader"):
             raise TypeError("A DataLoader cannot be split. Pass its dataset.")
         if not hasattr(X, "__getitem__") and hasattr(X, "__array__"):

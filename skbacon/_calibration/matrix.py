@@ -1,6 +1,6 @@
 """The bases of the calibrators whose input is a matrix with one column for each class."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -19,10 +19,12 @@ from skbacon._core.validation import (
     FLOATS,
     INPUTS,
     as_floats,
+    check_is_no_model,
     check_logits,
     check_not_probabilities,
     check_option,
     check_scores,
+    is_model,
 )
 
 
@@ -93,6 +95,7 @@ class MatrixCalibrator(Calibrator):
         return frame.set_axis(range(len(named)) if fitted_names is None else fitted_names, axis=1)
 
     def _as_matrix(self, X: Any, *, reset: bool, is_binary: bool) -> Array:
+        check_is_no_model(X)
         X = to_numpy(X)
         frame = as_frame(X)
         if frame is not None:
@@ -125,6 +128,15 @@ class ScoreCalibrator(MatrixCalibrator):
     _takes_binary_score = True
     # False in the models of earlier releases, which may have been fitted on probabilities.
     _refuses_probabilities = False
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        # scikit-learn allows no *args in __init__, where Python's own error would name no cure.
+        if args and is_model(args[0]):
+            raise TypeError(
+                f"{cls.__name__} takes no model, but a model's scores as X. To calibrate the "
+                f"{type(args[0]).__name__} itself, use AutoCalibrator(model).fit(X, y)."
+            )
+        return super().__new__(cls)
 
     def _read_labelled(self, X: Any, given: Rows) -> Stream:
         check_option("input", self.input, *INPUTS)

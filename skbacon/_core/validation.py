@@ -58,6 +58,20 @@ def check_flag(name: str, value: object) -> None:
         raise ValueError(f"{name} must be a bool, got {value!r}.")
 
 
+def is_model(value: object) -> bool:
+    """Whether it is an estimator or a network, and not data."""
+    return callable(value) or any(hasattr(type(value), name) for name in ("fit", "predict"))
+
+
+def check_is_no_model(X: object) -> None:
+    """Refuse a model in the place of its scores."""
+    if is_model(X):
+        raise TypeError(
+            f"X must hold a model's scores, but it is a {type(X).__name__}. To calibrate a model "
+            "itself, use AutoCalibrator(model).fit(X, y), with its held-out inputs as X."
+        )
+
+
 def as_floats(values: Any, name: str) -> Array:
     """An array of floats, in which pandas' missing values are NaN. Floats are not copied."""
     array = np.asarray(to_numpy(values))

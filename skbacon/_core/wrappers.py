@@ -3,10 +3,11 @@
 from typing import Any
 
 from sklearn import config_context, get_config
+from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
-from sklearn.utils.validation import has_fit_parameter
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from skbacon._core.rows import Rows
 from skbacon._core.warnings import warn_caller
@@ -37,6 +38,15 @@ def innermost(model: Any, X: Any = None) -> tuple[Any, Any]:
     for transformer in [] if X is None else transformers:
         X = transformer.transform(X)
     return model, X
+
+
+def is_fitted(estimator: Any) -> bool:
+    """Whether it is an estimator, and fitted."""
+    try:
+        check_is_fitted(estimator)
+    except (NotFittedError, TypeError):  # A Pipeline's step may also be "passthrough".
+        return False
+    return True
 
 
 def empty_parameters(estimator: Any, name: str) -> list[str]:

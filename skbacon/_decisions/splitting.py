@@ -4,17 +4,15 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import check_is_fitted
 
 from skbacon._core.arrays import Array, is_instance
 from skbacon._core.chunks import count_rows, take_rows
 from skbacon._core.estimator import Estimator
 from skbacon._core.related import link_rows
 from skbacon._core.rows import Rows
-from skbacon._core.wrappers import fit_with
+from skbacon._core.wrappers import fit_with, is_fitted
 
 
 def is_unfitted_calibrator(estimator: Any) -> bool:
@@ -68,14 +66,6 @@ def _fit_clone(calibrator: Any, X: Any, given: Rows) -> Any:
     """The fitted steps of a Pipeline stay as they are, since a trained model may rely on them."""
     if not isinstance(calibrator, Pipeline):
         return fit_with(clone(calibrator), X, given)
-    trained = {name: step for name, step in calibrator.steps[:-1] if _is_fitted(step)}
+    trained = {name: step for name, step in calibrator.steps[:-1] if is_fitted(step)}
     frozen = {name: FrozenEstimator(step) for name, step in trained.items()}
     return fit_with(clone(calibrator).set_params(**frozen), X, given).set_params(**trained)
-
-
-def _is_fitted(step: Any) -> bool:
-    try:
-        check_is_fitted(step)
-    except (NotFittedError, TypeError):  # A step may also be "passthrough".
-        return False
-    return True

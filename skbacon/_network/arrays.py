@@ -28,8 +28,8 @@ _CHECKS = {"dtype": FLOATS, "accept_sparse": "csr", "ensure_all_finite": False}
 _ROWS_TO_VERIFY = 8
 # What to do when there is no output layer to be found.
 NO_HEAD_ADVICE = (
-    "To calibrate its output as it is, use make_pipeline(LogitTransformer(network, "
-    'returns="logits"), LogitCalibrator()), or returns="proba" if it ends in softmax. Or name '
+    "To calibrate its output as it is, use AutoCalibrator(network), or LogitTransformer(network, "
+    'returns="logits") before a calibrator, with returns="proba" if it ends in softmax. Or name '
     "the output layer with layer=, or compute the decision vectors yourself and pass "
     "OutputLayer(weight, bias) as the network."
 )
@@ -51,7 +51,8 @@ def run_array_network(
         raise TypeError(
             "network must be a torch module, a transformers pipeline, a fitted skorch net, "
             "MLPClassifier or LogisticRegression, or an OutputLayer(weight, bias), got "
-            f"{network!r:.80}. {NO_HEAD_ADVICE}"
+            f"{network!r:.80}. For a model without a linear output layer, such as a forest, use "
+            "AutoCalibrator(model)."
         )
     layer = output_layer_of(network)
     assert layer is not None

@@ -25,8 +25,6 @@ from skbacon._core.warnings import silenced
 from skbacon._decisions.bounds import rows_needed_without_errors
 from skbacon._decisions.thresholds import ThresholdSearch, recall_threshold
 from skbacon._metrics.audit.findings import count_untested
-from skbacon._metrics.bins import make_bins, make_curves
-from skbacon._metrics.errors import weighted_gap
 from skbacon._metrics.events import Events, events_of, positive_column, threshold_table
 from skbacon._metrics.forecast import Forecast, read_forecast
 from skbacon._metrics.intervals import (
@@ -40,11 +38,14 @@ from skbacon._metrics.intervals import (
 from skbacon._metrics.risk import risk_curve_of
 from skbacon._metrics.significance import run_test
 from skbacon._metrics.summary import summarise
-from skbacon._report.compare import GEOMETRIC, TEMPERATURE, InputFormat
+from skbacon._report.compare import GEOMETRIC, SUBGROUP, TEMPERATURE, InputFormat
 
 RAW = "Raw model"
 # The significance level of every test.
 LEVEL = 0.05
+# The most of its log loss that a method may give away for being simpler. On few rows even a large
+# gain is within noise, which is no evidence that the two methods are as good.
+MARGIN = 0.01
 _N_BINS = 15
 _N_BOOTSTRAP = 200
 _N_WORST_CLASSES = 5
@@ -91,21 +92,25 @@ def find(comparison: Comparison, among: list[str] | None = None) -> Findings:
     scores = resample_all(forecasts, groups, _N_BINS, _N_BOOTSTRAP, seed=0)
     table = metric_table(scores)
     if positive is not None:
-        table["ece_positive"] = [_binary_ece(each) for each in forecasts.values()]
+        table["ece_positive"] = table["ece"]
     costs = {name: _cost(model, comparison) for name, model in comparison.models.items()}
 
     candidates = among or list(scores)
     lowest = min(candidates, key=lambda name: scores[name].estimate[_LOG_LOSS])
-    close = [name for name in candidates if not _gain(scores[lowest], scores[name])["beyond_noise"]]
-    name, test = _simplest_passing(close, comparison, positive)
+    in_noise = [
+        name for name in candidates if not _gain(scores[lowest], scores[name])["beyond_noise"]
+    ]
+    close = _within_margin(in_noise, scores)
+    name, test, failing = _simplest_passing(in_noise, close, comparison, positive)
+    simpler = in_noise[: in_noise.index(name)]
     recommended = forecasts[name]
     subgroups = _find_subgroups(recommended, comparison.features, positive, groups)
     found = {
         "recommended": name,
         "lowest_log_loss": lowest,
-        "passed_over": close[: close.index(name)],
+        "passed_over": [each for each in simpler if each in failing],
+        "outweighed": [each for each in simpler if each not in failing],
         "gain_over_raw": _gain(scores[name], scores[RAW]),
-        "gain_over_temperature": _gain(scores[name], scores[TEMPERATURE]),
         "gain_of_lowest": _gain(scores[lowest], scores[name]),
         "test": {
             "passes": test.pvalue > LEVEL and not _any_fails(subgroups),
@@ -120,10 +125,12 @@ def find(comparison: Comparison, among: list[str] | None = None) -> Findings:
         "calibrators": {
             key: row | costs.get(str(key), {}) for key, row in table.to_dict("index").items()
         },
-        "acceptance": [_acceptance(recommended, raw, max_error) for max_error in _MAX_ERRORS],
+        "acceptance": _acceptance(recommended, raw, groups),
         "worst_classes": _worst_classes(recommended),
         "changed_predictions": _changes(recommended, raw),
     }
+    if TEMPERATURE in scores:
+        found["gain_over_temperature"] = _gain(scores[name], scores[TEMPERATURE])
     if positive is not None:
         found["risk"] = _find_risk({RAW: raw, name: recommended}, name, positive, groups)
     if subgroups is not None:
@@ -132,10 +139,20 @@ def find(comparison: Comparison, among: list[str] | None = None) -> Findings:
     return found
 
 
+def _within_margin(names: list[str], scores: dict[str, Resampled]) -> list[str]:
+    """Those whose log loss is near the lowest. Only a proven gain justifies using other columns."""
+    losses = {name: scores[name].estimate[_LOG_LOSS] for name in names}
+    least = min((losses[name] for name in names if name != SUBGROUP), default=np.inf)
+    return [name for name in names if losses[name] * (1 - MARGIN) <= least]
+
+
 def _simplest_passing(
-    names: list[str], comparison: Comparison, positive: Any
-) -> tuple[str, CalibrationTestResult]:
-    """The first that passes the test and the audit, or else the first that comes closest."""
+    names: list[str], eligible: list[str], comparison: Comparison, positive: Any
+) -> tuple[str, CalibrationTestResult, list[str]]:
+    """The first eligible one that passes the test and the audit, or else the nearest to that.
+
+    Also returns its test, and the names that were found to fail.
+    """
     adjusted = None
     if comparison.adjusted:
         adjusted = nw.from_native(comparison.features, eager_only=True)[list(comparison.adjusted)]
@@ -147,10 +164,10 @@ def _simplest_passing(
         fails_test = tests[name].pvalue <= LEVEL
         fails_audit = _any_fails(_find_subgroups(forecast, adjusted, positive, comparison.groups))
         failures[name] = (fails_test, fails_audit)
-        if not (fails_test or fails_audit):
+        if name in eligible and not any(failures[name]):
             break
-    name = min(failures, key=failures.__getitem__)
-    return name, tests[name]
+    name = min((each for each in failures if each in eligible), key=failures.__getitem__)
+    return name, tests[name], [each for each in failures if any(failures[each])]
 
 
 def _gain(ours: Resampled, theirs: Resampled) -> Findings:
@@ -176,24 +193,22 @@ def _cost(model: Any, comparison: Comparison) -> Findings:
     }
 
 
-def _acceptance(forecast: Forecast, raw: Forecast, max_error: float) -> Findings:
-    """The share of rows that can be accepted, surest first, within an error rate."""
-
-    def observed(each: Forecast) -> float:
-        curve = risk_curve_of(each)
-        is_under = curve.n_wrong <= max_error * curve.n_accepted
-        return float(curve.n_accepted.max(where=is_under, initial=0) / curve.n_accepted[-1])
-
+def _acceptance(forecast: Forecast, raw: Forecast, groups: Array | None) -> list[Findings]:
+    """The share of rows that can be accepted, surest first, within each error rate."""
+    curves = {"raw": risk_curve_of(raw), "observed": risk_curve_of(forecast)}
     is_wrong = forecast.predicted != forecast.truth
-    search = ThresholdSearch(forecast.top, is_wrong, None, LEVEL, np.random.RandomState(0))
-    threshold = search.threshold(max_error)
-    return {
-        "max_error": max_error,
-        "raw": observed(raw),
-        "observed": observed(forecast),
-        "guaranteed": float(np.mean(forecast.top >= threshold)),
-        "threshold": _shortened(threshold, forecast.top) if threshold < np.inf else None,
-    }
+    search = ThresholdSearch(forecast.top, is_wrong, groups, LEVEL, np.random.RandomState(0))
+    found = []
+    for max_error in _MAX_ERRORS:
+        row: Findings = {"max_error": max_error}
+        for key, curve in curves.items():
+            is_under = curve.n_wrong <= max_error * curve.n_accepted
+            row[key] = float(curve.n_accepted.max(where=is_under, initial=0) / len(is_wrong))
+        threshold = search.threshold(max_error)
+        row["guaranteed"] = float(np.mean(forecast.top >= threshold))
+        row["threshold"] = _shortened(threshold, forecast.top) if threshold < np.inf else None
+        found.append(row)
+    return found
 
 
 def _worst_classes(forecast: Forecast) -> list[Findings]:
@@ -250,20 +265,24 @@ def _find_risk(
         "observed": int(happened.sum()),
         "expected": {name: float(each.risk.sum()) for name, each in events.items()},
         "summary": {name: _finite(each.to_dict("index")) for name, each in tables.items()},
-        "thresholds": [_recall_row(events[recommended], each) for each in _RECALLS if has_both],
+        "thresholds": [
+            _recall_row(events[recommended], each, groups) for each in _RECALLS if has_both
+        ],
     }
 
 
-def _recall_row(events: Events, recall: float) -> Findings:
+def _recall_row(events: Events, recall: float, groups: Array | None) -> Findings:
     """The risk from which to flag rows, so as to catch this share of new events."""
     n_needed = rows_needed_without_errors(1 - recall, LEVEL)
-    exact = recall_threshold(events.risk[events.happened], None, recall, LEVEL)
+    groups = None if groups is None else pd.factorize(groups[events.happened])[0]
+    n_events = events.happened.sum() if groups is None else groups.max() + 1
+    exact = recall_threshold(events.risk[events.happened], groups, recall, LEVEL)
     threshold = _shortened(exact, events.risk)
     row = threshold_table(events, np.array([threshold])).iloc[0]
     return {
         "min_recall": recall,
         "events_needed": n_needed,
-        "threshold": threshold if events.happened.sum() >= n_needed else None,
+        "threshold": threshold if n_events >= n_needed else None,
         "flagged": int(row["flagged"]),
         "caught": int(row["caught"]),
     }
@@ -277,12 +296,6 @@ def _shortened(threshold: float, values: Array) -> float:
         if rounded > next_lower:
             return rounded
     return float(threshold)
-
-
-def _binary_ece(forecast: Forecast) -> float:
-    """The ECE of one class's probability. Of two classes, the other's bins mirror it."""
-    curve = list(make_curves(forecast, "uniform", "classwise"))[1]
-    return weighted_gap(make_bins([curve], forecast.weights, _N_BINS))
 
 
 def _find_subgroups(

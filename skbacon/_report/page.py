@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,8 +20,9 @@ from skbacon import (
     RiskCoverageDisplay,
     SubgroupDisplay,
 )
-from skbacon._metrics.events import read_events, usual_thresholds
+from skbacon._plots.drawing import plain
 from skbacon._report import tables, words
+from skbacon._report.diagrams import Diagrams
 from skbacon._report.findings import RAW, Comparison, Findings
 
 _DOTS_PER_INCH = 130
@@ -36,52 +37,59 @@ class Image(NamedTuple):
     source: str
 
 
-def as_html(title: str, found: Findings, comparison: Comparison) -> str:
+def as_html(title: str, found: Findings, diagrams: Diagrams, angles: Sequence[Image] = ()) -> str:
     """The report on calibrators."""
-    forecasts = {name: comparison.forecasts[name] for name in (RAW, found["recommended"])}
-    labels = forecasts[RAW].labels
-    y = labels[forecasts[RAW].truth]
 
-    def draw(display: Any, name: str, ax: Axes, **options: Any) -> None:
-        display.from_predictions(
-            y, forecasts[name].proba, labels=labels, name=name, ax=ax, **options
-        )
+    def benefits(ax: Axes) -> None:
+        for name, own in diagrams.items():
+            table = pd.DataFrame(own["benefit"])
+            DecisionCurveDisplay(table, name=name, label=found["risk"]["label"]).plot(ax=ax)
 
-    def one_plot_each(**options: Any) -> list[Image]:
-        one = partial(draw, ReliabilityDisplay, **options)
-        return [
-            _embed(partial(one, name), f"Reliability of {name}", (4, 4.6)) for name in forecasts
-        ]
-
-    def one_plot_for_both(display: Any, description: str, **options: Any) -> list[Image]:
-        def both(ax: Axes) -> None:
-            for name in forecasts:
-                draw(display, name, ax, **options)
-
-        return [_embed(both, description, (4, 3.5))]
+    def risks(ax: Axes) -> None:
+        for name, own in diagrams.items():
+            RiskCoverageDisplay(**own["risk"], name=name).plot(ax=ax)
 
     if "risk" in found:
         template = "two_classes.html"
-        positive = found["risk"]["label"]
-        proba = forecasts[found["recommended"]].proba
-        events = read_events(y, proba, labels=labels, pos_label=positive)
-        options = {"pos_label": positive, "thresholds": usual_thresholds(events)}
         images = {
-            "smooth": one_plot_each(kind="smooth", pos_label=positive),
-            "benefit": one_plot_for_both(DecisionCurveDisplay, "Net benefit", **options),
+            "smooth": _reliability_plots(found, diagrams, "smooth"),
+            "benefit": [_embed(benefits, "Net benefit", (4, 3.5))],
         }
     else:
         template = "more_classes.html"
         images = {
-            "fixed": one_plot_each(kind="fixed"),
-            "adaptive": one_plot_each(kind="adaptive"),
-            "risk": one_plot_for_both(
-                RiskCoverageDisplay, "Error against the share of rows accepted"
-            ),
+            "fixed": _reliability_plots(found, diagrams, "fixed"),
+            "adaptive": _reliability_plots(found, diagrams, "adaptive"),
+            "risk": [_embed(risks, "Error against the share of rows accepted", (4, 3.5))],
         }
-    images["angles"] = _angle_plots(comparison, y)
+    images["angles"] = list(angles)
     images["subgroups"] = _subgroup_plots(found)
     return _render(template, title=title, found=found, words=words, tables=tables, images=images)
+
+
+def as_notebook_html(found: Findings, diagrams: Diagrams) -> str:
+    """The verdict, and the reliability before and after, as a part of a page."""
+    images = _reliability_plots(found, diagrams, "smooth" if "risk" in found else "fixed")
+    return _render("notebook.html", found=found, words=words, images=images)
+
+
+def _reliability_plots(found: Findings, diagrams: Diagrams, kind: str) -> list[Image]:
+    def draw(name: str, table: pd.DataFrame, ax: Axes) -> None:
+        if kind == "smooth":
+            about = {"label": found["risk"]["label"], "histogram": diagrams[name]["histogram"]}
+            ReliabilityDisplay(table, name=name, **about).plot(ax=ax)
+            return
+        ReliabilityDisplay(table, name=name).plot(ax=ax)
+        # Thin bins are not drawn, but they count in the error.
+        metric = "ece" if kind == "fixed" else "ace"
+        ax.set_title(f"{plain(name)}: {metric.upper()} {found['calibrators'][name][metric]:.3f}")
+
+    bins = {name: pd.DataFrame(own[kind]) for name, own in diagrams.items()}
+    return [
+        _embed(partial(draw, name, table), f"Reliability of {name}", (4, 4.6))
+        for name, table in bins.items()
+        if len(table)
+    ]
 
 
 def _subgroup_plots(found: Findings) -> list[Image]:
@@ -93,7 +101,7 @@ def _subgroup_plots(found: Findings) -> list[Image]:
     return [_embed(display.plot, "Observed over expected in each subgroup", size)]
 
 
-def _angle_plots(comparison: Comparison, y: Any) -> list[Image]:
+def angle_plots(comparison: Comparison) -> list[Image]:
     """Of the hardest, a middling and the easiest class that has rows."""
     bacon = comparison.models.get("BACON")
     if bacon is None:
@@ -102,7 +110,7 @@ def _angle_plots(comparison: Comparison, y: Any) -> list[Image]:
     accuracy = pd.Series(raw.predicted == raw.truth).groupby(raw.truth).mean().sort_values()
     nodes = raw.labels[accuracy.index[sorted({0, len(accuracy) // 2, len(accuracy) - 1})]]
     X = comparison.input_format.input_of(bacon, comparison.X)
-    draw = partial(AngleDisplay.from_estimator, bacon, X, y)
+    draw = partial(AngleDisplay.from_estimator, bacon, X, raw.labels[raw.truth])
     return [_embed(partial(draw, node=node), f"Angles of {node}", (4, 3.3)) for node in nodes]
 
 

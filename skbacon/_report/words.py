@@ -3,7 +3,7 @@
 from skbacon._metrics.audit.findings import PREDICTED
 from skbacon._report import tables
 from skbacon._report.compare import GEOMETRIC, LOGIT, SUBGROUP, TEMPERATURE
-from skbacon._report.findings import LEVEL, RAW, Findings
+from skbacon._report.findings import LEVEL, MARGIN, RAW, Findings
 from skbacon._report.tables import printable
 
 _NAMES = {
@@ -63,8 +63,14 @@ def reasons(found: Findings) -> list[str]:
     failing = _failing(found)
     lines = [_describe_subgroup(found, failing[0])] if failing else []
     for other, key in (RAW, "gain_over_raw"), (TEMPERATURE, "gain_over_temperature"):
-        if other != name:
+        if other != name and key in found:
             lines.append(f"Against {_NAMES[other]}, its log loss is {_gain(found[key])}.")
+    outweighed = [_NAMES.get(each, each) for each in found["outweighed"]]
+    if outweighed:
+        lines.append(
+            f"These rows cannot prove a gain over {' or '.join(outweighed)}, but one of over "
+            f"{MARGIN:.0%} is too much to give up."
+        )
     simpler = [_NAMES.get(each, each) for each in found["passed_over"]]
     if simpler:
         lines.append(
@@ -85,6 +91,8 @@ def reasons(found: Findings) -> list[str]:
 def describe_audit(found: Findings) -> str:
     """What the search for subgroups covered and found."""
     if "subgroups" not in found:
+        if "is_from_python" in found:
+            return "No subgroup was audited. For that, use audit_subgroups."
         return "No subgroup was audited. Name a table's other columns with --by."
     if not found["subgroups"]:
         return "There are too few rows to audit a subgroup."

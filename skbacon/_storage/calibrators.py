@@ -25,7 +25,7 @@ from skbacon._storage.writing import replacing
 _HEADER = "skbacon.json"
 # Besides skbacon's estimators, and what skops trusts by itself, a file may hold these.
 _FOREIGN_DATA = {"datetime.date", "datetime.datetime", "numpy.dtype"}
-_OWN_DATA = {"AbsentNetwork", "LabelledValues", "OutputLayer"}
+_OWN_DATA = {"AbsentNetwork", "LabelledValues", "ModelScores", "OutputLayer"}
 _OWN_MODULES = {"skbacon", "skbacon._stored", *OLD_MODULES}
 # What zipfile and skops raise, depending on where a file is damaged.
 _DAMAGE_ERRORS = (

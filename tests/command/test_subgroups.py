@@ -13,9 +13,10 @@ from scipy.special import expit
 
 from skbacon import SubgroupCalibrator, save_calibrator
 from skbacon.__main__ import main
-from skbacon._command import delimited, fitting
+from skbacon._command import delimited
 from skbacon._command.columns import find_kind, read_features
 from skbacon._command.tables import read_table
+from skbacon._report import choosing
 from skbacon._report.findings import RAW
 
 pytestmark = pytest.mark.usefixtures("_no_page")
@@ -77,8 +78,8 @@ def test_a_model_that_adjusts_reads_its_columns_in_any_chunk(monkeypatch, capsys
 def test_the_audited_rows_are_those_that_are_scored(monkeypatch):
     make_table(n_rows=4000)
     make_table("test.csv", n_rows=2000, seed=1)
-    monkeypatch.setattr(fitting, "_SCORED_ROWS", 500)
-    monkeypatch.setattr(fitting, "_MAX_SCORED_ROWS", 1500)
+    monkeypatch.setattr(choosing, "_SCORED_ROWS", 500)
+    monkeypatch.setattr(choosing, "_MAX_SCORED_ROWS", 1500)
     for flags in "", "--test test.csv":
         found = run(f"{FIT} --by site {flags}")
         assert found["n_scored_rows"] == 1500
@@ -226,8 +227,8 @@ def test_a_patients_visits_give_no_false_gain_and_groups_widen_the_intervals(
     visits["risk"] += np.random.default_rng(0).uniform(-0.01, 0.01, 1500)
     visits["age"] = np.random.default_rng(1).uniform(20, 90, 1500)
     visits.to_csv("risks.csv", index=False)
-    monkeypatch.setattr(fitting, "_SCORED_ROWS", n_scored)
-    monkeypatch.setattr(fitting, "_MAX_SCORED_ROWS", n_scored)
+    monkeypatch.setattr(choosing, "_SCORED_ROWS", n_scored)
+    monkeypatch.setattr(choosing, "_MAX_SCORED_ROWS", n_scored)
     alone = run(f"{FIT} --adjust-for patient age")
     assert alone["recommended"] == RAW
     assert re.findall(r"'(\w+)' looks like an id", capsys.readouterr().err) == ["patient"]

@@ -30,8 +30,8 @@ from skbacon import (
     save_calibrator,
 )
 from skbacon.__main__ import main
-from skbacon._command import delimited, fitting
-from skbacon._report import page
+from skbacon._command import delimited
+from skbacon._report import choosing, page
 from skbacon._report.words import describe_adaptation
 from tests.problems import make_scores
 
@@ -324,7 +324,7 @@ assert not asked
 @pytest.mark.usefixtures("_no_page")
 @pytest.mark.parametrize(("temperature", "flags"), [(3, ""), (3, "--write own.csv"), (1, "")])
 def test_a_sample_is_scored_but_the_saved_model_has_seen_every_row(temperature, flags, monkeypatch):
-    monkeypatch.setattr(fitting, "_SCORED_ROWS", 200)
+    monkeypatch.setattr(choosing, "_SCORED_ROWS", 200)
     X, y = make_table(n_rows=1500, temperature=temperature)
     assert figures(f"--save model.skops {flags}")["n_scored_rows"] == 200
     model = TemperatureScaler().fit(X, y)

@@ -8,7 +8,7 @@ import pytest
 from scipy.special import expit, softmax
 
 from skbacon._metrics.intervals import log_losses
-from skbacon._report import findings, page, words
+from skbacon._report import diagrams, findings, page, words
 from skbacon._report.compare import InputFormat, score_calibrators
 from skbacon._report.findings import RAW, Comparison
 
@@ -33,7 +33,8 @@ def compare(X, y, labels, n_fitted=None, **fields):
 def report(comparison):
     found = findings.find(comparison) | {"code": "", "notes": []}
     json.dumps(found, allow_nan=False)
-    return found, words.as_text(found), page.as_html("scores.csv", found, comparison)
+    html = page.as_html("scores.csv", found, diagrams.tabulate(found, comparison))
+    return found, words.as_text(found), html
 
 
 def test_a_rare_event_is_the_subject_and_a_failing_subgroup_forbids_a_pass():
