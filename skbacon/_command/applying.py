@@ -15,13 +15,11 @@ from skbacon import DriftAdapter, load_decision_vectors
 from skbacon._command.columns import (
     PREDICTION,
     RAW_SUFFIX,
-    find_days,
-    has_iso_dates,
     raw_columns,
     read_columns,
-    read_features,
     read_scores,
 )
+from skbacon._command.features import find_days, has_iso_dates, read_features
 from skbacon._command.served import Served
 from skbacon._command.tables import Table, read_chunks
 from skbacon._command.writers import Append, writing

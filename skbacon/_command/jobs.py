@@ -21,15 +21,14 @@ from skbacon import (
 )
 from skbacon._command.columns import (
     MISSING,
-    find_kind,
     find_label,
     raw_columns,
-    read_features,
     read_labels,
     read_names,
     read_scores,
 )
 from skbacon._command.delimited import WESTERN
+from skbacon._command.features import find_kind, read_features
 from skbacon._command.pairing import Pairing, find_pairing
 from skbacon._command.tables import Table, read_table
 from skbacon._core.arrays import Array

@@ -8,7 +8,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from skbacon._command import formats
-from skbacon._command.columns import MISSING, WHOLE_NUMBER, find_thousands_mark, raw_columns
+from skbacon._command.columns import MISSING, WHOLE_NUMBER, raw_columns
+from skbacon._command.features import find_thousands_mark
 from skbacon._command.jobs import Job
 from skbacon._command.tables import Table
 from skbacon._core.description import describe

@@ -19,8 +19,8 @@ _SPELLINGS = (
 )
 # It may follow words, such as its weekday.
 _DATE = rf"(?:\D+\s)?(?:{'|'.join(_SPELLINGS)})"
-# A time with its zone, and the year that may follow them.
-_TIME = r"(?i)[T\s,]+\d\d?:\d\d[\d:.,]*(?:\s*[ap]m)?(?:\s*(?:[a-z]{1,4}|[+-][\d:]+))?( \d{4}|)$"
+# A time and all that follows it, but for a year at the end. Web servers put a colon before it.
+_TIME = r"(?i)(?:(\d{4}):|[T\s,_]+)\d\d?:\d\d.*?( \d{4}|)$"
 # A year of two digits up to this far ahead may be that of a due date, or of a birth.
 _DOUBTFUL_YEARS = 10
 
@@ -37,7 +37,7 @@ class DateError(ValueError):
 
 def without_time(text: "pd.Series[str]") -> "pd.Series[str]":
     """The part of each text that names the day."""
-    return text.str.replace(_TIME, r"\1", regex=True)
+    return text.str.replace(_TIME, r"\1\2", regex=True)
 
 
 def is_date(text: "pd.Series[str]") -> "pd.Series[bool]":

@@ -20,13 +20,15 @@ _MAX_PERIODS = 50_000
 _MIN_MEAN_ROWS = 30
 _NAME_FORMATS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
 _WHOLE_HOUR = r"(?i)[T\s,](\d\d?):00(?::00[.0]*)?\s*(?:([ap])m|[a-z+-]|$)"
-# ISO 8601 without separators, such as 20240313T001149Z.
-_BASIC_DATE = r"^((?:19|20)\d\d)([01]\d)([0-3]\d)"
-_BASIC_TIME = r"[T _-]?([0-2]\d)([0-5]\d)([0-5]\d)(?:[.,]\d+)?(?:Z|[+-][\d:]+)?$"
+# ISO 8601 without colons, such as 20240313T001149Z or a file name's 2024-03-13_00-11.
+_BASIC_DATE = r"^((?:19|20)\d\d)-?([01]\d)-?([0-3]\d)"
+_BASIC_TIME = r"[T _-]?([0-2]\d)[.-]?([0-5]\d)(?:[.-]?[0-5]\d[.,\d]*)?(?:Z|[+-][\d:]+)?$"
 # A name whose leading number is this large has its year, or counts on without starting again.
 _FIRST_YEAR = 1900
-# The last quarter, month and week of a year.
-_LAST_PARTS = (4, 12, 52, 53)
+# The last quarter, month and week of a year, and the last day of a month.
+_LAST_PARTS = (4, 12, 30, 31, 52, 53)
+# By the letters in their names, the number of periods in a year.
+_PARTS_OF_YEAR = {"month": 12, "m": 12, "w": 52, "wk": 52, "week": 52, "": 52}
 # Late rows blur the blocks. On average this share of a period's rows must lie in its own.
 _MIN_SHARE_IN_BLOCK = 0.75
 
@@ -62,14 +64,17 @@ def read_text_periods(
     """
     of_text, found = pd.factorize(text)
     spellings = pd.Series(found, dtype="string[pyarrow]").str.strip()
-    if every or _are_fine(len(spellings), len(codes)):
+    are_fine = _are_fine(len(spellings), len(codes))
+    if every or are_fine:
         spellings = _spell_moments(spellings, every)
-    spellings = spellings.str.replace(_BASIC_DATE + _BASIC_TIME, r"\1-\2-\3 \4:\5:\6", regex=True)
+    spellings = spellings.str.replace(_BASIC_DATE + _BASIC_TIME, r"\1-\2-\3 \4:\5", regex=True)
     of_spelling, distinct = pd.factorize(without_time(spellings))
     _check_count(len(distinct))
     days = pd.Series(distinct, dtype=object)
     if not (every or is_date(days).any()):
-        places, names = _order_names(of_spelling[of_text][codes], days.tolist())
+        if not are_fine:  # A time is then part of a name, such as a shift's.
+            of_spelling, distinct = pd.factorize(spellings)
+        places, names = _order_names(of_spelling[of_text][codes], distinct.tolist())
         return places[of_spelling][of_text], names
 
     dates = read_days(days).dt.strftime(_NAME_FORMATS[every or "day"]).to_numpy(object)
@@ -191,6 +196,8 @@ def _find_order(codes: Array, names: list[str], keys: Array, words: str = "") ->
         return by_numbers
     # Either of two short numbers may be the year, as in 12/23 and 01/24.
     is_doubtful = keys.shape[1] == 2 and words in ("", "q", "w")
+    if words in _PARTS_OF_YEAR and len(names) - _PARTS_OF_YEAR[words] in (0, 1):
+        _check_one_year(codes, names)
     blocks = _find_blocks(codes)
     if blocks is not None:
         if len(blocks) == 2 and keys[blocks[0], 0] in _LAST_PARTS and keys[blocks[1], 0] == 1:
@@ -209,10 +216,26 @@ def _find_order(codes: Array, names: list[str], keys: Array, words: str = "") ->
     return by_numbers
 
 
+def _run_starts(codes: Array) -> Array:
+    return np.flatnonzero(np.r_[True, codes[1:] != codes[:-1]])
+
+
+def _check_one_year(codes: Array, names: list[str]) -> None:
+    """Refuse a whole year's weeks or months if they start again, which would merge two years."""
+    starts = _run_starts(codes)
+    runs = codes[starts]
+    # A log that is sorted by site has only whole rounds.
+    if len(runs) % len(names) == 0 or (runs != np.resize(runs[: len(names)], len(runs))).any():
+        return
+    n_repeated = len(codes) - starts[len(names)]
+    if n_repeated > (1 - _MIN_SHARE_IN_BLOCK) * len(codes) / len(names):
+        raise DateError(names[runs[0]], "comes again a year later")
+
+
 def _find_blocks(codes: Array) -> Array | None:
     """The periods as they follow each other in the log, or None if their rows are scattered."""
     counts = np.bincount(codes)
-    runs = codes[np.r_[True, codes[1:] != codes[:-1]]]
+    runs = codes[_run_starts(codes)]
     first = runs[: len(counts)]
     # A log that is sorted by site repeats the blocks for each.
     if len(runs) % len(first) == 0 and (runs.reshape(-1, len(first)) == first).all():
@@ -225,7 +248,7 @@ def _find_blocks(codes: Array) -> Array | None:
 def _check_one_order(names: list[str], keys: Array, words: str, is_doubtful: bool) -> None:
     """Refuse sorted names that may span two years, such as December and January alone."""
     leading = np.unique(keys[:, 0])
-    n_parts = {"month": 12, "m": 12, "w": 52, "wk": 52, "week": 52, "": 52}.get(words, 0)
+    n_parts = _PARTS_OF_YEAR.get(words, 0)
     has_gap = np.diff(leading).max(initial=0) > n_parts / 4
     wraps = has_gap and leading[0] == 1 and n_parts <= leading[-1] <= n_parts + 1
     pair = [0, -1] if wraps else None

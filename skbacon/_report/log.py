@@ -188,8 +188,9 @@ def _performance(table: pd.DataFrame, labelled: pd.DataFrame, positive: Any) -> 
         ]
     last = labelled.iloc[-1]
     where = f" in {_name(last.name)}" if len(table) > 1 else ""
+    n_labels = "1 label" if last["n_labels"] == 1 else f"{last['n_labels']:,} labels"
     lines = [
-        f"{subject}{where} is {_interval(last, metric)} by {last['n_labels']:,} labels, where the "
+        f"{subject}{where} is {_interval(last, metric)} by {n_labels}, where the "
         f"probabilities claim {last[f'expected_{metric}']:.1%}."
         for metric, subject in subjects.items()
     ]

@@ -14,7 +14,7 @@ from scipy.special import expit
 from skbacon import SubgroupCalibrator, save_calibrator
 from skbacon.__main__ import main
 from skbacon._command import delimited
-from skbacon._command.columns import find_kind, read_features
+from skbacon._command.features import find_kind, read_features
 from skbacon._command.tables import read_table
 from skbacon._report import choosing
 from skbacon._report.findings import RAW
@@ -135,6 +135,8 @@ MARCH = [pd.Timestamp("2024-03-02"), pd.Timestamp("2024-03-13"), None]
         (["New York", "New\xa0York"], ["New York"] * 2),
         (["4.200", "1.5"], [4.2, 1.5]),
         (["15/04/66", "15-Apr-08"], [pd.Timestamp("1966-04-15"), pd.Timestamp("2008-04-15")]),
+        (["15.04.66", "1.5.08"], [pd.Timestamp("1966-04-15"), pd.Timestamp("2008-05-01")]),
+        (["1.2.10", "1.3.11"], ["1.2.10", "1.3.11"]),
         (["007", "7", ""], ["007", "7", None]),
         (["NA", "None", "EU ", ""], ["NA", "None", "EU", None]),
         (["TRUE", "false", ""], [True, False, None]),

@@ -28,6 +28,12 @@ def order(periods):
         *[
             "%Y%m%dT001149Z",
             "%d%b%Y",
+            "%Y%m%dT0011",
+            "%Y-%m-%d_00-11-49",
+            "%d/%b/%Y:00:11:49 +0000",
+            "%Y-%m-%d 00:11:49.5 +0000 UTC",
+            "%Y-%m-%dT00:11:49+01:00[Europe/Paris]",
+            "%a %b %d %Y 00:11:49 GMT+0100 (Central European Standard Time)",
             "%a %d/%m/%Y",
             "%a %b %d 10:15:00 %Y",
             "%a %b %d 10:15:00 UTC %Y",
@@ -133,6 +139,8 @@ def test_what_belongs_together_is_one_period():
 
 def test_names_without_a_pattern_stay_in_the_logs_order():
     assert group("before", "after", "before") == ([0, 1, 0], ["before", "after"])
+    shifts = ["from 6:00 to 14:00", "from 14:00 to 22:00"]
+    assert order(np.repeat(shifts, 50)) == shifts
 
 
 @pytest.mark.parametrize(
@@ -145,6 +153,7 @@ def test_names_without_a_pattern_stay_in_the_logs_order():
         (["Jan 6", "Dec 30", "Jan 6"], "'Jan 6' may be before"),
         (["week 1", "week 52", "week 2", "week 1"], "'week 1' may be before.*'week 52'"),
         ([f"15-Apr-{(pd.Timestamp.now().year + 5) % 100}"], "may be 20.* or 19"),
+        ([f"W{week % 52 + 1}" for week in range(49, 104)], "'W50' comes again a year later"),
         (["24-01-15"], "'24-01-15' is ambiguous"),
         (["13/01/2024", "14/01/2024", "01/15/2024"], "'01/15/2024' is not a date in the order"),
         (["2024-02-28", "2024-02-30"], "'2024-02-30' is not a valid date"),
