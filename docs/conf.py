@@ -9,7 +9,7 @@ project, release = "skbacon", skbacon.__version__
 extensions = ["myst_parser", "numpydoc", "sphinx.ext.autosummary"]
 exclude_patterns = ["_build"]
 
-myst_enable_extensions = ["colon_fence", "dollarmath"]
+myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
 # Browsers draw MathML themselves, so the formulas need no script and no network.
 html_math_renderer = "mathml"
@@ -21,7 +21,6 @@ numpydoc_show_class_members = False
 
 html_theme = "furo"
 html_title = f"skbacon {release}"
-html_static_path, html_css_files = ["_static"], ["gallery.css"]
 html_show_copyright = False
 
 
