@@ -119,7 +119,7 @@ def test_the_pipeline_runs_with_two_jobs(where, tmp_path):
     assert (tmp_path / "pipeline.png").stat().st_size > 10_000
 
 
-def run_page(name, **given):
+def run_page(name, /, **given):
     """Run a page's examples in order, and return the names that they leave."""
     names = {"__name__": "__main__", **given}
     exec(compile("\n".join(examples(ROOT / "docs" / name)), name, "exec"), names)
