@@ -32,6 +32,10 @@ class CalibrationScorer:
     Unlike one from ``make_scorer``, it tells the metric the estimator's ``classes_``. So
     it is right for binary and string labels, and for folds that lack a class.
 
+    For weights under metadata routing, call its ``set_score_request(sample_weight=True)``. Without
+    routing, ``GridSearchCV`` hands a scorer the weights from scikit-learn 1.7 on, and
+    ``cross_val_score`` never does.
+
     Parameters
     ----------
     metric : callable
