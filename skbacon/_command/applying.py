@@ -16,6 +16,7 @@ from skbacon._command.columns import (
     PREDICTION,
     RAW_SUFFIX,
     raw_columns,
+    read_candidates,
     read_columns,
     read_scores,
 )
@@ -42,6 +43,8 @@ class NewRows(NamedTuple):
     table: Table
     # For each score column, the class that it is of.
     classes: dict[str, Any]
+    # Otherwise they came from replies or from decision vectors.
+    has_score_cells: bool = True
 
 
 def apply(args: Namespace, model: Any, drafts: dict[str, Path]) -> Findings:
@@ -49,24 +52,38 @@ def apply(args: Namespace, model: Any, drafts: dict[str, Path]) -> Findings:
     found = {}
     if args.adapt:
         check_can_adapt(model)
-        X = _sample(read_new_rows(model, args.apply, args.encoding))
+        X = _sample(read_new_rows(model, args))
         model = DriftAdapter(model).fit(X)
         found["adaptation"] = findings.describe_adapter(model)
         print(words.describe_adaptation(found["adaptation"]), flush=True)
     if args.write:
         with writing(drafts["write"], args.write) as append:
-            for rows in read_new_rows(model, args.apply, args.encoding):
-                proba = model.predict_proba(rows.X)
-                write_rows(append, rows, proba, model.classes_, decide(model, rows.X, proba))
+            for rows, proba, predicted in _predict_chunks(model, args):
+                decisions = rule_columns(model, proba) | {PREDICTION: predicted}
+                write_rows(append, rows, proba, model.classes_, decisions)
     return found
 
 
-def decide(model: Any, X: Any, proba: Array) -> dict[str, Any]:
-    """The columns of a model's decisions: a rule's own output, and the prediction."""
-    description = describe(model)
-    if description.predicts_most_probable:
-        return {PREDICTION: model.classes_[proba.argmax(1)]}
-    return rule_columns(model, proba) | {PREDICTION: model.predict(X)}
+def _predict_chunks(model: Any, args: Namespace) -> Iterator[tuple[NewRows, Array, Array]]:
+    """Each chunk of rows, with its probabilities and its predictions."""
+    if not describe(model).needs_all_rows:
+        for rows in read_new_rows(model, args):
+            yield rows, *_predict(model, rows.X)
+        return
+    # A query's candidates may lie anywhere in the file, so all the scores are read first.
+    proba, predicted = _predict(model, pd.concat(rows.X for rows in read_new_rows(model, args)))
+    start = 0
+    for rows in read_new_rows(model, args):
+        some = slice(start, start + len(rows.X))
+        yield rows, proba[some], predicted[some]
+        start = some.stop
+
+
+def _predict(model: Any, X: Any) -> tuple[Array, Array]:
+    proba = model.predict_proba(X)
+    if describe(model).predicts_most_probable:
+        return proba, model.classes_[proba.argmax(1)]
+    return proba, model.predict(X)
 
 
 def rule_columns(model: Any, proba: Array) -> dict[str, Any]:
@@ -105,9 +122,10 @@ def _sample(chunks: Iterator[NewRows]) -> Any:
     return X
 
 
-def read_new_rows(model: Any, path: Path, encoding: str | None) -> Iterator[NewRows]:
-    """Read the columns that the model was fitted on, or a decision-vector file's test rows."""
-    source = _check_source(model, path)
+def read_new_rows(model: Any, args: Namespace) -> Iterator[NewRows]:
+    """Read the model's columns from the file of --apply, or a decision-vector file's test rows."""
+    path = args.apply
+    source = _check_source(model, args)
     if source.input is None:
         yield _read_vectors(model, source, path)
         return
@@ -115,17 +133,28 @@ def read_new_rows(model: Any, path: Path, encoding: str | None) -> Iterator[NewR
     labels = source.column_labels
     names = source.column_names
     columns = [str(name) for name in (labels if names is None else names)]
-    chunks = read_chunks(path, columns, encoding)
-    # What --write made is what was served, but a model takes the scores from before it.
-    read = read_columns if isinstance(model, Served) else read_scores
+    chunks = read_chunks(path, [args.replies] if args.replies else columns, args.encoding)
+    has_lists = describe(model).needs_all_rows
     days = None
     for table in tqdm(chunks, desc=path.name, unit="chunk", delay=2, leave=False, disable=None):
-        frame = read(table, columns, source.input)
-        if source.features:
-            days = _find_days(table, source, columns, encoding) if days is None else days
+        if source.input == "log_proba" and not (args.replies or raw_columns(table, columns)):
+            table.find(columns[0], "For a language model's replies, pass --replies COLUMN.")
+        if has_lists:
+            (query,) = source.features
+            frame = read_candidates(table, columns, source.input, args.query or query)
+            frame = frame.set_axis([*columns, query], axis=1)
+        elif isinstance(model, Served):  # What --write made is what was served.
+            frame = read_columns(table, columns, source.input)
+        else:
+            frame = read_scores(table, columns, source.input, args.replies)
+        if source.features and not has_lists:
+            days = _find_days(table, source, columns, args.encoding) if days is None else days
             frame = frame.join(read_features(table, source.features, days))
-        classes = dict(zip(map(table.find, columns), labels, strict=True))
-        yield NewRows(frame.to_numpy() if names is None else frame, table, classes)
+        # Of several rankers, the first one's column gets the probability.
+        written = columns if args.replies else map(table.find, columns)
+        classes = dict(zip(written, labels, strict=False))
+        X = frame.to_numpy() if names is None else frame
+        yield NewRows(X, table, classes, has_score_cells=not args.replies)
 
 
 def _find_days(
@@ -147,10 +176,10 @@ def _read_vectors(model: Any, source: Source, path: Path) -> NewRows:
     X = data.inputs("test") if reads_inner_layers else data.test_features
     classes = {str(label): label for label in model.classes_}
     cells = pd.DataFrame(index=range(len(X)))
-    return NewRows(X, Table(path, cells, None), classes)
+    return NewRows(X, Table(path, cells, None), classes, has_score_cells=False)
 
 
-def _check_source(model: Any, path: Path) -> Source:
+def _check_source(model: Any, args: Namespace) -> Source:
     """What the model reads. Refuse a kind of file that does not hold it."""
     description = describe(model)
     name = type(model).__name__
@@ -160,9 +189,13 @@ def _check_source(model: Any, path: Path) -> Source:
             f"The command applies calibrators of a row's scores or decision vector, which this "
             f"{name} is not. Use load_calibrator in Python."
         )
-    if (source.input is None) != (path.suffix.lower() == ".npz"):
+    if (source.input is None) != (args.apply.suffix.lower() == ".npz"):
         kind = "a table of scores" if source.input else "decision vectors, in an .npz file"
-        raise ValueError(f"The {name} takes {kind}, so it cannot be applied to {path}.")
+        raise ValueError(f"The {name} takes {kind}, so it cannot be applied to {args.apply}.")
+    if args.replies and source.input != "log_proba":
+        raise ValueError(f"The {name} takes no log-probabilities. Fit a model with --replies.")
+    if args.query and not (description.needs_all_rows or isinstance(model, Served)):
+        raise ValueError(f"The {name} takes each row alone. Fit a model with --query.")
     return source
 
 
@@ -176,10 +209,14 @@ def write_rows(
     """Append the rows with probabilities in place of their scores, which move to NAME_raw."""
     table = rows.table
     decisions = decisions or {PREDICTION: classes[proba.argmax(1)]}
+    if not rows.has_score_cells:
+        added = by_column(rows.classes, proba, classes) | dict(decisions)
+        append(with_columns(_make_room(table, list(added)), added), [])
+        return
     raw = raw_columns(table, list(rows.classes))
     kept = {}
     if raw is None:
-        kept = {name + RAW_SUFFIX: table.cells[name] for name in rows.classes if table.has(name)}
+        kept = {name + RAW_SUFFIX: table.cells[name] for name in rows.classes}
         raw = list(kept)
         table = _make_room(table, [*kept, *decisions])
     labels = {

@@ -45,7 +45,7 @@ def make_parser() -> argparse.ArgumentParser:
         "--columns",
         nargs="+",
         metavar="NAME",
-        help="the score columns (default: those named like the labels); unless each ends in its "
+        help="the score columns (default: those named after the labels); unless each has its "
         "label, name them in the labels' sorted order",
     )
     table.add_argument(
@@ -55,6 +55,15 @@ def make_parser() -> argparse.ArgumentParser:
         "--groups", metavar="COLUMN", help="an id that related rows share, such as a patient's"
     )
     table.add_argument("--encoding", help="of a text file (default: Unicode, or else windows-1252)")
+    table.add_argument(
+        "--replies",
+        metavar="COLUMN",
+        help="a language model's raw replies, in place of score columns; the answers are the "
+        "labels, or --columns",
+    )
+    table.add_argument(
+        "--query", metavar="COLUMN", help="each row is a candidate, and this names its list"
+    )
     subgroups = parser.add_argument_group("subgroups")
     subgroups.add_argument(
         "--by", nargs="+", metavar="COLUMN", help="audit by these; it changes no probability"
@@ -112,10 +121,14 @@ def parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> argpar
     )
     only_figures = given("json", "write", "adapt") == ["--json"]
     for_logs = given("period", "choose", "every", "predicted", "exit_code")
-    is_served = bool(args.apply and args.input and not (args.file or args.load))
+    is_served = bool(args.apply and given("input", "replies") and not given("file", "load"))
     args.is_log = is_served or bool(
         args.load and (for_logs or given("label", "out") or only_figures)
     )
+    if args.replies and args.input not in (None, "log_proba"):
+        parser.error(f"--replies gives log-probabilities: leave out --input {args.input}")
+    if args.query and given("replies", "adjust_for", "adapt"):
+        parser.error(f"--query does not go with {given('replies', 'adjust_for', 'adapt')[0]}")
     if args.every and not args.period:
         parser.error("--every needs the rows' times, as --period COLUMN")
     if args.choose is not None and not (args.choose > 0 and args.write):
@@ -128,7 +141,7 @@ def parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> argpar
             parser.error("--load needs --apply FILE, and --write, --adapt, --label or --out")
         return args
     if is_served:
-        wrong = given("test", "save", "by", "adjust_for", "groups", "adapt")
+        wrong = given("replies", "test", "save", "by", "adjust_for", "groups", "adapt")
         if args.input != "proba":
             wrong.append(f"--input {args.input}")
         if args.write and not args.choose:
@@ -144,13 +157,13 @@ def parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> argpar
             "--input proba"
         )
     args.out = args.out or Path("report.html")
+    args.input = args.input or ("log_proba" if args.replies else None)
     if args.is_table and not (args.label and args.input):
         parser.error(
             "a table needs --label COLUMN, and --input logits or --input proba (or log_proba)"
         )
-    for_tables = given(
-        "label", "input", "columns", "test", "positive", "by", "adjust_for", "groups"
-    )
+    for_tables = given("replies", "query", "label", "input", "columns", "test", "positive")
+    for_tables += given("by", "adjust_for", "groups")
     if not args.is_table and for_tables:
         parser.error(f"{for_tables[0]} is for a table of scores, given as FILE")
     if args.apply and not (args.write or args.adapt):

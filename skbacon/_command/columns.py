@@ -10,8 +10,10 @@ import pandas as pd
 import pyarrow
 from pyarrow import types
 
+from skbacon import read_logprobs
 from skbacon._command.tables import Table, as_text, spelt_like
 from skbacon._core.arrays import Array
+from skbacon._core.frames import find_spellings
 from skbacon._core.labels import preview
 from skbacon._core.validation import wrong_sums
 
@@ -55,6 +57,19 @@ def read_labels(table: Table, name: str) -> "pd.Series[str]":
     return labels
 
 
+def read_classes(table: Table, name: str, classes: Sequence[str]) -> Array:
+    """Each row's label as the class that it is a spelling of."""
+    # Converting only the distinct labels saves a Python string for each row.
+    codes, labels = read_labels(table, name).factorize()
+    places = find_spellings(labels.tolist(), list(classes))[codes]
+    advice = (
+        "No score column has that name. Correct the label, or name the score columns with "
+        "--columns."
+    )
+    table.refuse(pd.Series(places < 0, table.cells.index), name, advice)
+    return np.array(classes).take(places)
+
+
 def read_known_labels(table: Table, name: str, classes: Array) -> Array:
     """The place of each row's label among a model's classes, or -1 where it has none."""
     cells = table.text(name)
@@ -89,8 +104,12 @@ def raw_columns(table: Table, columns: Sequence[str]) -> list[str] | None:
     return [table.find(name) for name in raw]
 
 
-def read_scores(table: Table, columns: Sequence[str], kind: str) -> pd.DataFrame:
-    """The model's own scores, which are never calibrated twice."""
+def read_scores(
+    table: Table, columns: Sequence[str], kind: str, replies: str | None = None
+) -> pd.DataFrame:
+    """The model's own scores, which are never calibrated twice. Of replies, those of answers."""
+    if replies:
+        return _read_replies(table, replies, columns)
     raw = raw_columns(table, columns)
     if raw is None:
         return read_columns(table, columns, kind)
@@ -99,18 +118,34 @@ def read_scores(table: Table, columns: Sequence[str], kind: str) -> pd.DataFrame
     return read_columns(table, raw, kind).set_axis(list(columns), axis=1)
 
 
+def _read_replies(table: Table, name: str, answers: Sequence[str]) -> pd.DataFrame:
+    cells = table.column(name)
+    try:
+        return read_logprobs(pd.Series(cells.tolist(), cells.index, object), answers)
+    except ValueError as error:
+        raise ValueError(f"{table.path}, column {cells.name!r}: {error}") from error
+
+
+def read_candidates(table: Table, columns: Sequence[str], kind: str, query: str) -> pd.DataFrame:
+    """Each ranker's scores, of which an empty one is no score, and a hash of each row's query."""
+    found = {}
+    for name in columns:
+        source = (raw_columns(table, [name]) or [name])[0]
+        scores = read_numbers(table, source).fillna(0 if kind == "proba" else -np.inf)
+        _check_range(table, [source], scores.to_numpy()[:, None], kind)
+        found[name] = scores
+    queries = read_names(table, query)
+    table.refuse(queries == "", query, "Name each candidate's query.")
+    # The queries of all the chunks are held at once, and may be long texts.
+    return pd.DataFrame(found | {query: pd.util.hash_array(queries.to_numpy(object))})
+
+
 def read_columns(table: Table, columns: Sequence[str], kind: str) -> pd.DataFrame:
     """These columns as numbers, checked to be scores of this kind."""
-    low, high, rule = _RANGES[kind]
     scores = np.column_stack([read_numbers(table, name) for name in columns])
     if kind == "log_proba":
         scores[np.isnan(scores)] = -np.inf
-    is_right = (scores >= low) & (scores <= high)
-    if not is_right.all():
-        row, column = np.argwhere(~is_right)[0]
-        problem = _NOT_A_NUMBER if np.isnan(scores[row, column]) else rule
-        is_wrong = pd.Series(~is_right[:, column], table.cells.index)
-        raise table.error_at(is_wrong, columns[column], problem)
+    _check_range(table, columns, scores, kind)
     frame = pd.DataFrame(scores, table.cells.index, list(columns), copy=False)
     if kind == "logits" and scores.min() == -np.inf:
         table.refuse((frame == -np.inf).all(axis=1), columns[0], "A row needs a finite logit.")
@@ -123,6 +158,16 @@ def read_columns(table: Table, columns: Sequence[str], kind: str) -> pd.DataFram
             "or pass --input logits."
         )
     return frame
+
+
+def _check_range(table: Table, columns: Sequence[str], scores: Array, kind: str) -> None:
+    low, high, rule = _RANGES[kind]
+    is_right = (scores >= low) & (scores <= high)
+    if not is_right.all():
+        row, column = np.argwhere(~is_right)[0]
+        problem = _NOT_A_NUMBER if np.isnan(scores[row, column]) else rule
+        is_wrong = pd.Series(~is_right[:, column], table.cells.index)
+        raise table.error_at(is_wrong, columns[column], problem)
 
 
 def read_numbers(table: Table, name: str) -> "pd.Series[float]":

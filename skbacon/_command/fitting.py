@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.stats import fisher_exact
+from sklearn.model_selection import GroupKFold, cross_val_predict
 
 from skbacon import load_decision_vectors, save_calibrator
 from skbacon._command import applying, jobs
@@ -15,11 +16,12 @@ from skbacon._command.recipes import recipe
 from skbacon._command.writers import writing
 from skbacon._core.arrays import Array
 from skbacon._core.rows import Rows
+from skbacon._core.sampling import N_FOLDS
 from skbacon._core.warnings import warn_caller
 from skbacon._core.wrappers import fit_with
 from skbacon._report import choosing, diagrams, findings, page, words
 from skbacon._report.choosing import Labelled
-from skbacon._report.compare import SUBGROUP, TEMPERATURE
+from skbacon._report.compare import CANDIDATE, SUBGROUP, TEMPERATURE
 from skbacon._report.findings import RAW, Comparison, Findings
 
 # A value that more rows share is no id.
@@ -34,7 +36,8 @@ def run_fit(
     """Print the verdict, write the drafts, and return what --json holds."""
     job = _read_job(args)
     comparison = _compare(job)
-    found = findings.find(comparison, choosing.find_adaptable(comparison) if args.adapt else None)
+    among = choosing.find_adaptable(comparison) if args.adapt else None
+    found = findings.find(comparison, [CANDIDATE] if args.query else among)
     print(words.as_text(found), "", sep="\n", flush=True)
     if job.data is not None:
         found |= findings.find_in_file(comparison, job.data)
@@ -45,7 +48,7 @@ def run_fit(
     if args.apply:
         found |= applying.apply(args, model, drafts)
     elif proba is not None:
-        _write_own_rows(drafts["write"], args.write, job, proba, model.classes_)
+        _write_own_rows(drafts["write"], args, job, proba, model.classes_)
     if args.save:
         save_calibrator(model, drafts["save"])
 
@@ -54,7 +57,7 @@ def run_fit(
     if name == RAW:
         found["code"] = "# No calibrator is needed. Use the model's own probabilities."
     else:
-        found["code"] = recipe(job, model, str(args.file or "vectors.npz"), args.label, args.groups)
+        found["code"] = recipe(job, model, args)
     found["notes"] = with_warnings(job.notes + _notes(args, comparison, found))
     title = args.file.name if args.file else "a small CNN on digits"
     html = page.as_html(
@@ -94,7 +97,10 @@ def _final_model(
     if name == RAW:
         proba = job.input_format.raw_forecast(job.X, job.y).proba if cross_fits else None
         return choosing.fit_unchanging(model, X, given), proba
-    if cross_fits and not scored_all:
+    if cross_fits and not scored_all and name == CANDIDATE:
+        folds = GroupKFold(N_FOLDS).split(X, groups=job.groups)
+        proba = cross_val_predict(model, X, job.y, cv=folds, method="predict_proba")
+    elif cross_fits and not scored_all:
         return model, model.fit_predict_proba(X, job.y, groups=job.groups)
     # SubgroupCalibrator's own cross-fitting ends with a fit on all the rows.
     if job.test or (name == SUBGROUP and scored_all):
@@ -102,13 +108,16 @@ def _final_model(
     return fit_with(model, X, given), proba
 
 
-def _write_own_rows(draft: Path, name: Path, job: jobs.Job, proba: Array, classes: Array) -> None:
+def _write_own_rows(
+    draft: Path, args: Namespace, job: jobs.Job, proba: Array, classes: Array
+) -> None:
     assert job.table is not None
     columns = job.input_format.columns or []
     # A single column is the score of the last class.
     labels = job.input_format.labels[-len(columns) :]
-    rows = applying.NewRows(job.X, job.table, dict(zip(columns, labels, strict=True)))
-    with writing(draft, name) as append:
+    by_name = dict(zip(columns, labels, strict=True))
+    rows = applying.NewRows(job.X, job.table, by_name, has_score_cells=not args.replies)
+    with writing(draft, args.write) as append:
         applying.write_rows(append, rows, proba, classes)
 
 
@@ -118,10 +127,10 @@ def _notes(args: Namespace, comparison: Comparison, found: Findings) -> list[str
         notes.append("With --adapt, only the methods that can adapt to drift are recommended.")
     if comparison.adjusted and found["recommended"] != SUBGROUP:
         notes.append("The columns of --adjust-for gain nothing beyond noise, and are not used.")
-    if args.groups and "risk" in found:
+    if (args.groups or args.query) and "risk" in found:
         notes.append(
             "The curves' bands take the rows as independent, and so are too narrow. The other "
-            "intervals, the thresholds and the tests allow for --groups."
+            "intervals, the thresholds and the tests allow for related rows."
         )
     if jobs.SEARCHED in comparison.models:
         best = comparison.models[jobs.SEARCHED][-1].best_params_

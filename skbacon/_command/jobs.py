@@ -2,7 +2,7 @@
 
 import json
 from argparse import Namespace
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 from skbacon import (
     AngleTransformer,
     BaconClassifier,
+    CandidateCalibrator,
     DecisionVectors,
     LogitCalibrator,
     LogitTransformer,
@@ -23,18 +24,21 @@ from skbacon._command.columns import (
     MISSING,
     find_label,
     raw_columns,
-    read_labels,
+    read_candidates,
+    read_classes,
     read_names,
     read_scores,
 )
 from skbacon._command.delimited import WESTERN
 from skbacon._command.features import find_kind, read_features
-from skbacon._command.pairing import Pairing, find_pairing
+from skbacon._command.pairing import find_pairing, find_wrong_and_right
 from skbacon._command.tables import Table, read_table
 from skbacon._core.arrays import Array
+from skbacon._core.frames import fold
 from skbacon._core.labels import as_groups
 from skbacon._core.warnings import warn_caller
 from skbacon._report.compare import (
+    CANDIDATE,
     KDE_DELTA,
     LOGIT,
     SUBGROUP,
@@ -77,40 +81,61 @@ class Job(NamedTuple):
 
 def table_job(args: Namespace) -> Job:
     """Read a table of scores, and a second one to score on if there is one."""
-    wanted = [args.label, *(args.columns or ())]
+    wanted = [args.label, *([args.replies] if args.replies else args.columns or ())]
     tables = [read_table(path, wanted, args.encoding) for path in (args.file, args.test) if path]
     first = tables[0]
     last = tables[-1]
+    if len(first.cells) < _MIN_ROWS and not args.test:
+        raise ValueError(
+            f"{args.file} has {len(first.cells)} rows, but calibrating and scoring take at least "
+            f"{_MIN_ROWS}."
+        )
     adjusted = {name: find_kind(first, name) for name in map(first.find, args.adjust_for or ())}
     audited = _audited_columns(last, args.by or (), adjusted, args.label)
-    groups = _read_groups(tables, args.groups) if args.groups else [None]
-    not_scores = list(audited)
-    if args.groups:
-        not_scores.append(first.find(args.groups))
-    pairing = find_pairing(tables, args.label, args.input, args.columns, args.positive, not_scores)
+    groups = _read_groups(tables, args.groups or args.query, is_query=not args.groups)
+    if args.query:
+        job = _lists_job(args, tables)
+        _check_whole_lists(job.X[first.find(args.query)], groups[0])
+    else:
+        job = _classes_job(args, tables, adjusted, audited)
+    return job._replace(
+        notes=job.notes + _notes(first, job.input_format.columns or [], args.encoding),
+        table=first,
+        features=read_features(last, audited) if audited else None,
+        groups=groups[0],
+        scored_groups=groups[-1],
+    )
+
+
+def _classes_job(
+    args: Namespace, tables: Sequence[Table], adjusted: dict[str, str], audited: Iterable[str]
+) -> Job:
+    """Rows that each have a score for each class, or one for two classes."""
+    not_scores = [*audited, *([tables[0].find(args.groups)] if args.groups else [])]
+    pairing = find_pairing(
+        tables,
+        args.label,
+        args.input,
+        args.columns,
+        args.positive,
+        not_scores,
+        replies=args.replies,
+    )
     adjusted_scores = adjusted.keys() & pairing.columns
     if adjusted_scores:
         raise ValueError(
             f"{min(adjusted_scores)!r} is a score. Name only other columns in --adjust-for."
-        )
-
-    def read_rows(table: Table) -> tuple[pd.DataFrame, Array]:
-        X = read_scores(table, pairing.columns, args.input).join(read_features(table, adjusted))
-        # Converting only the distinct labels saves a Python string for each row.
-        codes, names = read_labels(table, args.label).factorize()
-        return X, np.array(names.tolist(), str).take(codes)
-
-    X, y = read_rows(first)
-    test = read_rows(last) if args.test else None
-    if len(y) < _MIN_ROWS and not test:
-        raise ValueError(
-            f"{args.file} has {len(y)} rows, but calibrating and scoring take at least {_MIN_ROWS}."
         )
     if args.positive and len(pairing.classes) > 2:
         raise ValueError(f"--positive is for two classes, but there are {len(pairing.classes)}.")
     positive = find_label(args.positive, pairing.classes) if args.positive else None
     if positive is None and len(pairing.columns) == 1:
         positive = pairing.classes[-1]
+
+    def read_rows(table: Table) -> tuple[pd.DataFrame, Array]:
+        scores = read_scores(table, pairing.columns, args.input, args.replies)
+        X = scores.join(read_features(table, adjusted))
+        return X, read_classes(table, args.label, pairing.classes)
 
     calibrators = score_calibrators(args.input)
     if adjusted:
@@ -120,17 +145,50 @@ def table_job(args: Namespace) -> Job:
     return Job(
         InputFormat(np.array(pairing.classes), input=args.input, columns=pairing.columns),
         calibrators,
-        X,
-        y,
-        test,
-        _notes(first, pairing, args.encoding),
+        *read_rows(tables[0]),
+        read_rows(tables[-1]) if args.test else None,
+        pairing.notes,
         positive=positive,
-        table=first,
-        features=read_features(last, audited) if audited else None,
         adjusted=adjusted,
-        groups=groups[0],
-        scored_groups=groups[-1],
     )
+
+
+def _lists_job(args: Namespace, tables: Sequence[Table]) -> Job:
+    """Candidates, of which the other calibrators see only the first ranker's score."""
+    first = tables[0]
+    advice = "Name the candidates' scores with --columns."
+    columns = [first.find(name, advice) for name in args.columns or ["score"]]
+    query = first.find(args.query)
+    if len({first.find(args.label), query, *columns}) < len(columns) + 2:
+        raise ValueError("--label, --query and --columns must each name columns of their own.")
+    wrong, right = find_wrong_and_right(tables, args.label, args.positive)
+    classes = np.array([False, True] if fold(right) == "true" else [0, 1])
+
+    def read_rows(table: Table) -> tuple[pd.DataFrame, Array]:
+        is_right = read_classes(table, args.label, [wrong, right]) == right
+        return read_candidates(table, columns, args.input, query), is_right.astype(classes.dtype)
+
+    scores = columns[0] if len(columns) == 1 else columns
+    calibrators = {
+        LOGIT: LogitCalibrator(input=args.input),
+        CANDIDATE: CandidateCalibrator(scores=scores, query=query, input=args.input),
+    }
+    return Job(
+        InputFormat(classes, input=args.input, columns=columns[:1]),
+        calibrators,
+        *read_rows(first),
+        read_rows(tables[-1]) if args.test else None,
+        [],
+        positive=classes.tolist()[1],
+    )
+
+
+def _check_whole_lists(queries: "pd.Series[Any]", groups: Array | None) -> None:
+    if pd.Series(groups, queries.index).groupby(queries).nunique().max() > 1:
+        raise ValueError(
+            "--groups parts the candidates of one query. Name a column that they share, or leave "
+            "it out: each query is then a group."
+        )
 
 
 def _audited_columns(
@@ -145,33 +203,38 @@ def _audited_columns(
     return kinds | adjusted
 
 
-def _read_groups(tables: Sequence[Table], name: str) -> list[Array]:
+def _read_groups(
+    tables: Sequence[Table], name: str | None, *, is_query: bool
+) -> Sequence[Array | None]:
     """Number each table's groups from 0."""
+    if name is None:
+        return [None]
+    noun, plural = ("query", "queries") if is_query else ("group", "groups")
     ids = [read_names(table, name) for table in tables]
     for table, own in zip(tables, ids, strict=True):
-        table.refuse(own == "", name, "Give every row a group.")
+        table.refuse(own == "", name, f"Give every row a {noun}.")
         for unknown, count in own[own.isin(MISSING)].value_counts().items():
             warn_caller(
                 f"The {count:,} rows of {table.path} whose {name!r} is {unknown!r} "
-                "count as one group. If their id is missing, give each its own."
+                f"count as one {noun}. If their id is missing, give each its own."
             )
         if own.nunique() < _MIN_GROUPS:
             raise ValueError(
-                f"--groups needs at least {_MIN_GROUPS} groups, but the column {name!r} of "
+                f"Calibrating needs at least {_MIN_GROUPS} {plural}, but the column {name!r} of "
                 f"{table.path} has {own.nunique()}. To audit by a column, pass --by."
             )
     share = ids[1].isin(ids[0].unique()).mean() if len(ids) > 1 else 0
     if share:
         warn_caller(
-            f"{share:.1%} of the rows of --test share a group with FILE's, so the figures may look "
-            "better than they will for new groups."
+            f"{share:.1%} of the rows of --test share a {noun} with FILE's, so the figures may "
+            f"look better than they will for new {plural}."
         )
     return [as_groups(own.to_numpy(object), len(own)) for own in ids]
 
 
-def _notes(table: Table, pairing: Pairing, encoding: str | None) -> list[str]:
-    notes = pairing.notes
-    raw = raw_columns(table, pairing.columns)
+def _notes(table: Table, columns: list[str], encoding: str | None) -> list[str]:
+    notes = []
+    raw = raw_columns(table, columns)
     if raw:
         notes.append(f"The scores were read from before --write, in columns such as {raw[0]!r}.")
     if table.encoding == WESTERN and not encoding:

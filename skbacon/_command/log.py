@@ -157,7 +157,7 @@ class StoredResults:
         self._path = folder / "proba.npy"
         self.predicted = np.empty(n_rows, np.int32)
         self.n_classes = n_classes
-        np.lib.format.open_memmap(self._path, "w+", np.float32, (n_rows, n_classes))
+        np.lib.format.open_memmap(self._path, "w+", np.float64, (n_rows, n_classes))
 
     def store(self, chunk: Chunk) -> None:
         """Set the probabilities and the classes of some rows."""
@@ -179,7 +179,7 @@ def read_log(args: Namespace, model: Any, folder: Path) -> tuple[Log, Array]:
     spellings = []
     n_spellings = 0
     categories: dict[str, None] = {}
-    for X, table, _ in applying.read_new_rows(model, args.apply, args.encoding):
+    for X, table, *_ in applying.read_new_rows(model, args):
         inputs.append(X)
         codes = np.zeros(len(table.cells), np.int32)
         truth = np.full(len(table.cells), -1, np.int32)
@@ -340,14 +340,14 @@ def _write_log(draft: Path, args: Namespace, model: Any, results: StoredResults,
     """Add the calibrated columns. A later run may read the file, so its scores stay."""
     start = 0
     with writing(draft, args.write) as append:
-        for X, table, labels in applying.read_new_rows(model, args.apply, args.encoding):
+        for _, table, labels, has_score_cells in applying.read_new_rows(model, args):
             rows = start + np.arange(len(table.cells))
             start += len(rows)
             found = {}
             if not isinstance(model, Served):
-                found = applying.by_column(labels, results.proba(rows), model.classes_)
-                if describe(model).rule:  # The stored probabilities are rounded.
-                    found |= applying.rule_columns(model, model.predict_proba(X))
+                proba = results.proba(rows)
+                found = applying.by_column(labels, proba, model.classes_)
+                found |= applying.rule_columns(model, proba)
                 found[PREDICTION] = model.classes_[results.predicted[rows]]
             added = {name + CALIBRATED_SUFFIX: values for name, values in found.items()}
             if args.choose:
@@ -356,7 +356,7 @@ def _write_log(draft: Path, args: Namespace, model: Any, results: StoredResults,
                 added[CHANCE] = log.chances[rows]
             # An earlier run's column is replaced, in whatever letter case it has by now.
             added = {table.find(name) if table.has(name) else name: added[name] for name in added}
-            append(applying.with_columns(table, added), labels)
+            append(applying.with_columns(table, added), labels if has_score_cells else [])
 
 
 def _notes(args: Namespace, log: Log, judged: Log) -> list[str]:

@@ -11,12 +11,13 @@ from skbacon._command.columns import (
     NUMBER,
     RAW_SUFFIX,
     find_label,
+    read_classes,
     read_labels,
     read_numbers,
     read_scores,
 )
 from skbacon._command.tables import Table
-from skbacon._core.frames import find_namesakes, match_columns, named_column
+from skbacon._core.frames import find_score_columns, fold, match_columns, named_column
 from skbacon._core.labels import Examples, are_column_numbers, find_columns, preview
 from skbacon._core.mislabelling import find_swap
 from skbacon._core.pairing import scored_column
@@ -24,6 +25,8 @@ from skbacon._core.warnings import warn_caller
 
 # Only this many scores are read to check a pairing.
 _SAMPLED_SCORES = 2**19
+# Labels of which the second is the positive one.
+USUAL_PAIRS = (("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"))
 
 
 class Pairing(NamedTuple):
@@ -55,74 +58,105 @@ def find_pairing(
     positive: str | None = None,
     features: Collection[str] = (),
     unseen: Collection[str] = (),
+    replies: str | None = None,
 ) -> Pairing:
-    """Pair the labels of all the tables, and any `unseen` there, with the first one's columns."""
+    """Pair the labels of all the tables, and any `unseen` there, with the first one's columns.
+
+    Given a column of `replies`, the columns are the answers in those, by default the labels.
+    """
     table = tables[0]
     label = table.find(label)
-    labels = [read_labels(each, label) for each in tables]
-    seen = _in_order({*pd.concat(labels).unique(), *unseen})
-    names = _score_columns(table, label, columns, seen)
+    counts = pd.concat([read_labels(each, label) for each in tables]).value_counts()
+    others = [] if replies else [name for name in table.cells.columns.unique() if name != label]
+    seen = _in_order({*_one_spelling_each(list(counts.index), others, columns), *unseen})
+    if len(seen) < 2 and columns is None:
+        raise _one_class(seen)
+    names = list(columns or seen) if replies else _score_columns(table, others, columns, seen)
     is_single = len(names) == 1 and len(seen) == 2
     if is_single:
         classes = seen
     elif columns is None:
-        namesakes = find_namesakes(names, seen)
-        classes = [namesakes[column] for column in range(len(names))]
+        named = find_score_columns(names, seen)
+        classes = [named[column] for column in range(len(names))]
     else:
         classes = _classes(table, label, names, seen)
-    for each, own in zip(tables, labels, strict=True):
-        each.refuse(
-            ~own.isin(classes),
-            label,
-            "No score column has that name. Correct the label, or name the score columns with "
-            "--columns.",
-        )
+    y, *_ = (read_classes(each, label, classes) for each in tables)
     if len(classes) < 2:
-        raise ValueError(
-            f"Every row has the label {seen[0]!r}. Calibration needs at least two classes."
-        )
+        raise _one_class(seen)
     # Several probabilities are checked by their sum.
-    if columns is None and (kind != "proba" or is_single):
+    if columns is None and not replies and (kind != "proba" or is_single):
         _warn_of_skipped_columns(
             table, names, [label, *features, *(each + RAW_SUFFIX for each in names)]
         )
+    if not is_single and match_columns(names, seen) is not None:
+        return Pairing(names, classes)
 
     rows = slice(None, None, len(table.cells) * len(names) // _SAMPLED_SCORES + 1)
-    y = labels[0].iloc[rows].to_numpy(str)
-    scores = read_scores(table._replace(cells=table.cells.iloc[rows]), names, kind).to_numpy()
-    if kind == "logits" and len(names) > 1:
+    sample = table._replace(cells=table.cells.iloc[rows])
+    scores = read_scores(sample, names, kind, replies).to_numpy()
+    if kind == "logits" and not is_single:
         scores = log_softmax(scores, axis=1)
-    examples = Examples(y, scores)
     if is_single:
-        scored = _scored_column(names[0], seen, positive, examples)
-        classes = seen[::-1] if scored == 0 else seen
-        is_stated = scored is not None
-    else:
-        is_stated = match_columns(names, seen) is not None
+        scored = _scored_column(names[0], seen, positive, Examples(y[rows], scores))
+        if scored is not None:
+            return Pairing(names, seen[::-1] if scored == 0 else seen)
     pairing = Pairing(names, classes)
-    # Where the order was stated, or the labels number the columns, the model is at fault.
-    if not is_stated and not are_column_numbers(np.array(classes)):
-        swap = find_swap(scores, find_columns(y, np.array(classes)))
+    # Where the labels number the columns, the model is at fault. Answers have no such order.
+    if replies or not are_column_numbers(np.array(classes)):
+        swap = find_swap(scores, find_columns(y[rows], np.array(classes)))
         if swap is not None:
             raise _contradiction(table, pairing, [classes[column] for column in swap])
     return pairing
 
 
-def _score_columns(
-    table: Table, label: str, columns: Sequence[str] | None, seen: list[str]
+def find_wrong_and_right(tables: Sequence[Table], label: str, positive: str | None) -> list[str]:
+    """The label of the candidates that are wrong, and of those that are right."""
+    counts = pd.concat([read_labels(table, label) for table in tables]).value_counts()
+    seen = _in_order(_one_spelling_each(list(counts.index), [], None))
+    if len(seen) != 2:
+        raise ValueError(
+            f"With --query, a label says whether its candidate is right, but the column {label!r} "
+            f"has {preview(np.array(seen))}. Write 1 for the right ones, and 0 for the others."
+        )
+    if positive:
+        return sorted(seen, key=find_label(positive, seen).__eq__)
+    if tuple(sorted(map(fold, seen))) not in USUAL_PAIRS:
+        raise ValueError(f"Say with --positive whether {seen[0]!r} or {seen[1]!r} means right.")
+    return sorted(seen, key=fold)
+
+
+def _one_spelling_each(
+    labels: list[str], header: list[str], columns: Sequence[str] | None
 ) -> list[str]:
-    """Those of --columns, or else those that are named like a label."""
+    """The first of those such as Cat and CAT, unless there is a score column for each."""
+    n_columns = len(columns or find_score_columns(header, labels))
+    if len(labels) <= max(n_columns, 2):
+        return labels
+    return list({fold(each): each for each in reversed(labels)}.values())
+
+
+def _one_class(seen: list[str]) -> ValueError:
+    return ValueError(
+        f"Every row has the label {seen[0]!r}. Calibration needs at least two classes."
+    )
+
+
+def _score_columns(
+    table: Table, others: list[str], columns: Sequence[str] | None, seen: list[str]
+) -> list[str]:
+    """Those of --columns, or else those of the `others` that are named after a label."""
     if columns is not None:
         names = [table.find(name) for name in columns]
-        if len({label, *names}) <= len(names):
+        if len(set(names) & set(others)) < len(names):
             raise ValueError("--columns names a column twice, or the column of labels.")
+        read_numbers(table.head(), names[0])  # Lists in its cells are a better cause to name.
         return names
-    others = [name for name in table.cells.columns.unique() if name != label]
-    names = [table.find(others[column]) for column in sorted(find_namesakes(others, seen))]
+    names = [table.find(others[column]) for column in sorted(find_score_columns(others, seen))]
     if not names:
         raise ValueError(
             f"{table.path} has no column named like a label, such as {seen[0]!r}. Name the "
-            f"scores with --columns{f' {others[0]}' if len(others) == 1 else ''}."
+            f"scores with --columns{f' {others[0]}' if len(others) == 1 else ''}, or a language "
+            "model's replies with --replies."
         )
     return names
 

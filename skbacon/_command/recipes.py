@@ -1,5 +1,6 @@
 """The lines of Python that build the recommended calibrator."""
 
+from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from inspect import signature
 from typing import Any
@@ -8,11 +9,11 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from skbacon._command import formats
-from skbacon._command.columns import MISSING, WHOLE_NUMBER, raw_columns
+from skbacon._command.columns import MISSING, raw_columns
 from skbacon._command.features import find_thousands_mark
 from skbacon._command.jobs import Job
 from skbacon._command.tables import Table
-from skbacon._core.description import describe
+from skbacon._core.description import Source, describe
 
 _PANDAS_DEFAULTS = {
     "sep": ",",
@@ -24,7 +25,7 @@ _PANDAS_DEFAULTS = {
 }
 
 
-def recipe(job: Job, model: Any, path: str, label: str, groups: str | None) -> str:
+def recipe(job: Job, model: Any, args: Namespace) -> str:
     """Code that reads the job's file, and leaves a calibrator like the fitted one in ``model``."""
     steps = list(_steps(model))
     names = {type(step).__name__ for step in steps}
@@ -32,29 +33,20 @@ def recipe(job: Job, model: Any, path: str, label: str, groups: str | None) -> s
         variables = {"network": "data.output_layer", "inner_layers": "data.inner_layers"}
         names.add("load_decision_vectors")
         imports = ["from sklearn.pipeline import make_pipeline"] if len(steps) > 1 else []
-        read = [f"data = load_decision_vectors({path!r})"]
+        read = [f"data = load_decision_vectors({str(args.file or 'vectors.npz')!r})"]
         X = 'data.inputs("val")' if model.get_params().get("inner_layers") else "data.val_features"
         y = "data.val_labels"
     else:
-        columns = job.input_format.columns or []
-        label = job.table.find(label)
-        kinds = describe(model).source.features
         variables = {"classes": repr(job.input_format.labels.tolist()), "scores": "columns"}
+        if args.replies:
+            names.add("read_logprobs")
         imports = ["import pandas as pd"]
-        read_call = _read_call(job.table, label, columns, kinds)
-        read = [f"columns = {columns!r}", f"table = {read_call}"]
-        raw = raw_columns(job.table, columns)
-        if raw:
-            read.append(f"table[columns] = table[{raw!r}]")
-        if job.input_format.input == "log_proba":
-            read.append("table[columns] = table[columns].fillna(float('-inf'))")
-        X = "table" if kinds else "table[columns]"
-        y = f"table[{label!r}].astype(str)"
-        typed = {str(each).strip() for each in job.table.column(label).unique()}
-        if not typed <= set(job.input_format.labels):  # A spreadsheet's 1.0 is the class 1.
-            y += f".replace({WHOLE_NUMBER!r}, r'\\1', regex=True)"
-        if groups and has_fit_parameter(model, "groups"):
-            y += f", groups=table[{job.table.find(groups)!r}]"
+        source = describe(model).source
+        read = _read_scores(job.table, source, args)
+        X = "table" if source.features else "table[columns]"
+        y = _read_labels(job, job.table, args.label)
+        if args.groups and has_fit_parameter(model, "groups"):
+            y += f", groups=table[{job.table.find(args.groups)!r}]"
     calls = ", ".join(_call(step, variables) for step in steps)
     return "\n".join(
         [
@@ -65,6 +57,40 @@ def recipe(job: Job, model: Any, path: str, label: str, groups: str | None) -> s
             f"model.fit({X}, {y})",
         ]
     )
+
+
+def _read_scores(table: Table, source: Source, args: Namespace) -> list[str]:
+    """The lines that leave the model's scores in ``table[columns]``."""
+    assert source.column_names is not None
+    columns = source.column_names.tolist()
+    call = _read_call(
+        table, table.find(args.label), [] if args.replies else columns, source.features
+    )
+    lines = [f"columns = {columns!r}", f"table = {call}"]
+    if args.replies:
+        replies = table.find(args.replies)
+        return [*lines, f"table[columns] = read_logprobs(table[{replies!r}], columns)"]
+    replaced = columns[:1] if args.query else columns
+    raw = raw_columns(table, replaced)
+    if raw:
+        lines.append(f"table[{replaced!r}] = table[{raw!r}]")
+    if args.input == "log_proba" or args.query:
+        no_score = "0" if args.input == "proba" else "float('-inf')"
+        lines.append(f"table[columns] = table[columns].fillna({no_score})")
+    return lines
+
+
+def _read_labels(job: Job, table: Table, label: str) -> str:
+    """The expression for the labels, with any that the file spells otherwise than its class."""
+    cells = table.column(label)
+    is_first = ~cells.duplicated().to_numpy(bool)
+    pairs = zip(cells[is_first], job.y[is_first].tolist(), strict=True)
+    meanings = {str(typed).strip(): meant for typed, meant in pairs}
+    text = f"table[{table.find(label)!r}].astype(str)"
+    others = {typed: meant for typed, meant in meanings.items() if typed != meant}
+    if len(others) == len(meanings):
+        return f"{text}.map({others!r})"
+    return f"{text}.replace({others!r})" if others else text
 
 
 def _steps(model: Any) -> Iterator[Any]:
@@ -113,7 +139,8 @@ def _read_call(table: Table, label: str, columns: list[str], kinds: Mapping[str,
         others = f"columns + {[name for name in kinds if name not in texts]}"
         arguments += ["keep_default_na=False", f"na_values=dict.fromkeys({others}, {MISSING})"]
     blanks = ".replace('', None)" if texts else ""
-    return f"pd.read_csv({', '.join(arguments)}){blanks}.dropna(subset=columns, how='all')"
+    filled = f".loc[lambda rows: rows[{label!r}] != '']"
+    return f"pd.read_csv({', '.join(arguments)}){filled}{blanks}"
 
 
 def _read_records_call(table: Table, texts: list[str], dates: list[str]) -> str:

@@ -22,6 +22,7 @@ from skbacon._storage.writing import replacing, unwinding_on_termination
 _FLAGS = {
     r'input="(\w+)"': r"--input \1",
     "classes=": "--columns",
+    "(the words that the prompt asks for)": r"\1 as --columns",
     "fit_predict_proba": "--write without --apply",
     "to add_labels.*": "with --load and --label.",
 }

@@ -1,24 +1,31 @@
 """Stand in for the model, where a log holds the probabilities that were served."""
 
 from argparse import Namespace
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from skbacon._command.columns import CHANCE, MISSING, NUMBER, read_numbers
-from skbacon._command.pairing import Pairing, find_pairing
+from skbacon._command.columns import (
+    CALIBRATED_SUFFIX,
+    CHANCE,
+    MISSING,
+    NUMBER,
+    RAW_SUFFIX,
+    read_numbers,
+)
+from skbacon._command.pairing import USUAL_PAIRS, Pairing, find_pairing
 from skbacon._command.tables import Table, read_chunks, spelt_like
 from skbacon._core.arrays import Array
 from skbacon._core.description import Description, Source
+from skbacon._core.frames import find_score_columns
 from skbacon._core.labels import Classes, preview
 from skbacon._core.rows import Rows, Stream
 from skbacon._core.validation import wrong_sums
 
 # Columns are paired with classes by this many of the first labelled rows, and one of each label.
 _MAX_EXAMPLES = 5000
-# One of these labels tells the other.
-_USUAL_PAIRS = (("0", "1"), ("False", "True"), ("false", "true"), ("FALSE", "TRUE"), ("no", "yes"))
 
 
 class Served:
@@ -49,7 +56,6 @@ def read_served(args: Namespace) -> Served:
     others = [name for name in (args.label, args.period, args.predicted) if name]
     chunks = read_chunks(args.apply, args.columns or others, args.encoding)
     first = next(chunks)
-    columns = [first.find(name) for name in args.columns or _find_columns(first.head(), others)]
     examples = first._replace(cells=first.cells.head(0))
     if args.label:
         first.find(args.label, "If no row has a label yet, leave out --label.")
@@ -57,6 +63,8 @@ def read_served(args: Namespace) -> Served:
         for table in chunks:
             examples = _add_examples(examples, table, args.label)
     seen = list(examples.text(args.label).unique()) if args.label else []
+    names = args.columns or _find_columns(first.head(), others, seen)
+    columns = [first.find(name) for name in names]
 
     unseen = []
     if len(columns) == 1 and len(seen) < 2:
@@ -67,17 +75,23 @@ def read_served(args: Namespace) -> Served:
     return Served(pairing)
 
 
-def _find_columns(table: Table, others: list[str]) -> list[str]:
-    """The columns of fractions, if there is one, or if they sum to 1."""
+def _find_columns(table: Table, others: list[str], labels: list[str]) -> list[str]:
+    """The one column of fractions, those that sum to 1, or else those named after the labels."""
     skipped = [CHANCE, *map(table.find, others)]
+    skipped += [name + RAW_SUFFIX for name in table.cells.columns]
+    names = list(table.cells.columns.drop_duplicates(keep=False).difference(skipped, sort=False))
     fractions = {}
-    for name in table.cells.columns.drop_duplicates(keep=False).difference(skipped, sort=False):
+    for name in names:
         if table.text(name).str.fullmatch(NUMBER).all():
             values = read_numbers(table, name)
             if values.between(0, 1).all() and (values % 1).any():
                 fractions[name] = values
     if len(fractions) == 1 or (fractions and not len(wrong_sums(pd.DataFrame(fractions).values))):
         return list(fractions)
+    named = [names[column] for column in find_score_columns(names, labels)]
+    # Beside calibrated columns, either set may have been served.
+    if named and not table.has(named[0] + CALIBRATED_SUFFIX):
+        return named
     found = f" The fractions in {preview(np.array(list(fractions)))} do not sum to 1."
     raise ValueError(
         f"Name the columns of {table.path} that hold the probabilities, with --columns."
@@ -98,9 +112,10 @@ def _two_classes(column: str, seen: list[str], positive: str | None) -> list[str
     if positive and label and not spelt_like(positive, [label]):
         return [label, positive]
     known = label or positive or "1"
-    for pair in _USUAL_PAIRS:
+    for usual, case in product(USUAL_PAIRS, (str.lower, str.title, str.upper)):
+        pair = list(map(case, usual))
         if known in pair:
-            return list(pair) if known == pair[1] or not positive else list(pair[::-1])
+            return pair if known == pair[1] or not positive else pair[::-1]
     if not positive:
         raise ValueError(
             f"Every label so far is {known!r}. Say with --positive which class {column!r} is the "

@@ -159,6 +159,15 @@ def find_namesakes(names: Sequence[str], labels: Sequence[str]) -> dict[int, str
     return pairs
 
 
+def find_score_columns(names: Sequence[str], labels: Sequence[str]) -> dict[int, str]:
+    """The namesakes, or else one column for each label such as ``p_cat`` or ``logit_3``."""
+    namesakes = find_namesakes(names, labels)
+    if namesakes:
+        return namesakes
+    mentions = _mentions(names, labels, only_label=True)
+    return mentions if sorted(mentions.values()) == sorted(labels) and len(labels) > 1 else {}
+
+
 def find_spellings(texts: list[str], known: list[str]) -> Array:
     """Each text's place in `known`, or −1. Another case or spacing counts where only one fits."""
     places = pd.Index(known, dtype="object").get_indexer(pd.Index(texts, dtype="object"))

@@ -58,8 +58,8 @@ def read_logprobs(replies: Iterable[Any], answers: Any) -> pd.DataFrame:
     Raises
     ------
     ValueError
-        With the row's number, if a reply is an error, has text but no log-probabilities, or gives
-        at least 10% to a token that starts two answers.
+        With the row's number or index, if a reply is an error, has text but no log-probabilities,
+        or gives at least 10% to a token that starts two answers.
 
     Examples
     --------
@@ -75,8 +75,9 @@ def read_logprobs(replies: Iterable[Any], answers: Any) -> pd.DataFrame:
     if isinstance(replies, str | bytes | Mapping | pd.DataFrame) or is_one:
         raise TypeError("replies must be a list or a column of replies. For one, pass [reply].")
     known = _Answers(answers)
+    index = replies.index if isinstance(replies, pd.Series) else None
     rows = []
-    for number, reply in enumerate(replies):
+    for number, reply in enumerate(replies) if index is None else zip(index, replies, strict=True):
         try:
             rows.append(_shown_at_answer(_places(reply), known))
         except ValueError as error:
@@ -91,7 +92,8 @@ def read_logprobs(replies: Iterable[Any], answers: Any) -> pd.DataFrame:
                 table[number, columns[0]] = np.logaddexp(table[number, columns[0]], log_proba)
             elif columns and log_proba >= _LIKELY:
                 raise ValueError(
-                    f"In row {number}, the likely token {token!r} starts the answers "
+                    f"In row {number if index is None else index[number]}, the likely token "
+                    f"{token!r} starts the answers "
                     f"{[known.labels[column] for column in columns]}, so it cannot be counted for "
                     "one. Ask for answers that start differently, such as letters or single digits."
                 )
@@ -100,7 +102,6 @@ def read_logprobs(replies: Iterable[Any], answers: Any) -> pd.DataFrame:
             f"No reply shows any of the answers {known.labels!r:.80}. Pass the words that the "
             "prompt asks for, and let the model write enough tokens to reach one."
         )
-    index = replies.index if isinstance(replies, pd.Series) else None
     return pd.DataFrame(table.clip(None, 0), index, known.labels)
 
 

@@ -40,6 +40,7 @@ TEMPERATURE = "Temperature"
 LOGIT = "Logit"
 GEOMETRIC = "Geometric"
 SUBGROUP = "Subgroup"
+CANDIDATE = "Candidate"
 # The width of BACON's kernel, in degrees, that does best on most networks.
 KDE_DELTA = 4
 
@@ -235,7 +236,7 @@ class InputFormat(NamedTuple):
 
     def input_of(self, model: Any, X: Any) -> Any:
         """The rows as a prepared model takes them: with other columns only if it reads them."""
-        if self.columns and "features" not in model.get_params():
+        if self.columns and "scores" not in model.get_params():
             return X[self.columns]
         if self.layer is None or not self.inner_layers:
             return X

@@ -2,7 +2,7 @@
 
 from skbacon._metrics.audit.findings import PREDICTED
 from skbacon._report import tables
-from skbacon._report.compare import GEOMETRIC, LOGIT, SUBGROUP, TEMPERATURE
+from skbacon._report.compare import CANDIDATE, GEOMETRIC, LOGIT, SUBGROUP, TEMPERATURE
 from skbacon._report.findings import LEVEL, MARGIN, RAW, Findings
 from skbacon._report.tables import printable
 
@@ -12,6 +12,7 @@ _NAMES = {
     LOGIT: "LogitCalibrator",
     GEOMETRIC: "GeometricCalibrator",
     SUBGROUP: "SubgroupCalibrator",
+    CANDIDATE: "CandidateCalibrator",
 }
 _FAULTS = {
     "overconfident": "they are too sure",

@@ -79,6 +79,9 @@ def test_a_written_file_is_not_calibrated_twice(fitted, target):
     apply(fitted, f"once.{target} --write twice.{target}")
     apply(fitted, f"twice.{target} --label y --period week --json found.json")
     assert found()["periods"] == expected
+    main(f"--apply twice.{target} --input proba --label y --json found.json".split())
+    claimed = np.mean([each["expected_accuracy"] for each in expected])
+    assert found()["periods"][0]["expected_accuracy"] == pytest.approx(claimed, abs=1e-6)
     assert [each["period"] for each in expected] == ["52", "1", "2"]
 
 

@@ -37,7 +37,7 @@ def run(log, line):
 
 
 def test_served_probabilities_are_judged_week_by_week_without_a_model():
-    log = make_log().assign(id=np.arange(800), decided="cat")
+    log = make_log().assign(id=np.arange(800), latency=0.3, decided="cat")
     log["y"] = log["y"][::3]
     status, found = run(log, f"{WATCH} --predicted decided")
     assert (status, found["action"]) == (0, "none")
@@ -76,7 +76,7 @@ def test_a_single_probability_needs_no_label_of_each_class(labels, flags):
 @pytest.mark.parametrize(
     ("change", "flags", "cause"),
     [
-        ({"other": 0.5}, "", "with --columns"),
+        ({"other": 0.5, "y": None}, "", "with --columns"),
         ({"time": "spring"}, "", "row 1, column 'time'.*not a valid date"),
         ({"d": None}, "--predicted d", "row 1, column 'd' is empty"),
         ({"y": "ok"}, "--columns p_cat", "Say with --positive"),
