@@ -3,12 +3,10 @@
 Each method is fitted on half of the queries and scored on the others, over ten random halves.
 """
 
-import time
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
@@ -25,21 +23,18 @@ _ISOTONIC_LIMIT = 1e-3
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = cli.make_parser("candidates", __doc__, ["quality", "speed"])
+    parser = cli.make_parser("candidates", __doc__)
     add_source_flags(parser)
     args = parser.parse_args(argv)
-    if "quality" in args.parts:
-        sources = Sources(args.data, args.cache)
-        tables = {
-            "word senses": candidates.word_senses(sources),
-            "pragmatics": candidates.pragmatics(sources),
-            "WikiQA": candidates.wikiqa(sources),
-            **{f"TREC, {run}": candidates.trec_run(sources, run) for run in _TREC_RUNS},
-        }
-        losses = pd.DataFrame({name: measure(table) for name, table in tables.items()}).T
-        cli.print_table("Log loss", losses, 3)
-    if "speed" in args.parts:
-        cli.print_table("CPU seconds to fit a million rows", measure_speed(), 2)
+    sources = Sources(args.data, args.cache)
+    tables = {
+        "word senses": candidates.word_senses(sources),
+        "pragmatics": candidates.pragmatics(sources),
+        "WikiQA": candidates.wikiqa(sources),
+        **{f"TREC, {run}": candidates.trec_run(sources, run) for run in _TREC_RUNS},
+    }
+    losses = pd.DataFrame({name: measure(table) for name, table in tables.items()}).T
+    cli.print_table("Log loss", losses, 3)
 
 
 def measure(table: pd.DataFrame) -> pd.Series:
@@ -71,26 +66,3 @@ def measure(table: pd.DataFrame) -> pd.Series:
         losses |= {name: log_loss(has_none, each, labels=[0, 1]) for name, each in none.items()}
         results.append(losses)
     return pd.DataFrame(results).mean()
-
-
-def measure_speed() -> pd.DataFrame:
-    """On shuffled lists of ten made-up candidates, of which one or any number are right."""
-    random = np.random.default_rng(0)
-    scores = random.normal(0, 2, (100_000, 10))
-    labels = {
-        "one": np.eye(10)[(scores + random.gumbel(size=scores.shape)).argmax(1)],
-        "any": random.random(scores.shape) < expit(scores - 3),
-    }
-    order = random.permutation(scores.size)
-    X = pd.DataFrame({"query": order // 10, "score": scores.ravel()[order]})
-    models = {
-        "Platt": (LogisticRegression(C=1e4), X[["score"]]),
-        "CandidateCalibrator": (CandidateCalibrator(), X),
-    }
-    seconds = pd.DataFrame(index=list(labels), columns=list(models), dtype=float)
-    for kind, y in labels.items():
-        for name, (model, table) in models.items():
-            start = time.process_time()
-            model.fit(table, y.ravel()[order])
-            seconds.loc[kind, name] = time.process_time() - start
-    return seconds

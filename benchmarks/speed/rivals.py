@@ -4,15 +4,17 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy import stats
 from scipy.special import softmax
+from sklearn.linear_model import LogisticRegression
 
 import skbacon
 from benchmarks import Array
 from benchmarks.experiments.peers import Peer, fit_scikit_learn, try_import
 from benchmarks.speed.problems import Setup, make_logits, make_problem
-from benchmarks.speed.timing import Results, measure, speedup_row
+from benchmarks.speed.timing import Results, measure, ratio_row, speedup_row
 from skbacon import AngleTransformer, BaconClassifier
 
 _SIZES = [(10_000, 10), (10_000, 100), (25_000, 1000)]
@@ -84,7 +86,24 @@ def ece(setup: Setup) -> Results:
             yield speedup_row(f"ECE, {n_rows:,} × {n_classes:,}", ours, costs, f"within {gap:.0e}")
 
 
-PARTS = bacon, temperature, logit, ece
+def candidates(setup: Setup) -> Results:
+    random = np.random.default_rng(0)
+    for n_queries, length, kind in (100_000, 10, "one"), (100_000, 10, "any"), (1, 10**6, "any"):
+        scores = random.normal(0, 2, (n_queries, length))
+        noisy = scores + random.gumbel(size=scores.shape)
+        is_right = noisy == noisy.max(1, keepdims=True) if kind == "one" else noisy > 3
+        order = random.permutation(scores.size)
+        X = pd.DataFrame({"query": order // length, "score": scores.ravel()[order]})
+        y = is_right.ravel()[order]
+        ours, platt = measure(
+            partial(skbacon.CandidateCalibrator().fit, X, y),
+            partial(LogisticRegression(C=1e4).fit, X[["score"]], y),
+        )
+        work = f"CandidateCalibrator.fit, {n_queries:,} × {length:,}, {kind} right"
+        yield ratio_row(work, ours, "Platt scaling", platt)
+
+
+PARTS = bacon, temperature, logit, ece, candidates
 
 
 def _scikit_learn_beta(logits: Array, y: Array) -> float:

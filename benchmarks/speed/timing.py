@@ -35,9 +35,9 @@ def measure(*works: Callable[[], Any], rounds: int = 1) -> list[Cost]:
     times: list[list[float]] = [[] for _ in works]
     # Work that takes many seconds is not repeated: it has no warm-up to speak of.
     quick = [i for i, first in enumerate(firsts) if rounds > 1 or first.seconds < 2 * _SECONDS]
-    start = time.perf_counter()
+    start = clock()
     for done in range(_MAX_ROUNDS):
-        if done >= max(rounds, 3) and time.perf_counter() - start > _SECONDS:
+        if done >= max(rounds, 3) and clock() - start > _SECONDS:
             break
         for index in quick:
             began = clock()
