@@ -68,22 +68,22 @@ def find_masks(logits: Array) -> Array:
     return logits
 
 
-def find_unscored(rows: Rows, masked: Array) -> float | None:
+def find_unscored(rows: Rows, masked: Array, own: Array) -> float | None:
     """How far under its row's largest a logit lies that marks a class as having no score.
 
-    `masked` is from `find_masks`. Such a logit differs from a mask in that it may hold the label.
+    Such a logit differs from a mask in that it may hold the label. `masked` is from `find_masks`,
+    and `own` has its values at the labels.
     """
     logits = rows.scores
     n_rows = count_merged(rows)
     at_label = np.arange(rows.n_rows), rows.labels
-    own = masked[at_label]
     row = np.where(own > -np.inf, own, np.inf).argmin()
     least = own[row]
     # A value such as −100 is known by being the least, and by repeating. The labels show where
     # to look, which spares most fits a pass over all the logits.
     is_suspect = n_rows[own == least].sum() > 1 or least <= logits[row].max() - LEAST_MASK_GAP
     limits = [least] if is_suspect and _repeats(logits == least, n_rows) else []
-    if (own != logits[at_label]).any():
+    if own.min() == -np.inf and (own != logits[at_label]).any():
         limits.append(-np.inf)
     for limit in limits:
         gaps = _gaps(logits)

@@ -277,14 +277,16 @@ def highest_zero(log_proba: Array) -> float:
 def _fit_logits(rows: Rows, predicted: Array) -> TemperatureMap:
     """The temperature of the classes that are not masked, and the place of those with no score."""
     logits = find_masks(rows.scores)
-    min_gap = find_unscored(rows, logits)
-    is_unscored = np.zeros((rows.n_rows, 1), bool)
+    at_label = np.arange(rows.n_rows), rows.labels
+    own = logits[at_label]
+    min_gap = find_unscored(rows, logits, own)
+    holds_label = np.zeros(rows.n_rows, bool)
     if min_gap is not None:
         logits = fill_unscored(UnscoredMap(min_gap=min_gap, offset=-np.inf), rows.scores)
+        own = logits[at_label]
         is_unscored = logits != rows.scores
-    at_label = np.arange(rows.n_rows), rows.labels
-    is_allowed = logits[at_label] > -np.inf
-    holds_label = np.broadcast_to(is_unscored, logits.shape)[at_label]
+        holds_label = is_unscored[at_label]
+    is_allowed = own > -np.inf
     warn_of_masked_labels(rows.weights[~is_allowed & ~holds_label])
 
     kept = slice(None) if is_allowed.all() else is_allowed

@@ -123,6 +123,13 @@ def row_max(values: Batch) -> Batch:
     return column_major_if_short(values).max(1, keepdims=True)
 
 
+def row_min(values: Batch) -> Batch:
+    """Each row's least value, as a column."""
+    if not isinstance(values, np.ndarray):
+        return values.amin(1, keepdim=True)
+    return column_major_if_short(values).min(1, keepdims=True)
+
+
 def row_sum(values: Batch) -> Batch:
     """Each row's sum, as a column."""
     if not isinstance(values, np.ndarray):
@@ -130,10 +137,23 @@ def row_sum(values: Batch) -> Batch:
     return (values @ np.ones(values.shape[1], values.dtype))[:, None]
 
 
+def row_dot(first: Batch, second: Batch) -> Batch:
+    """Each row's dot product with the other's, as a column."""
+    if not isinstance(first, np.ndarray):
+        return row_sum(first * second)
+    if first.shape[1] <= _SHORT_ROW:
+        return np.einsum("ij,ij->i", first, second)[:, None]
+    return np.vecdot(first, second)[:, None]
+
+
 def softmax(scores: Batch) -> Batch:
     """The probabilities that some scores stand for."""
-    proba = namespace(scores).exp(scores - row_max(scores))
-    return proba / row_sum(proba)
+    if not isinstance(scores, np.ndarray):
+        return scores.softmax(1)
+    proba = np.subtract(scores, row_max(scores), dtype=np.result_type(scores, 1.0))
+    np.exp(proba, out=proba)
+    proba /= row_sum(proba)
+    return proba
 
 
 def log_softmax(scores: Batch) -> Batch:
@@ -183,7 +203,7 @@ def moderate_lengths(vectors: Batch) -> Batch:
     """The length of each row, as a column, if its square is within the range of its type."""
     if not isinstance(vectors, np.ndarray):
         return namespace(vectors).linalg.vector_norm(vectors, axis=1, keepdims=True)
-    return np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[:, None]
+    return np.sqrt(row_dot(vectors, vectors))
 
 
 def lengths(vectors: Batch) -> Batch:

@@ -44,9 +44,11 @@ def fingerprint(vectors: Array) -> Array:
     probes = np.random.RandomState(0).normal(size=(vectors.shape[1], _N_PROJECTIONS))
 
     def of_chunk(chunk: Array) -> Array:
-        chunk = np.where(chunk > -np.inf, chunk, 1).astype(np.float64, copy=False)
+        if not chunk.min() > -np.inf:
+            chunk = np.where(chunk > -np.inf, chunk, 1)
+        chunk = chunk.astype(np.float64, copy=False)
         lengths = divisors(chunk)
-        return np.asarray(np.c_[np.log(lengths), chunk @ probes / lengths])
+        return np.hstack([np.log(lengths), chunk @ probes / lengths])
 
     return map_rows(of_chunk, vectors)
 

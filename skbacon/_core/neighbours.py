@@ -13,7 +13,7 @@ from skbacon._core.arrays import (
     namespace,
     take_columns,
 )
-from skbacon._core.chunks import SMALL_CHUNK, row_chunks
+from skbacon._core.chunks import SMALL_CHUNK
 
 # A tensor's rows fetch their own references if those are at most this many values a row, and at
 # most this share of all. Otherwise one product with all the references is cheaper.
@@ -21,6 +21,8 @@ _MAX_FETCHED_VALUES = 2**18
 _MAX_FETCHED_SHARE = 0.25
 # Up to this many times the axes, a full eigendecomposition is faster than power iteration.
 _MAX_WIDTH_RATIO = 3
+# Up to this many times, forming the scatter matrix once is faster than steps on the rows.
+_MAX_SCATTER_RATIO = 6
 _N_POWER_STEPS = 3
 
 
@@ -77,13 +79,15 @@ def main_axes(centred: Array, n_axes: int, start: Array | None = None) -> Array:
     n_rows, width = centred.shape
     n_axes = min(n_axes, n_rows, width)
     if start is None and width <= _MAX_WIDTH_RATIO * n_axes:
-        basis = np.eye(width, dtype=centred.dtype)
-    else:
-        basis = centred[:n_axes].T if start is None else start
-        for _ in range(_N_POWER_STEPS):
-            basis = linalg.qr(centred.T @ (centred @ basis), mode="economic")[0]
-        centred = centred @ basis
-    rotation = np.linalg.eigh(centred.T @ centred)[1]
+        return np.ascontiguousarray(np.linalg.eigh(centred.T @ centred)[1][:, ::-1][:, :n_axes])
+    basis = centred[:n_axes].T if start is None else start
+    is_narrow = width <= min(n_rows, _MAX_SCATTER_RATIO * basis.shape[1])
+    scatter = [centred.T @ centred] if is_narrow else [centred.T, centred]
+    # Between the steps, an LU factor keeps the columns apart at a third of QR's cost.
+    for _ in range(_N_POWER_STEPS - 1):
+        basis = linalg.lu(np.linalg.multi_dot([*scatter, basis]), permute_l=True)[0]
+    basis = linalg.qr(np.linalg.multi_dot([*scatter, basis]), mode="economic")[0]
+    rotation = np.linalg.eigh(np.linalg.multi_dot([basis.T, *scatter, basis]))[1]
     return np.asarray(basis @ rotation[:, ::-1][:, :n_axes])
 
 
@@ -92,17 +96,20 @@ def _search_by_class(references: References, queries: Array, classes: Array, k: 
     found = np.full((classes.size, k), -np.inf, queries.dtype)
     n_asking = np.bincount(classes.ravel(), minlength=len(references["sizes"]))
     by_class = np.argsort(classes.ravel().astype(np.uint16), kind="stable")
+    asking = by_class // classes.shape[1]
     ends = np.cumsum(n_asking)
-    for label in np.flatnonzero(n_asking * references["sizes"]):
-        start = references["starts"][label]
-        size = references["sizes"][label]
-        points = references["points"][start : start + size]
-        slots = by_class[ends[label] - n_asking[label] : ends[label]]
+    by_label = np.c_[references["starts"], references["sizes"], ends - n_asking, ends]
+    for start, size, first, last in by_label[references["sizes"] > 0].tolist():
+        points = references["points"][start : start + size].T
         # Narrow points' cosines stay in the cache, and wide ones keep a product at full speed.
-        for part in row_chunks(len(slots), size, values=max(SMALL_CHUNK, 2 * points.size)):
-            cosines = queries[slots[part] // classes.shape[1]] @ points.T
-            found[slots[part], :size] = largest(cosines, k)
-    return found.reshape(*classes.shape, k)
+        step = max(SMALL_CHUNK, 2 * points.size) // size
+        for place in range(first, last, step):
+            part = slice(place, min(place + step, last))
+            cosines = queries.take(asking[part], 0) @ points
+            found[part, :size] = largest(cosines, k) if size > k else cosines
+    in_order = np.empty_like(found)
+    in_order[by_class] = largest(found, k)
+    return in_order.reshape(*classes.shape, k)
 
 
 def _all_cosines(references: References, queries: Batch, classes: Batch) -> Batch:

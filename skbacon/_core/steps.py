@@ -92,7 +92,9 @@ def _logits(state: LinearMap, rows: Rows) -> Rows:
     vectors = rows.vectors[DECISION]
     weight = _cast(state["weight"], vectors)
     bias = _cast(state["bias"], vectors)
-    return rows._replace(scores=vectors @ weight.T + bias)
+    logits = vectors @ weight.T
+    logits += bias
+    return rows._replace(scores=logits)
 
 
 def _angles(state: dict[str, Batch], rows: Rows) -> Rows:

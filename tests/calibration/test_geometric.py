@@ -177,7 +177,7 @@ def test_torch_in_float32_agrees_with_numpy_in_float64(n_features):
 def test_the_search_is_a_brute_force_one(library, sizes):
     y, random = np.arange(len(sizes)).repeat(sizes), np.random.default_rng(0)
     X, classes = HIDDEN.X[: len(y)], random.random((9, len(sizes))).argsort()[:, :5]
-    references = fit_references(X, y, np.arange(len(y)), len(sizes), np.ones(len(y), bool))
+    references, _ = fit_references(X, y, np.arange(len(y)), len(sizes), np.ones(len(y), bool))
     queries = normalize(HIDDEN.X_test[:9] @ references["whitening"])
     labels = np.arange(len(sizes)).repeat(np.array(sizes) // 5)
     found = search(state_like(references, library(queries)), library(queries), library(classes), 10)
@@ -211,7 +211,8 @@ def test_each_source_on_a_worked_row(name, expected):
         "sizes": np.array([2, 1]),
         "largest_size": 2,
     }
-    query = Query(np.array([[2.0, -1]]), CONSTANTS, np.array([[0.5]]))
+    logits = np.array([[2.0, -1]])
+    query = Query(logits, softmax(logits, axis=1), CONSTANTS, np.array([[0.5]]))
     query = measure_nearest(measure(query, references, np.array([[3.0, 4]])), references, 1e-4)
     assert_allclose(SOURCES[name].score(query)[0], expected, rtol=1e-6)
 

@@ -1,6 +1,6 @@
 """Score each calibration row against references that do not include it or its like."""
 
-from collections.abc import Iterable
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -59,8 +59,9 @@ def cross_fit(
         for chunk in row_chunks(len(held), 1, values=CHUNK_ROWS):
             part = held[chunk]
             inputs = {key: (each[0][part], each[1][part]) for key, each in projected.items()}
-            queries = list(make_queries(refitted, logits[part], inputs))
-            _write_terms(terms[:, filled : filled + len(part)], logits[part], queries, trust)
+            own = logits[part]
+            queries = list(make_queries(refitted, own, softmax(own), inputs))
+            _write_terms(terms[:, filled : filled + len(part)], queries, trust)
             filled += len(part)
             if len(queries) > 1 and queries[1][1].densities is not None:
                 signs.append(familiarity_signs(queries[1][1]))
@@ -74,7 +75,7 @@ def _refit(
     refitted = state.copy()
     refitted["layers"] = {key: layer.copy() for key, layer in state["layers"].items()}
     for key, layer in refitted["layers"].items():
-        layer["references"] = fit_references(
+        layer["references"], _ = fit_references(
             projected[key][0][rest],
             rows.labels[rest],
             rows.groups[rest],
@@ -91,17 +92,16 @@ def binary_rises(state: GeometricMap) -> Array:
     """How fast each term raises the second of two classes, at points all along the log-odds."""
     logits = np.c_[np.zeros(len(_LOG_ODDS)), _LOG_ODDS]
     terms = np.empty((len(state["coefficients"]), *logits.shape))
-    _write_terms(terms, logits, make_queries(state, logits, {}), state["trust"])
+    _write_terms(terms, list(make_queries(state, logits, softmax(logits), {})), state["trust"])
     return np.asarray((np.diff(terms[:, :, 1] - terms[:, :, 0]) / np.diff(_LOG_ODDS)).T)
 
 
-def _write_terms(
-    terms: Array, logits: Array, queries: Iterable[tuple[list[str], Query]], trust: Array
-) -> None:
+def _write_terms(terms: Array, queries: list[tuple[list[str], Query]], trust: Array) -> None:
+    _, plain = queries[0]
     evidence = (SOURCES[name].score(query) for names, query in queries for name in names)
-    mass = softmax(logits) * trust
-    terms[0] = logits - row_max(logits)
-    for index, source in enumerate([logits, *evidence], start=1):
+    mass = plain.proba * trust
+    terms[0] = plain.logits - row_max(plain.logits)
+    for index, source in enumerate(chain([plain.logits], evidence), start=1):
         terms[index] = as_correction(source, mass, trust)
 
 

@@ -12,7 +12,7 @@ from skbacon._core.arrays import (
     moderate_lengths,
     namespace,
     put_columns,
-    row_max,
+    row_min,
     row_sum,
 )
 from skbacon._core.neighbours import References, search
@@ -54,6 +54,7 @@ class Query(NamedTuple):
     """Some rows, as the network and one layer's references see them."""
 
     logits: Batch
+    proba: Batch
     constants: Constants
     log_lengths: Batch = None
     directions: Batch = None
@@ -61,7 +62,7 @@ class Query(NamedTuple):
     products: Batch = None
     cosines: Batch = None
     mean_lengths: Batch = None
-    # The classes that were searched. The others count as the farthest of those.
+    # The classes that were searched, and a column for each of them.
     candidates: Batch = None
     distances: Batch = None
     densities: Batch = None
@@ -75,7 +76,8 @@ def measure(query: Query, references: References, points: Batch) -> Query:
     tiny = xp.finfo(whitened.dtype).tiny
     products = whitened @ references["means"].T
     norms = moderate_lengths(whitened).clip(tiny, None)
-    cosines = products / norms / mean_lengths.clip(tiny, None)
+    cosines = products / norms
+    cosines /= mean_lengths.clip(tiny, None)
     return query._replace(
         directions=whitened / norms, products=products, cosines=cosines, mean_lengths=mean_lengths
     )
@@ -85,7 +87,6 @@ def measure_nearest(query: Query, references: References, min_distance: float) -
     """Add how near each class's references are."""
     xp = namespace(query.directions)
     constants = query.constants
-    shape = query.products.shape
     classes = _candidates(query) if query.candidates is None else query.candidates
     found = search(references, query.directions, classes, constants["n_neighbours"])
     found = found.clip(min_distance, None)
@@ -95,9 +96,6 @@ def measure_nearest(query: Query, references: References, min_distance: float) -
     kernel = xp.square(xp.square(constants["min_distance"] ** 0.5 / found))
     sizes = xp.astype(references["sizes"].clip(1, None), kernel.dtype)
     densities = row_sum(kernel.reshape(-1, kernel.shape[2])).reshape(classes.shape) / sizes[classes]
-    if classes.shape[1] < shape[1]:
-        distances = put_columns(xp.broadcast_to(row_max(distances), shape), classes, distances)
-        densities = put_columns(xp.broadcast_to(-row_max(-densities), shape), classes, densities)
     return query._replace(candidates=classes, distances=distances, densities=densities)
 
 
@@ -108,8 +106,16 @@ def _candidates(query: Query) -> Batch:
         every = xp.arange(shape[1], dtype=xp.int64, device=query.cosines.device)
         return xp.broadcast_to(every, shape)
     # A class that the network finds likely is searched even if its mean is far.
-    merits = query.cosines + xp.exp(log_softmax(query.logits) / 2)
+    merits = xp.sqrt(query.proba) + query.cosines
     return largest_columns(merits, query.constants["n_candidates"])
+
+
+def _for_all_classes(query: Query, scores: Batch) -> Batch:
+    """The candidates' scores in their classes' columns. The other classes get the lowest."""
+    if scores.shape[1] == query.logits.shape[1]:
+        return scores
+    lowest = namespace(scores).broadcast_to(row_min(scores), query.logits.shape)
+    return put_columns(lowest, query.candidates, scores)
 
 
 def length(query: Query) -> Batch:
@@ -120,7 +126,7 @@ def length(query: Query) -> Batch:
 
 def remoteness(query: Query) -> Batch:
     """The logit times the log distance to any reference: another such temperature."""
-    return query.logits * namespace(query.logits).log(-row_max(-query.distances))
+    return query.logits * namespace(query.logits).log(row_min(query.distances))
 
 
 def discriminant(query: Query) -> Batch:
@@ -136,24 +142,31 @@ def centroid(query: Query) -> Batch:
 
 def nearest(query: Query) -> Batch:
     """How small the angle to the class's nearest reference is."""
-    return -namespace(query.distances).log(query.distances)
+    return _for_all_classes(query, -namespace(query.distances).log(query.distances))
 
 
 def density(query: Query) -> Batch:
     """The log of a kernel density over the class's nearest references."""
+    return _for_all_classes(query, log_densities(query))
+
+
+def log_densities(query: Query) -> Batch:
+    """The same, for the candidates alone."""
     return namespace(query.densities).log(query.densities + query.constants["min_density"])
 
 
 def vote(query: Query) -> Batch:
     """The log of the class's share of all the classes' densities."""
     xp = namespace(query.densities)
-    total = row_sum(query.densities).clip(float(np.finfo(np.float32).tiny), None)
-    return xp.log(query.densities / total + query.constants["min_vote"])
+    n_unsearched = query.logits.shape[1] - query.densities.shape[1]
+    total = row_sum(query.densities) + n_unsearched * row_min(query.densities)
+    shares = query.densities / total.clip(float(np.finfo(np.float32).tiny), None)
+    return _for_all_classes(query, xp.log(shares + query.constants["min_vote"]))
 
 
 def probability(query: Query) -> Batch:
     """The class's probability, which bends the map near the middle."""
-    return namespace(query.logits).exp(log_softmax(query.logits))
+    return query.proba
 
 
 def square(query: Query) -> Batch:

@@ -26,7 +26,7 @@ from skbacon._calibration.geometric.rare import assumed_shares, implied_shares, 
 from skbacon._calibration.geometric.references import fit_references, has_references
 from skbacon._calibration.geometric.spaces import Space, fit_space, project_all
 from skbacon._calibration.geometric.start import fit_scale, log_loss, lower_missing, refit_affine
-from skbacon._core.arrays import Array, directions
+from skbacon._core.arrays import Array
 from skbacon._core.microaggregation import MIN_ROWS_IN_MEAN
 from skbacon._core.priors import log_ratio
 from skbacon._core.rows import DECISION, Rows
@@ -209,12 +209,13 @@ def _spanning(vectors: Array, rows: Rows) -> Array:
 def _fit_layer(
     key: str, space: Space, points: Array, rows: Rows, is_reference: Array, settings: Settings
 ) -> Layer:
-    references = fit_references(points, rows.labels, rows.groups, rows.n_classes, is_reference)
+    references, whitened = fit_references(
+        points, rows.labels, rows.groups, rows.n_classes, is_reference
+    )
     names = [
         name for name in settings.sources if key == DECISION or SOURCES[name].reads_inner_layers
     ]
     # How near the first rows come to an unrelated one. A mean of several lies about half as far.
-    whitened = directions(points[is_reference] @ references["whitening"])
     groups = rows.groups[is_reference]
     is_unrelated = groups[:_ROWS_FOR_QUANTILE, None] != groups
     cosines = whitened[:_ROWS_FOR_QUANTILE] @ whitened.T

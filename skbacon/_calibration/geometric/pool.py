@@ -7,7 +7,7 @@ from scipy import linalg
 from scipy.optimize import LinearConstraint, minimize
 
 from skbacon._calibration.temperature import fit_beta
-from skbacon._core.arrays import Array, Batch, row_max, row_sum, softmax
+from skbacon._core.arrays import Array, Batch, row_dot, row_max, row_sum, softmax
 from skbacon._core.chunks import map_rows, row_chunks
 from skbacon._core.design_effect import design_effect, effective_size
 from skbacon._core.rows import Rows
@@ -69,7 +69,10 @@ def as_correction(evidence: Batch, mass: Batch, trust: Batch) -> Batch:
     It fades as its class's references grow few, and a whole row's fades when the network
     favours such a class. So a class with none keeps its temperature-scaled probability.
     """
-    return trust * (evidence * row_sum(mass) - row_sum(evidence * mass))
+    correction = evidence * row_sum(mass)
+    correction -= row_dot(evidence, mass)
+    correction *= trust
+    return correction
 
 
 def count_independent(logits: Array, rows: Rows) -> float:

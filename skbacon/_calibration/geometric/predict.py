@@ -10,7 +10,7 @@ from skbacon._calibration.geometric.evidence import (
     Constants,
     Query,
     bounded_log_proba,
-    density,
+    log_densities,
     measure,
     measure_nearest,
 )
@@ -74,16 +74,18 @@ def apply_geometric(state: GeometricMap, rows: Rows) -> Rows:
     projected = {
         key: project(layer["space"], rows.vectors[key]) for key, layer in state["layers"].items()
     }
-    queries = make_queries(state, logits, projected)
+    proba = softmax(logits)
+    queries = make_queries(state, logits, proba, projected)
     evidence = (SOURCES[name].score(query) for names, query in queries for name in names)
     for index, source in enumerate(evidence, start=2):
-        total = total + coefficients[index] * source
+        total += coefficients[index] * source
     trust = xp.astype(state["trust"], logits.dtype)
-    scores = coefficients[0] * logits + as_correction(total, softmax(logits) * trust, trust)
-    scores = scores + xp.astype(state["bias"], logits.dtype)
+    scores = as_correction(total, proba * trust, trust)
+    scores += coefficients[0] * logits
+    scores += xp.astype(state["bias"], logits.dtype)
     if "matrix" in state:
         matrix = xp.astype(state["matrix"], logits.dtype)
-        scores = scores + bounded_log_proba(logits, state["constants"]) @ matrix
+        scores += bounded_log_proba(logits, state["constants"]) @ matrix
     return rows._replace(scores=keep_prediction(state, scores, rows.scores))
 
 
@@ -105,7 +107,8 @@ def score_familiarity(state: GeometricMap, rows: Rows) -> Rows:
     layer = state["layers"][DECISION]
     logits = base_logits(state, rows.scores)
     points, _ = project(layer["space"], rows.vectors[DECISION])
-    query = measure(Query(logits, state["constants"]), layer["references"], points)
+    query = Query(logits, softmax(logits), state["constants"])
+    query = measure(query, layer["references"], points)
     query = measure_nearest(query, layer["references"], layer["min_distance"])
     standard = (familiarity_signs(query) - state["familiarity"][0]) / state["familiarity"][1]
     return rows._replace(scores=row_sum(standard)[:, 0] / 2)
@@ -120,20 +123,22 @@ def whitened_directions(state: GeometricMap, vectors: Batch) -> Batch:
 def familiarity_signs(query: Query) -> Batch:
     """Two signs that a row belongs to some class: near neighbours, and a clear top logit."""
     margin = row_max(query.logits) - row_sum(query.logits) / query.logits.shape[1]
-    return namespace(margin).concat([row_max(density(query)), margin], axis=1)
+    return namespace(margin).concat([row_max(log_densities(query)), margin], axis=1)
 
 
 def base_logits(state: GeometricMap, scores: Batch) -> Batch:
     """The logits that the evidence corrects."""
     xp = namespace(scores)
-    return scores * state["slope"] + xp.astype(state["intercept"], scores.dtype)
+    logits = scores * state["slope"]
+    logits += xp.astype(state["intercept"], scores.dtype)
+    return logits
 
 
 def make_queries(
-    state: GeometricMap, logits: Batch, projected: Mapping[str, tuple[Batch, Batch]]
+    state: GeometricMap, logits: Batch, proba: Batch, projected: Mapping[str, tuple[Batch, Batch]]
 ) -> Iterator[tuple[list[str], Query]]:
     """Each query with the sources that read it, given each layer's points and log lengths."""
-    query = Query(logits, state["constants"])
+    query = Query(logits, proba, state["constants"])
     yield state["sources"], query
     for key, layer in state["layers"].items():
         points, log_lengths = projected[key]

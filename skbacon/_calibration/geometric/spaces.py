@@ -5,7 +5,7 @@ from typing import TypedDict
 import numpy as np
 
 from skbacon._core.arrays import Array, Batch, lengths, namespace
-from skbacon._core.chunks import LARGE_CHUNK, row_chunks, stack_rows
+from skbacon._core.chunks import LARGE_CHUNK, row_chunks
 from skbacon._core.neighbours import main_axes
 
 # Twice as many axes as classes are kept, within these bounds, so that the search's cost does
@@ -57,17 +57,21 @@ def project(space: Space, vectors: Batch) -> tuple[Batch, Batch]:
     xp = namespace(vectors)
     vectors = xp.astype(vectors, space["axes"].dtype, copy=False)
     norms = lengths(vectors)
-    along_axes = vectors @ space["axes"] + space["constant_along_axes"]
-    points = along_axes / _with_constant(norms, space["constant"]) - space["centre"]
+    points = vectors @ space["axes"]
+    points += space["constant_along_axes"]
+    points /= _with_constant(norms, space["constant"])
+    points -= space["centre"]
     log_lengths = xp.log(norms.clip(xp.finfo(norms.dtype).tiny, None))
     return points, log_lengths - space["median_log_length"]
 
 
 def project_all(space: Space, vectors: Array) -> tuple[Array, Array]:
     """`project`, in bounded working memory."""
-    chunks = row_chunks(*vectors.shape, values=LARGE_CHUNK)
-    both = stack_rows((np.hstack(project(space, vectors[rows])) for rows in chunks), len(vectors))
-    return np.ascontiguousarray(both[:, :-1]), both[:, -1:].copy()
+    points = np.empty((len(vectors), len(space["centre"])), space["axes"].dtype)
+    log_lengths = np.empty((len(vectors), 1), points.dtype)
+    for rows in row_chunks(*vectors.shape, values=LARGE_CHUNK):
+        points[rows], log_lengths[rows] = project(space, vectors[rows])
+    return points, log_lengths
 
 
 def _with_constant(norms: Batch, constant: float) -> Batch:

@@ -41,7 +41,9 @@ class Start(NamedTuple):
 
     def apply(self, scores: Array) -> Array:
         """The logits."""
-        return np.asarray(scores * self.slope + self.intercept.astype(scores.dtype))
+        logits = scores * self.slope
+        logits += self.intercept.astype(scores.dtype)
+        return logits
 
 
 def fit_scale(rows: Rows, max_beta: float) -> tuple[float, Start]:
