@@ -134,27 +134,31 @@ def read_new_rows(model: Any, args: Namespace) -> Iterator[NewRows]:
     names = source.column_names
     columns = [str(name) for name in (labels if names is None else names)]
     chunks = read_chunks(path, [args.replies] if args.replies else columns, args.encoding)
-    has_lists = describe(model).needs_all_rows
     days = None
     for table in tqdm(chunks, desc=path.name, unit="chunk", delay=2, leave=False, disable=None):
-        if source.input == "log_proba" and not (args.replies or raw_columns(table, columns)):
-            table.find(columns[0], "For a language model's replies, pass --replies COLUMN.")
-        if has_lists:
-            (query,) = source.features
-            frame = read_candidates(table, columns, source.input, args.query or query)
-            frame = frame.set_axis([*columns, query], axis=1)
-        elif isinstance(model, Served):  # What --write made is what was served.
-            frame = read_columns(table, columns, source.input)
-        else:
-            frame = read_scores(table, columns, source.input, args.replies)
-        if source.features and not has_lists:
+        frame = _read_scores(model, table, columns, args)
+        others = {name: kind for name, kind in source.features.items() if name not in frame}
+        if others:
             days = _find_days(table, source, columns, args.encoding) if days is None else days
-            frame = frame.join(read_features(table, source.features, days))
+            frame = frame.join(read_features(table, others, days))
         # Of several rankers, the first one's column gets the probability.
         written = columns if args.replies else map(table.find, columns)
         classes = dict(zip(written, labels, strict=False))
         X = frame.to_numpy() if names is None else frame
         yield NewRows(X, table, classes, has_score_cells=not args.replies)
+
+
+def _read_scores(model: Any, table: Table, columns: list[str], args: Namespace) -> pd.DataFrame:
+    """The scores that this kind of model takes, and for lists of candidates their queries."""
+    description = describe(model)
+    kind = str(description.source.input)
+    if isinstance(model, Served):  # What --write made is what was served.
+        return read_columns(table, columns, kind)
+    if description.needs_all_rows:
+        (query,) = description.source.features
+        frame = read_candidates(table, columns, kind, args.query or query)
+        return frame.set_axis([*columns, query], axis=1)
+    return read_scores(table, columns, kind, args.replies)
 
 
 def _find_days(

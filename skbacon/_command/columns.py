@@ -1,6 +1,5 @@
 """Read a table's columns as labels and as scores."""
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -11,7 +10,7 @@ import pyarrow
 from pyarrow import types
 
 from skbacon import read_logprobs
-from skbacon._command.tables import Table, as_text, spelt_like
+from skbacon._command.tables import Table, as_text
 from skbacon._core.arrays import Array
 from skbacon._core.frames import find_spellings
 from skbacon._core.labels import preview
@@ -20,7 +19,8 @@ from skbacon._core.validation import wrong_sums
 NUMBER = r"[+\-−]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+\-−]?\d+)?\s?%?|(?i:inf(?:inity)?))"
 # How programs and spreadsheets write that a value is missing.
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "None")
-WHOLE_NUMBER = r"^(-?\d+)[.,]0+$"
+# These may be a label or a category, but among numbers or dates they are missing too.
+NO_VALUE = (*MISSING, "?", "-", "–", ".", "unknown", "Unknown", "UNKNOWN", "missing", "Missing")
 # What --write adds to a table.
 PREDICTION = "prediction"
 RAW_SUFFIX = "_raw"
@@ -46,7 +46,7 @@ def read_names(table: Table, name: str) -> "pd.Series[str]":
     # An accent can be typed in two ways, and so can a space.
     distinct = pd.Index(found).str.normalize("NFC").str.replace("\xa0", " ")
     if distinct.str.fullmatch(r"(?:-?\d+(?:[.,]0+)?)?").all():
-        distinct = distinct.str.replace(WHOLE_NUMBER, r"\1", regex=True)
+        distinct = distinct.str.replace(r"[.,]0+$", "", regex=True)
     return pd.Series(distinct[codes], table.cells.index)
 
 
@@ -74,7 +74,7 @@ def read_known_labels(table: Table, name: str, classes: Array) -> Array:
     """The place of each row's label among a model's classes, or -1 where it has none."""
     cells = table.text(name)
     codes, distinct = cells.factorize()
-    places: Array = np.array([_place(each, classes) for each in distinct], int)[codes]
+    places: Array = find_spellings(distinct.tolist(), list(map(str, classes)))[codes]
     advice = f"Write one of the model's classes ({preview(classes)}), or nothing."
     table.refuse(~cells.isin(MISSING) & (places < 0), name, advice)
     return places
@@ -82,7 +82,7 @@ def read_known_labels(table: Table, name: str, classes: Array) -> Array:
 
 def find_label(text: str, classes: Any) -> Any:
     """The class that --positive names."""
-    place = _place(text, classes)
+    (place,) = find_spellings([text], list(map(str, classes)))
     if place < 0:
         raise ValueError(
             f"--positive is {text!r}, but the labels are {preview(np.array(classes))}."
@@ -112,6 +112,8 @@ def read_scores(
         return _read_replies(table, replies, columns)
     raw = raw_columns(table, columns)
     if raw is None:
+        if kind == "log_proba":
+            table.find(columns[0], "For a language model's replies, pass --replies COLUMN.")
         return read_columns(table, columns, kind)
     is_empty = pd.concat([table.text(name) == "" for name in raw], axis=1).all(axis=1)
     table.refuse(is_empty, raw[0], "In a file from --write, a row's scores belong there.")
@@ -200,18 +202,7 @@ def parse_numbers(table: Table, name: str, cells: "pd.Series[str]") -> "pd.Serie
     return numbers.where(~cells.str.endswith("%"), numbers / 100).reindex(table.cells.index)
 
 
-def _place(text: str, classes: Any) -> int:
-    """The place of the class that is spelt like `text`, or -1."""
-    names = [str(each) for each in classes]
-    found = spelt_like(text, names)
-    if len(found) != 1:  # A spreadsheet's 1.0 is the class 1.
-        text = re.sub(WHOLE_NUMBER, r"\1", text)
-        names = [re.sub(WHOLE_NUMBER, r"\1", name) for name in names]
-        found = spelt_like(text, names)
-    return names.index(found[0]) if len(found) == 1 else -1
-
-
 def filled_cells(table: Table, name: str) -> "pd.Series[str]":
     """The text of a column's cells that are not missing."""
     cells = table.text(name)
-    return cells[~cells.isin(MISSING)]
+    return cells[~cells.isin(NO_VALUE)]

@@ -154,7 +154,7 @@ def _classes_job(
 
 
 def _lists_job(args: Namespace, tables: Sequence[Table]) -> Job:
-    """Candidates, of which the other calibrators see only the first ranker's score."""
+    """Candidates. To show what their lists add, the first ranker's score is calibrated alone."""
     first = tables[0]
     advice = "Name the candidates' scores with --columns."
     columns = [first.find(name, advice) for name in args.columns or ["score"]]
@@ -168,16 +168,16 @@ def _lists_job(args: Namespace, tables: Sequence[Table]) -> Job:
         is_right = read_classes(table, args.label, [wrong, right]) == right
         return read_candidates(table, columns, args.input, query), is_right.astype(classes.dtype)
 
-    scores = columns[0] if len(columns) == 1 else columns
-    calibrators = {
-        LOGIT: LogitCalibrator(input=args.input),
-        CANDIDATE: CandidateCalibrator(scores=scores, query=query, input=args.input),
-    }
+    rows = [read_rows(table) for table in tables]
+    calibrators: dict[str, Any] = {}
+    if all(np.isfinite(X[columns[0]]).all() for X, _ in rows):
+        calibrators[LOGIT] = LogitCalibrator(input=args.input)
+    calibrators[CANDIDATE] = CandidateCalibrator(scores=columns, query=query, input=args.input)
     return Job(
         InputFormat(classes, input=args.input, columns=columns[:1]),
         calibrators,
-        *read_rows(first),
-        read_rows(tables[-1]) if args.test else None,
+        *rows[0],
+        rows[-1] if args.test else None,
         [],
         positive=classes.tolist()[1],
     )

@@ -9,7 +9,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from skbacon._command import formats
-from skbacon._command.columns import MISSING, raw_columns
+from skbacon._command.columns import NO_VALUE, raw_columns
 from skbacon._command.features import find_thousands_mark
 from skbacon._command.jobs import Job
 from skbacon._command.tables import Table
@@ -134,10 +134,10 @@ def _read_call(table: Table, label: str, columns: list[str], kinds: Mapping[str,
     )
     converters = ", ".join(f"{name!r}: str.strip" for name in (label, *texts))
     arguments = [path, *unusual, f"converters={{{converters}}}"]
-    # pandas would take a label or a category such as "NA" for a missing value.
-    if any(table.text(name).isin({*MISSING} - {""}).any() for name in (label, *texts)):
+    # pandas would take a label such as "NA" for a missing value, and a "?" for text.
+    if any(table.text(name).isin({*NO_VALUE} - {""}).any() for name in (label, *kinds)):
         others = f"columns + {[name for name in kinds if name not in texts]}"
-        arguments += ["keep_default_na=False", f"na_values=dict.fromkeys({others}, {MISSING})"]
+        arguments += ["keep_default_na=False", f"na_values=dict.fromkeys({others}, {NO_VALUE})"]
     blanks = ".replace('', None)" if texts else ""
     filled = f".loc[lambda rows: rows[{label!r}] != '']"
     return f"pd.read_csv({', '.join(arguments)}){filled}{blanks}"

@@ -2,7 +2,6 @@
 
 import datetime
 import json
-import unicodedata
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ import pyarrow
 from pyarrow import parquet, types
 
 from skbacon._command import delimited, formats, records
+from skbacon._core.frames import fold
 from skbacon._core.limits import MAX_TABLE_BYTES, MAX_TABLE_CELLS
 
 _PARQUET_CHUNK_CELLS = 2**19
@@ -122,10 +122,10 @@ def read_chunks(
     path: Path, wanted: Collection[str], encoding: str | None = None
 ) -> Iterator[Table]:
     """The rows in order, a chunk at a time, below the first line that names `wanted` columns."""
-    folded = set(map(_folded, wanted))
+    folded = set(map(fold, wanted))
 
     def count_wanted(names: list[str]) -> int:
-        return len(folded.intersection(map(_folded, names)))
+        return len(folded.intersection(map(fold, names)))
 
     kind = formats.find_format(path)
     dialect = None
@@ -158,7 +158,7 @@ def read_chunks(
 def spelt_like(name: str, names: Iterable[str]) -> list[str]:
     """Those that equal `name`, or else those that differ only in letter case and spacing."""
     names = list(names)
-    return [name] * names.count(name) or [each for each in names if _folded(each) == _folded(name)]
+    return [name] * names.count(name) or [each for each in names if fold(each) == fold(name)]
 
 
 def as_text(cells: "pd.Series[Any]") -> "pd.Series[str]":
@@ -206,11 +206,6 @@ def _decoded(cells: "pd.Series[Any]") -> "pd.Series[Any]":
         return cells
     values = _plain(pyarrow.array(cells).cast(kind.value_type))
     return pd.Series(pd.arrays.ArrowExtensionArray(values), cells.index)
-
-
-def _folded(name: str) -> str:
-    """Without the differences of letter case, spacing and composed accents."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
 def _without_blank_rows(cells: pd.DataFrame) -> pd.DataFrame:

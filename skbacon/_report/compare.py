@@ -250,6 +250,8 @@ class InputFormat(NamedTuple):
         if self.layer is None:
             scores = np.asarray(X[self.columns] if self.columns else X, np.float64)
             scores = scores.reshape(len(y), -1)
+            if self.input == "logits":  # A single one of −inf would give the other class +inf.
+                scores = scores.clip(np.finfo(np.float32).min)
         else:
             scores = LogitTransformer(self.layer).fit_transform(X[:, : self.layer.weight.shape[1]])
         scores = apply_steps(column_steps(classes, self.input), Rows(scores)).scores

@@ -83,7 +83,7 @@ def make_lists(n_queries=100, seed=0):
     ("labels", "flags"),
     [
         ([0, 1], ""),
-        (["wrong", "right"], "--positive right --columns score other --test new.csv"),
+        (["wrong", "right"], "--positive right --columns other score --test new.csv"),
     ],
 )
 def test_lists_are_whole_though_their_rows_lie_in_many_chunks(labels, flags, monkeypatch):
@@ -92,18 +92,17 @@ def test_lists_are_whole_though_their_rows_lie_in_many_chunks(labels, flags, mon
     Path("pairs.csv").write_text(Path("new.csv").read_text().replace("\nq", "\nr"))
     fit = "pairs.csv --label y --input logits --query q --save model.skops --write own.csv"
     found = run(f"{fit} {flags}")
-    losses = {name: row["log_loss"] for name, row in found["calibrators"].items()}
-    assert losses[found["recommended"]] < 0.75 * losses["Logit"]
-    assert_allclose(pd.read_csv("own.csv").groupby("q")["score"].sum(), 1, atol=1e-6)
+    scores = ["other", "score"] if flags else ["score"]
+    assert found["calibrators"][found["recommended"]]["log_loss"] < 0.45  # A constant has 0.64.
+    assert_allclose(pd.read_csv("own.csv").groupby("q")[scores[0]].sum(), 1, atol=1e-6)
 
     X = table.fillna(-np.inf)
-    scores = ["score", "other"] if flags else "score"
     expected = CandidateCalibrator(scores=scores, query="q").fit(X, X["y"]).predict_proba(X)
     assert_allclose(built_by(found).predict_proba(X), expected, atol=1e-6)
     monkeypatch.setattr(delimited, "CHUNK_CHARACTERS", 3000)
     for source, target in ("new", "once"), ("once", "twice"):
         main(f"--load model.skops --apply {source}.csv --write {target}.csv".split())
-        assert_allclose(pd.read_csv(f"{target}.csv")["score"], expected[:, 1], atol=1e-6)
+        assert_allclose(pd.read_csv(f"{target}.csv")[scores[0]], expected[:, 1], atol=1e-6)
 
 
 def test_a_log_of_lists_gets_the_flags_of_whole_lists(monkeypatch):

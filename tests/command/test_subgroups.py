@@ -137,6 +137,8 @@ MARCH = [pd.Timestamp("2024-03-02"), pd.Timestamp("2024-03-13"), None]
         (["15/04/66", "15-Apr-08"], [pd.Timestamp("1966-04-15"), pd.Timestamp("2008-04-15")]),
         (["15.04.66", "1.5.08"], [pd.Timestamp("1966-04-15"), pd.Timestamp("2008-05-01")]),
         (["1.2.10", "1.3.11"], ["1.2.10", "1.3.11"]),
+        (["41", "?", "unknown"], [41, None, None]),
+        (["Paris", "?", "unknown"], ["Paris", "?", "unknown"]),
         (["007", "7", ""], ["007", "7", None]),
         (["NA", "None", "EU ", ""], ["NA", "None", "EU", None]),
         (["TRUE", "false", ""], [True, False, None]),
@@ -170,8 +172,8 @@ def test_all_chunks_read_dates_in_one_order(monkeypatch):
 
 
 def test_text_among_numbers_is_named():
-    with pytest.warns(UserWarning, match=r"row 4, column 'x' has '\?'.*read as categories"):
-        assert read(["1", "2", "?"] * 2) == ["1", "2", "?"] * 2
+    with pytest.warns(UserWarning, match=r"row 4, column 'x' has '3\+'.*read as categories"):
+        assert read(["1", "2", "3+"] * 2) == ["1", "2", "3+"] * 2
     with pytest.warns(UserWarning, match="such as '71 kg'.*without units"):
         read(["71 kg", "80 kg"])
 
