@@ -136,7 +136,7 @@ def calibration_test(
 
 
 def run_test(
-    forecast: Forecast, groups: Array | None, random: np.random.Generator
+    forecast: Forecast, groups: Array | None, random: np.random.Generator, n_draws: int = _N_DRAWS
 ) -> CalibrationTestResult:
     """`calibration_test` of a checked forecast."""
     proba = forecast.proba / forecast.proba.sum(1, keepdims=True, dtype=np.float64)
@@ -156,7 +156,7 @@ def run_test(
 
     most = min(_MAX_SIMULATED_ROWS, LARGE_CHUNK // proba.shape[1])
     sample = random.permutation(len(y))[: np.clip(n_independent, _MIN_SIMULATED_ROWS, most)]
-    null = model.take(sample).simulate(random)
+    null = model.take(sample).simulate(n_draws, random)
     # The observed statistics are the first row.
     statistics = np.vstack([_three_statistics(squared_scores, class_errors), null])
     evidence = _minus_log_p(statistics, null) + np.log(list(_SHARES.values()))
@@ -214,16 +214,16 @@ class _NullModel:
         deviance = 2 * (xlogy(counts, counts / expected) - counts + expected)
         return np.asarray(np.maximum(deviance, 0) * expected / (self.variances + _EXTRA_VARIANCE))
 
-    def simulate(self, random: np.random.Generator) -> Array:
-        """The three statistics of `_N_DRAWS` sets of labels."""
+    def simulate(self, n_draws: int, random: np.random.Generator) -> Array:
+        """The three statistics of `n_draws` sets of labels."""
         n_rows, n_classes = self.proba.shape
         terms = _centred_terms(self.proba)
         whitening = _whitening(_covariance(terms, self.proba))
         has_few = n_classes <= _FEW_CLASSES and self.label_of_row is None
         draw = self._draw_by_class if has_few else self._draw_by_search
         parts = []
-        for draws in row_chunks(_N_DRAWS, n_rows, values=LARGE_CHUNK // _N_TERMS):
-            sums, counts = draw(terms, random.random((n_rows, len(range(_N_DRAWS)[draws]))))
+        for draws in row_chunks(n_draws, n_rows, values=LARGE_CHUNK // _N_TERMS):
+            sums, counts = draw(terms, random.random((n_rows, len(range(n_draws)[draws]))))
             parts.append(_three_statistics((sums @ whitening) ** 2, self.class_errors(counts)))
         return np.concatenate(parts)
 

@@ -26,6 +26,8 @@ from skbacon._report.findings import RAW, Comparison
 
 # Each row is predicted by a fit on two thirds of the rows. More folds seldom change the choice.
 _N_FOLDS = 3
+# With this many rows or groups of every class, half of them rank the candidates as well.
+_ENOUGH_FOR_HALVES = 300
 # Scoring more rows would slow the report, and hardly narrow its intervals.
 _SCORED_ROWS = 30_000
 # Of two classes, more are scored, up to a limit, until the rarer has this many.
@@ -145,9 +147,9 @@ def _cross_fit(
     # A model that reads other columns finds the related rows in those, and so makes its own folds.
     alone = [name for name, model in models.items() if "features" in model.get_params()]
     together = [name for name in models if name not in alone]
-    for is_held, name in _with_progress(
-        list(product(make_folds(units, rows.y, _N_FOLDS), together))
-    ):
+    n_fewest = pd.Series(units).groupby(rows.y).nunique().min()
+    folds = make_folds(units, rows.y, 2 if n_fewest >= _ENOUGH_FOR_HALVES else _N_FOLDS)
+    for is_held, name in _with_progress(list(product(folds, together))):
         model = _fit(input_format, models[name], rows.take(np.flatnonzero(~is_held)))
         held = take_rows(rows.X, np.flatnonzero(is_held))
         found[name][is_held] = model.predict_proba(input_format.input_of(model, held))

@@ -48,6 +48,8 @@ LEVEL = 0.05
 MARGIN = 0.01
 _N_BINS = 15
 _N_BOOTSTRAP = 200
+# Sets of labels for the calibration test. Its p-value is then at least 0.002.
+_N_DRAWS = 499
 _N_WORST_CLASSES = 5
 _ROWS_TO_TIME = 2000
 # The error rates at which rows are accepted, and the recalls that thresholds are to reach.
@@ -160,7 +162,7 @@ def _simplest_passing(
     failures = {}
     for name in names:
         forecast = comparison.forecasts[name]
-        tests[name] = run_test(forecast, comparison.groups, np.random.default_rng(0))
+        tests[name] = run_test(forecast, comparison.groups, np.random.default_rng(0), _N_DRAWS)
         fails_test = tests[name].pvalue <= LEVEL
         fails_audit = _any_fails(_find_subgroups(forecast, adjusted, positive, comparison.groups))
         failures[name] = (fails_test, fails_audit)
