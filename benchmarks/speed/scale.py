@@ -32,6 +32,22 @@ def search(setup: Setup) -> Results:
     yield ratio_row(f"DriftAdapter.fit, {size}", ours, "One prediction", theirs, ours.result.drift_)
 
 
+def auto(setup: Setup) -> Results:
+    layer, X, y = make_problem(5000, 10, 64)
+    logits = X @ layer.weight.T
+    cases = {
+        "one score, 5,000 rows": (None, skbacon.LogitCalibrator(), logits[:, 0], y == 0),
+        "scores, 200 × 10": (None, skbacon.LogitCalibrator(), logits[:200], y[:200]),
+        "scores, 5,000 × 10": (None, skbacon.LogitCalibrator(), logits, y),
+        "decision vectors, 5,000 × 10": (layer, GeometricCalibrator(layer), X, y),
+    }
+    for name, (network, slowest, *rows) in cases.items():
+        ours, theirs = measure(
+            partial(skbacon.AutoCalibrator(network).fit, *rows), partial(slowest.fit, *rows)
+        )
+        yield ratio_row(f"AutoCalibrator.fit on {name}", ours, type(slowest).__name__, theirs)
+
+
 def imagenet(setup: Setup) -> Results:
     layer, X, y = make_problem(50_000, 1000, 2048)
     network = on_device(layer, setup.device)
@@ -92,4 +108,4 @@ def dense(setup: Setup) -> Results:
     yield ratio_row("DenseCalibrator.fit, 100 images of 512 × 512 × 20", many, "25 images", few)
 
 
-PARTS = search, imagenet, scaling, one_row, dense
+PARTS = search, auto, imagenet, scaling, one_row, dense

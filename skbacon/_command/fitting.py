@@ -5,9 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-from scipy.stats import fisher_exact
 from sklearn.model_selection import GroupKFold, cross_val_predict
 
 from skbacon import load_decision_vectors, save_calibrator
@@ -17,17 +14,11 @@ from skbacon._command.writers import writing
 from skbacon._core.arrays import Array
 from skbacon._core.rows import Rows
 from skbacon._core.sampling import N_FOLDS
-from skbacon._core.warnings import warn_caller
 from skbacon._core.wrappers import fit_with
 from skbacon._report import choosing, diagrams, findings, page, words
 from skbacon._report.choosing import Labelled
 from skbacon._report.compare import CANDIDATE, SUBGROUP, TEMPERATURE
 from skbacon._report.findings import RAW, Comparison, Findings
-
-# A value that more rows share is no id.
-_MAX_ROWS_OF_ID = 100
-# The significance level of the test that a column is an id.
-_ID_LEVEL = 1e-4
 
 
 def run_fit(
@@ -52,8 +43,6 @@ def run_fit(
     if args.save:
         save_calibrator(model, drafts["save"])
 
-    if job.adjusted and not args.groups:
-        _warn_of_ids(job.X[list(job.adjusted)], job.y)
     if name == RAW:
         found["code"] = "# No calibrator is needed. Use the model's own probabilities."
     else:
@@ -82,7 +71,10 @@ def _compare(job: jobs.Job) -> Comparison:
     rows = Labelled(job.X, job.y, job.groups, None if job.test else job.features)
     test = Labelled(*job.test, job.scored_groups, job.features) if job.test else None
     comparison = choosing.compare(job.input_format, job.calibrators, rows, test)
-    return comparison._replace(positive=job.positive, adjusted=list(job.adjusted))
+    comparison = comparison._replace(positive=job.positive, adjusted=list(job.adjusted))
+    if job.adjusted and job.groups is None:
+        return choosing.with_subjects(comparison)
+    return comparison
 
 
 def _final_model(
@@ -127,31 +119,7 @@ def _notes(args: Namespace, comparison: Comparison, found: Findings) -> list[str
         notes.append("With --adapt, only the methods that can adapt to drift are recommended.")
     if comparison.adjusted and found["recommended"] != SUBGROUP:
         notes.append("The columns of --adjust-for gain nothing beyond noise, and are not used.")
-    if (args.groups or args.query) and "risk" in found:
-        notes.append(
-            "The curves' bands take the rows as independent, and so are too narrow. The other "
-            "intervals, the thresholds and the tests allow for related rows."
-        )
     if jobs.SEARCHED in comparison.models:
         best = comparison.models[jobs.SEARCHED][-1].best_params_
         notes.append(f"The search chose delta = {best['delta']} and {best['density']} densities.")
     return notes
-
-
-def _warn_of_ids(features: pd.DataFrame, y: Array) -> None:
-    """Warn of a column whose equal values share a label far more often than adjacent ones do."""
-    shuffled = np.random.default_rng(0).permutation(len(y))
-    for name, values in features.items():
-        codes = pd.factorize(values, sort=True)[0] + 1  # A missing value becomes 0.
-        sizes = np.bincount(codes)[codes]
-        is_repeated = (codes > 0) & (sizes > 1) & (sizes <= _MAX_ROWS_OF_ID)
-        rows = shuffled[is_repeated[shuffled]]
-        rows = rows[codes[rows].argsort(kind="stable")]
-        is_same = np.diff(codes[rows]) == 0
-        agrees = y[rows[1:]] == y[rows[:-1]]
-        counts = np.bincount(2 * is_same + agrees, minlength=4).reshape(2, 2)
-        if fisher_exact(counts, alternative="greater").pvalue < _ID_LEVEL:
-            warn_caller(
-                f"The column {name!r} looks like an id of repeated rows. If rows are related, a "
-                "gain may not hold for new ones: name their id in --groups, not in --adjust-for."
-            )

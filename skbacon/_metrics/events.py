@@ -125,10 +125,11 @@ def wilson_interval(share: Any, n_rows: Any, z: float) -> tuple[Any, Any]:
     return np.clip(low, 0, share), np.clip(high, share, 1)
 
 
-def smooth_curve(events: Events, confidence_level: float) -> pd.DataFrame:
+def smooth_curve(events: Events, confidence_level: float, design_effect: float = 1) -> pd.DataFrame:
     """The mean risk and the observed rate under a kernel that slides along the sorted rows.
 
     Both are the same weighted mean, so a calibrated model lies on the diagonal at any width.
+    The band is that of `design_effect` times fewer rows.
     """
     risk, rows, hits = events.at_effective_size().by_risk()
     # A risk's place from 0 to 1 goes half by the rows below it, and half by their variance. By
@@ -146,7 +147,7 @@ def smooth_curve(events: Events, confidence_level: float) -> pd.DataFrame:
     kernel = softmax(-0.5 * ((centres[:, None] - places) / width) ** 2, axis=1)
     total = kernel @ rows
     observed = (kernel @ hits / total).clip(0, 1)
-    n_effective = total**2 / (kernel**2 @ rows)
+    n_effective = total**2 / (kernel**2 @ rows) / design_effect
     low, high = wilson_interval(observed, n_effective, ndtri(0.5 + confidence_level / 2))
     return pd.DataFrame(
         {"risk": kernel @ expected / total, "observed": observed, "low": low, "high": high}

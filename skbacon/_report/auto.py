@@ -82,8 +82,8 @@ class AutoCalibrator(Classifier):
         scaling with a temperature of 1.
     results_ : DataFrame
         A row for the raw model and for each candidate: whether it was ``chosen``, its ``log_loss``
-        with a 95% interval, its ``accuracy``, ``brier`` and ``ece``, and the ``ece_null`` that
-        chance alone would give.
+        with a 95% interval, its ``accuracy``, its ``brier`` summed over the classes, its ``ece``,
+        and the ``ece_null`` that chance alone would give.
     classes_ : ndarray of shape (n_classes,)
         The labels, sorted.
 
@@ -166,6 +166,8 @@ class AutoCalibrator(Classifier):
         calibrators = _suited(named, input_format)
         counted = rows if given.weights is None else rows.repeated(given.weights)
         comparison = choosing.compare(input_format, calibrators, counted)
+        if input_format.layer is None and rows.X.shape[1] == 1:  # The class that the score is of.
+            comparison = comparison._replace(positive=input_format.labels[-1])
         among = choosing.find_adaptable(comparison) if self.adaptable else None
         if among == []:
             raise ValueError("No candidate is adaptable. Add LogitCalibrator().")

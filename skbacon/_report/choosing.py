@@ -12,8 +12,10 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
+from skbacon._calibration.subgroups.visits import link_visits
 from skbacon._core.arrays import Array
 from skbacon._core.chunks import take_rows
+from skbacon._core.covariates import encode_covariates, find_covariates, read_frame
 from skbacon._core.description import describe
 from skbacon._core.related import link_rows
 from skbacon._core.rows import Rows
@@ -21,7 +23,7 @@ from skbacon._core.sampling import make_folds
 from skbacon._core.warnings import silenced
 from skbacon._core.wrappers import fit_with, innermost
 from skbacon._metrics.forecast import read_forecast
-from skbacon._report.compare import InputFormat
+from skbacon._report.compare import LOGIT, InputFormat
 from skbacon._report.findings import RAW, Comparison
 
 # Each row is predicted by a fit on two thirds of the rows. More folds seldom change the choice.
@@ -105,6 +107,16 @@ def compare(
         features=scored.features,
         groups=scored.groups,
     )
+
+
+def with_subjects(comparison: Comparison) -> Comparison:
+    """Group one subject's rows, if the columns to adjust for show any to have several."""
+    frame = read_frame(comparison.features, "features")
+    table = encode_covariates(frame, find_covariates(frame, list(comparison.adjusted), 1))
+    forecast = comparison.forecasts[LOGIT]
+    errors = np.eye(len(forecast.labels))[forecast.truth] - forecast.proba
+    subjects = link_visits(table, forecast.truth, errors[:, 1:])
+    return comparison if subjects is None else comparison._replace(groups=subjects)
 
 
 def find_adaptable(comparison: Comparison) -> list[str]:

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 
 from skbacon import calibration_table
+from skbacon._core.arrays import Array
+from skbacon._core.design_effect import design_effect
 from skbacon._core.microaggregation import MIN_ROWS_IN_MEAN
 from skbacon._metrics.errors import ACE_THRESHOLD
 from skbacon._metrics.events import (
@@ -37,12 +39,13 @@ def tabulate(found: Findings, comparison: Comparison) -> Diagrams:
         return {name: _of_classes(each) for name, each in forecasts.items()}
     column = positive_column(forecasts[RAW].labels, found["risk"]["label"])
     events = {name: events_of(each, column) for name, each in forecasts.items()}
-    thresholds = _rounded(usual_thresholds(events[found["recommended"]]))
-    return {name: _of_risks(each, np.unique(thresholds)) for name, each in events.items()}
+    thresholds = np.unique(_rounded(usual_thresholds(events[found["recommended"]])))
+    return {name: _of_risks(each, thresholds, comparison.groups) for name, each in events.items()}
 
 
-def _of_risks(events: Events, thresholds: Any) -> dict[str, Any]:
-    curve = smooth_curve(events, 1 - LEVEL)
+def _of_risks(events: Events, thresholds: Array, groups: Array | None) -> dict[str, Any]:
+    errors = events.happened - events.risk
+    curve = smooth_curve(events, 1 - LEVEL, design_effect(errors - errors.mean(), groups))
     counts, edges = risk_histogram(events, curve["risk"].max())
     benefit = threshold_table(events, thresholds)[["threshold", "net_benefit", "net_benefit_all"]]
     return {

@@ -82,7 +82,9 @@ def _reliability_plots(found: Findings, diagrams: Diagrams, kind: str) -> list[I
         ReliabilityDisplay(table, name=name).plot(ax=ax)
         # Thin bins are not drawn, but they count in the error.
         metric = "ece" if kind == "fixed" else "ace"
-        ax.set_title(f"{plain(name)}: {metric.upper()} {found['calibrators'][name][metric]:.3f}")
+        error = found["calibrators"][name][metric]
+        # set_title would also undo the room that was left for the legend.
+        ax.title.set_text(f"{plain(name)}: {metric.upper()} {error:.3f}")
 
     bins = {name: pd.DataFrame(own[kind]) for name, own in diagrams.items()}
     return [

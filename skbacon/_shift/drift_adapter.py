@@ -498,5 +498,5 @@ def _cannot_adapt(estimator: Any) -> Exception:
     return TypeError(
         "DriftAdapter needs a GeometricCalibrator or a LogitCalibrator, which remember their "
         f"calibration rows, but the estimator ends in a {type(last).__name__}. Calibrate with one "
-        "of those."
+        "of those, or with AutoCalibrator(model, adaptable=True)."
     )

@@ -223,9 +223,7 @@ def test_a_model_from_python_gets_every_kind_of_column_from_csv_and_parquet():
 
 
 @pytest.mark.parametrize("n_scored", [30_000, 250])
-def test_a_patients_visits_give_no_false_gain_and_groups_widen_the_intervals(
-    n_scored, monkeypatch, capsys
-):
+def test_a_patients_visits_give_no_false_gain_and_widen_the_intervals(n_scored, monkeypatch):
     patients = make_table(n_rows=150)[0].assign(patient=np.arange(150) * 7, risk=0.25)
     visits = patients.loc[patients.index.repeat(10)].reset_index(drop=True)
     visits["risk"] += np.random.default_rng(0).uniform(-0.01, 0.01, 1500)
@@ -233,9 +231,9 @@ def test_a_patients_visits_give_no_false_gain_and_groups_widen_the_intervals(
     visits.to_csv("risks.csv", index=False)
     monkeypatch.setattr(choosing, "_SCORED_ROWS", n_scored)
     monkeypatch.setattr(choosing, "_MAX_SCORED_ROWS", n_scored)
-    alone = run(f"{FIT} --adjust-for patient age")
-    assert alone["recommended"] == RAW
-    assert re.findall(r"'(\w+)' looks like an id", capsys.readouterr().err) == ["patient"]
+    alone = run(FIT)
+    linked = run(f"{FIT} --adjust-for patient age")
+    assert linked["recommended"] == RAW
 
     found = run(f"{FIT} --adjust-for patient age --groups patient --write out.csv")
     assert found["recommended"] == RAW
@@ -246,6 +244,8 @@ def test_a_patients_visits_give_no_false_gain_and_groups_widen_the_intervals(
         return np.r_[loss["log_loss_high"] - loss["log_loss_low"], shift["high"] - shift["low"]]
 
     assert_allclose(widths(found) / widths(alone), 10**0.5, rtol=0.3)
+    if n_scored > len(visits):  # Or the two runs score different samples.
+        assert_allclose(widths(linked), widths(found), rtol=0.15)
 
 
 def test_the_code_passes_the_groups_and_an_emptied_column_is_warned_of(capsys):

@@ -184,6 +184,27 @@ def test_a_pickle_holds_no_score_and_still_writes_its_report(n_classes, tmp_path
         assert html.count("data:image/png") >= 2
 
 
+def test_one_score_is_reported_as_the_risk_of_its_own_class_and_groups_widen_its_band():
+    logits, y = make_scores(300, 2)
+    score = np.repeat(logits[:, 1] - logits[:, 0], 4)
+    y = np.repeat(np.where((y == 1) | (np.arange(300) < 100), "yes", "no"), 4)
+    widths = []
+    for groups in np.arange(1200), np.arange(1200) // 4:
+        model = AutoCalibrator(candidates=[TemperatureScaler()]).fit(score, y, groups=groups)
+        assert model.summary().startswith(f"“yes” occurred in {np.sum(y == 'yes')} of 1,200 rows")
+        curve = model._diagrams["Raw model"]["smooth"]
+        widths.append(np.median(curve["high"] - curve["low"]))
+    assert widths[1] / widths[0] == pytest.approx(2, rel=0.1)
+
+
+def test_drift_needs_an_adaptable_winner():
+    logits, y = make_scores(600, 3, temperature=3)
+    with pytest.raises(TypeError, match="adaptable=True"):
+        DriftAdapter(AutoCalibrator().fit(logits[:300], y[:300])).fit(logits[300:])
+    model = AutoCalibrator(adaptable=True).fit(logits[:300], y[:300])
+    assert DriftAdapter(model).fit(logits[300:]).drift_ == "none"
+
+
 def test_copies_of_rows_do_not_flatter_a_candidate():
     logits, y = make_scores(100, 4, temperature=1)
     copies = np.repeat(logits, 6, axis=0) + np.random.default_rng(0).normal(0, 1e-3, (600, 4))
