@@ -88,12 +88,12 @@ def compare(
         scored = scored.take(sample[0])
 
     forecasts = {RAW: input_format.raw_forecast(scored.X, scored.y)}
-    # What a part of the rows warns of may not hold for them all.
-    with silenced() if test is None else nullcontext():
-        if scored is rows:
-            for name, proba in _cross_fit(input_format, models, rows).items():
-                forecasts[name] = read_forecast(rows.y, proba, forecasts[RAW].labels)
-        else:
+    if scored is rows:
+        for name, proba in _cross_fit(input_format, models, rows).items():
+            forecasts[name] = read_forecast(rows.y, proba, forecasts[RAW].labels)
+    else:
+        # What a sample warns of may not hold for all the rows.
+        with silenced() if test is None else nullcontext():
             for name, model in _with_progress(list(models.items())):
                 _fit(input_format, model, rows)
                 forecasts[name] = input_format.forecast(model, scored.X, scored.y)
@@ -162,9 +162,10 @@ def _cross_fit(
     n_fewest = pd.Series(units).groupby(rows.y).nunique().min()
     folds = make_folds(units, rows.y, 2 if n_fewest >= _ENOUGH_FOR_HALVES else _N_FOLDS)
     for is_held, name in _with_progress(list(product(folds, together))):
-        model = _fit(input_format, models[name], rows.take(np.flatnonzero(~is_held)))
         held = take_rows(rows.X, np.flatnonzero(is_held))
-        found[name][is_held] = model.predict_proba(input_format.input_of(model, held))
+        with silenced():  # What a fold warns of may not hold for all the rows.
+            model = _fit(input_format, models[name], rows.take(np.flatnonzero(~is_held)))
+            found[name][is_held] = model.predict_proba(input_format.input_of(model, held))
     for name in alone:
         found[name] = models[name].fit_predict_proba(rows.X, rows.y, groups=rows.groups)
     return found

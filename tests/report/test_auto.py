@@ -30,6 +30,7 @@ from skbacon import (
     save_calibrator,
     to_onnx,
 )
+from tests.networks import bert, draw_labels, tokens
 from tests.problems import as_module, make_problem, make_scores
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -107,6 +108,29 @@ def test_a_network_gains_from_its_decision_vectors(of_network, hidden):
     X = hidden.X_test
     assert_allclose(of_network.predict_proba(X), direct.predict_proba(X), atol=1e-4)
     assert_allclose(of_network.score_samples(X), direct.score_samples(X), atol=1e-4)
+
+
+def test_a_transformers_model_names_its_own_classes():
+    names = np.array(["pos", "neg", "mid"])
+    network = bert(id2label=dict(enumerate(names.tolist()))).eval()
+    X = tokens(120)
+    logits = network(**X).logits.detach()
+    y = names[draw_labels(logits - logits.mean(0))]
+    model = AutoCalibrator(network).fit(X, y)
+    raw = log_loss(y, logits.double().softmax(1).numpy()[:, ::-1])
+    assert model.results_.loc["Raw model", "log_loss"] == pytest.approx(raw, rel=1e-4)
+    assert model.results_.loc[chosen(model), "log_loss"] < 0.9 * raw
+    assert model.classes_.tolist() == ["mid", "neg", "pos"]
+
+
+@pytest.mark.parametrize("kind", ["function", "module"])
+def test_a_model_without_an_output_layer_is_read_by_its_scores(kind):
+    logits, y = make_scores(200, 3)
+    model = torch.nn.Softshrink(0.1) if kind == "module" else lambda X: X - X.clip(-0.1, 0.1)
+    found = AutoCalibrator(model, candidates=[TemperatureScaler()]).fit(logits, y)
+    scores = logits - logits.clip(-0.1, 0.1)
+    expected = TemperatureScaler().fit(scores, y).predict_proba(scores)
+    assert_allclose(found.predict_proba(logits), expected, atol=1e-5)
 
 
 def test_the_network_sees_each_row_once_and_is_not_trained(problem):
