@@ -39,6 +39,7 @@ def auto(setup: Setup) -> Results:
         "one score, 5,000 rows": (None, skbacon.LogitCalibrator(), logits[:, 0], y == 0),
         "scores, 200 × 10": (None, skbacon.LogitCalibrator(), logits[:200], y[:200]),
         "scores, 5,000 × 10": (None, skbacon.LogitCalibrator(), logits, y),
+        "decision vectors, 1,000 × 10": (layer, GeometricCalibrator(layer), X[:1000], y[:1000]),
         "decision vectors, 5,000 × 10": (layer, GeometricCalibrator(layer), X, y),
     }
     for name, (network, slowest, *rows) in cases.items():
