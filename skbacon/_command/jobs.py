@@ -35,7 +35,7 @@ from skbacon._command.pairing import find_pairing, find_wrong_and_right
 from skbacon._command.tables import Table, read_table
 from skbacon._core.arrays import Array
 from skbacon._core.frames import fold
-from skbacon._core.labels import as_groups
+from skbacon._core.labels import as_groups, preview
 from skbacon._core.warnings import warn_caller
 from skbacon._report.compare import (
     CANDIDATE,
@@ -54,6 +54,8 @@ _GRID = {"delta": [0.45, 1, 2, 4], "density": ["parametric", "kde"]}
 _MIN_ROWS = 10
 # Fewer groups can be neither folded nor resampled.
 _MIN_GROUPS = 10
+# The mean probability that replies must give to the labels, for those to be their answers.
+_MIN_ANSWERS_SHARE = 0.01
 
 
 class Job(NamedTuple):
@@ -137,6 +139,9 @@ def _classes_job(
         X = scores.join(read_features(table, adjusted))
         return X, read_classes(table, args.label, pairing.classes)
 
+    X, y = read_rows(tables[0])
+    if args.replies and not args.columns:
+        _check_answers(X[pairing.columns])
     calibrators = score_calibrators(args.input)
     if adjusted:
         calibrators[SUBGROUP] = SubgroupCalibrator(
@@ -145,12 +150,22 @@ def _classes_job(
     return Job(
         InputFormat(np.array(pairing.classes), input=args.input, columns=pairing.columns),
         calibrators,
-        *read_rows(tables[0]),
+        X,
+        y,
         read_rows(tables[-1]) if args.test else None,
         pairing.notes,
         positive=positive,
         adjusted=adjusted,
     )
+
+
+def _check_answers(log_proba: pd.DataFrame) -> None:
+    """Labels such as 0 and 1 need not be the answers, and yet may be among a reply's tokens."""
+    if np.exp(log_proba.to_numpy()).sum(1).mean() < _MIN_ANSWERS_SHARE:
+        raise ValueError(
+            f"The replies hardly ever give a label ({preview(log_proba.columns.to_numpy())}). Name "
+            "the answers that the prompt asks for with --columns, in the labels' sorted order."
+        )
 
 
 def _lists_job(args: Namespace, tables: Sequence[Table]) -> Job:

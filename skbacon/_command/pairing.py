@@ -68,7 +68,8 @@ def find_pairing(
     label = table.find(label)
     counts = pd.concat([read_labels(each, label) for each in tables]).value_counts()
     others = [] if replies else [name for name in table.cells.columns.unique() if name != label]
-    seen = _in_order({*_one_spelling_each(list(counts.index), others, columns), *unseen})
+    spellings = list(dict.fromkeys([*counts.index, *unseen]))
+    seen = _in_order(_one_spelling_each(spellings, others, columns))
     if len(seen) < 2 and columns is None:
         raise _one_class(seen)
     names = list(columns or seen) if replies else _score_columns(table, others, columns, seen)

@@ -1,7 +1,7 @@
 """Stand in for the model, where a log holds the probabilities that were served."""
 
 from argparse import Namespace
-from itertools import product
+from itertools import chain, product
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from skbacon._command.columns import (
     MISSING,
     NUMBER,
     RAW_SUFFIX,
+    read_names,
     read_numbers,
 )
 from skbacon._command.pairing import USUAL_PAIRS, Pairing, find_pairing
@@ -56,23 +57,26 @@ def read_served(args: Namespace) -> Served:
     others = [name for name in (args.label, args.period, args.predicted) if name]
     chunks = read_chunks(args.apply, args.columns or others, args.encoding)
     first = next(chunks)
-    examples = first._replace(cells=first.cells.head(0))
     if args.label:
         first.find(args.label, "If no row has a label yet, leave out --label.")
-        examples = _add_examples(examples, first, args.label)
-        for table in chunks:
-            examples = _add_examples(examples, table, args.label)
-    seen = list(examples.text(args.label).unique()) if args.label else []
+    examples = {
+        name: first._replace(cells=first.cells[:0]) for name in (args.label, args.predicted) if name
+    }
+    for table in chain([first], chunks if examples else ()):
+        examples = {name: _add_examples(own, table, name) for name, own in examples.items()}
+    # While the labels show few classes or none, the logged decisions may name the others.
+    examples = {name: own for name, own in examples.items() if len(own.cells)}
+    texts = (text for name, own in examples.items() for text in read_names(own, name).unique())
+    seen = list(dict.fromkeys(texts))
     names = args.columns or _find_columns(first.head(), others, seen)
     columns = [first.find(name) for name in names]
 
-    unseen = []
     if len(columns) == 1 and len(seen) < 2:
-        unseen = _two_classes(columns[0], seen, args.positive)
-    if not seen:
-        return Served(Pairing(columns, unseen or columns))
-    pairing = find_pairing([examples], args.label, "proba", columns, args.positive, unseen=unseen)
-    return Served(pairing)
+        seen = _two_classes(columns[0], seen, args.positive)
+    if not examples:
+        return Served(Pairing(columns, seen or columns))
+    label, own = next(iter(examples.items()))
+    return Served(find_pairing([own], label, "proba", columns, args.positive, unseen=seen))
 
 
 def _find_columns(table: Table, others: list[str], labels: list[str]) -> list[str]:
@@ -108,7 +112,7 @@ def _add_examples(examples: Table, table: Table, label: str) -> Table:
 
 def _two_classes(column: str, seen: list[str], positive: str | None) -> list[str]:
     """Both classes, while the labels show one or none. The column is the second's by default."""
-    label = seen[0].removesuffix(".0") if seen else None
+    label = seen[0] if seen else None
     if positive and label and not spelt_like(positive, [label]):
         return [label, positive]
     known = label or positive or "1"

@@ -325,7 +325,8 @@ def _without_selected_labels(log: Log) -> Log:
 def predict_chunks(model: Any, description: Description, log: Log, rows: Array) -> Iterator[Chunk]:
     """The model's probabilities of some rows, and its decisions if it has a rule of its own."""
     parts = row_chunks(len(rows), len(model.classes_), values=LARGE_CHUNK // 8)
-    for some in [slice(None)] if description.needs_all_rows else parts:
+    # A list of candidates is served at one time, and its query may come again in another period.
+    for some in _period_slices(log, rows) if description.needs_all_rows else parts:
         X = log.take(rows[some])
         proba = np.asarray(model.predict_proba(X))
         if proba.shape != (len(rows[some]), len(model.classes_)) or description.is_multilabel:
@@ -344,12 +345,16 @@ def by_period(log: Log, chunks: Iterable[Chunk]) -> Iterator[Iterator[Chunk]]:
 
     def pieces() -> Iterator[Chunk]:
         for rows, proba, predicted in chunks:
-            starts = np.flatnonzero(np.diff(log.periods[rows])) + 1
-            for start, stop in pairwise([0, *starts, len(rows)]):
-                some = slice(start, stop)
+            for some in _period_slices(log, rows):
                 yield Chunk(rows[some], proba[some], None if predicted is None else predicted[some])
 
     return (group for _, group in groupby(pieces(), lambda chunk: log.periods[chunk.rows[0]]))
+
+
+def _period_slices(log: Log, rows: Array) -> list[slice]:
+    """The runs of these rows that each lie in one period."""
+    starts = np.flatnonzero(np.diff(log.periods[rows])) + 1
+    return [slice(start, stop) for start, stop in pairwise([0, *starts, len(rows)])]
 
 
 def find_drift(description: Description, log: Log, period_rows: list[Array]) -> Iterator[str]:

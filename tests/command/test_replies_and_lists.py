@@ -43,6 +43,7 @@ def make_replies():
     replies = []
     for row in logs.tolist():
         top = [{"token": "B", "logprob": row[0]}, {"token": " LOGIN", "logprob": row[1]}]
+        top.append({"token": "1", "logprob": -30})
         place = top[np.argmax(row)] | {"top_logprobs": top}
         replies.append({"choices": [{"logprobs": {"content": [place]}}]})
     return pd.DataFrame({"y": y, "reply": replies}), pd.DataFrame(logs, columns=ANSWERS)
@@ -109,19 +110,20 @@ def test_a_log_of_lists_gets_the_flags_of_whole_lists(monkeypatch):
     first, log = make_lists(300), make_lists(seed=1)
     rule = GuaranteedThreshold(CandidateCalibrator(query="q"), min_recall=0.8)
     save_calibrator(rule.fit(first, first["y"]), "rule.skops")
-    log.rename(columns={"q": "request"}).to_csv("log.csv")
+    weeks = [log.assign(week=week) for week in (1, 2)]  # The same queries come again.
+    pd.concat(weeks).rename(columns={"q": "request"}).to_csv("log.csv")
     monkeypatch.setattr(delimited, "CHUNK_CHARACTERS", 3000)
-    run("--load rule.skops --apply log.csv --query request --label y --write out.csv")
-    assert (
-        pd.read_csv("out.csv")["flagged_calibrated"].tolist() == (rule.predict(log) == 1).tolist()
-    )
+    run("--load rule.skops --apply log.csv --query request --period week --write out.csv")
+    flagged = pd.read_csv("out.csv")["flagged_calibrated"].tolist()
+    assert flagged == (rule.predict(log) == 1).tolist() * 2
 
 
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
         ("error.jsonl --label y --replies reply", "column 'reply': The reply in row 201 .* error"),
-        ("replies.jsonl --label number --replies reply", "prompt asks for as --columns"),
+        ("replies.jsonl --label number --replies reply", "hardly ever give.* with --columns"),
+        ("replies.jsonl --label number --replies reply --columns a c", "asks for as --columns"),
         ("replies.jsonl --label number --replies reply --columns login billing", "contradict"),
         ("replies.jsonl --label y --input log_proba", "with --replies"),
         ("--apply replies.jsonl --label y --replies reply", "--replies needs a model"),

@@ -73,6 +73,15 @@ def test_a_single_probability_needs_no_label_of_each_class(labels, flags):
     assert list(pd.read_csv("next.csv")) == [*log, "to_label", "label_chance"]
 
 
+@pytest.mark.parametrize("labels", [[None] * 4, ["ok", None, None, None]])
+def test_the_logged_decisions_name_the_classes_that_no_label_has_yet(labels):
+    log = pd.DataFrame({"p_fraud": [0.2, 0.2, 0.2, 0.6], "y": labels, "d": [*["ok"] * 3, "fraud"]})
+    _, found = run(log, "--apply log.jsonl --input proba --label y --predicted d")
+    (period,) = found["periods"]
+    assert period["expected_prevalence"] == pytest.approx(0.3)
+    assert period["expected_accuracy"] == pytest.approx(0.75)
+
+
 @pytest.mark.parametrize(
     ("change", "flags", "cause"),
     [
