@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 _N_SAMPLED = 8
 # All that a nearest-neighbours model has learned is in these private attributes.
 _NEIGHBOURS = "_fit_X", "_y"
+# A Pipeline's fitted steps, and private attributes that change with each fit of some models.
+_OTHER_LEARNED = "steps", "_fit_X", "_bin_mapper", "_baseline_prediction"
+# Deep enough for the arrays of a Pipeline's step within a ColumnTransformer.
+_MAX_DEPTH = 8
 # Reading such a weight would wait for the other processes.
 _SHARDED = "torch.distributed.tensor", "DTensor"
 
@@ -71,14 +75,21 @@ def quick_digest(network: Any) -> str | None:
     return None if sample is None else _digest([*samples, sample])
 
 
-def _sample_arrays(estimator: Any) -> Iterator[Array]:
-    for name, value in sorted(getattr(estimator, "__dict__", {}).items()):
-        # A linear model's weights are its output layer, which is compared as a whole.
-        if name == "coef_" or not _is_fitted_name(name):
-            continue
-        for array in value[:_N_SAMPLED] if isinstance(value, list) else [value]:
-            if isinstance(array, np.ndarray) and array.dtype.kind == "f":
-                yield array.flat[:_N_SAMPLED]
+def _sample_arrays(value: Any, depth: int = _MAX_DEPTH) -> Iterator[Array]:
+    """Yield the first values of an estimator's fitted arrays, and of its first parts' arrays."""
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        if value.dtype.kind == "f":
+            yield value.flat[:_N_SAMPLED]
+    elif is_instance(value, "sklearn.tree._tree", "Tree"):
+        yield value.threshold[:_N_SAMPLED]
+    elif depth and isinstance(value, list | tuple | np.ndarray):
+        for each in (value.flat if isinstance(value, np.ndarray) else value)[:_N_SAMPLED]:
+            yield from _sample_arrays(each, depth - 1)
+    elif depth and _may_be_fitted(value):
+        for name, each in sorted(vars(value).items()):
+            # A linear model's weights are its output layer, which is compared as a whole.
+            if name in _OTHER_LEARNED or (_is_fitted_name(name) and name != "coef_"):
+                yield from _sample_arrays(each, depth - 1)
 
 
 def _sample_parameters(network: Any) -> Array | None:

@@ -13,7 +13,7 @@ from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_breast_cancer
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
@@ -151,6 +151,20 @@ def test_a_step_that_is_refitted_in_place_or_has_other_options(path):
     with pytest.raises(ValueError, match=REFUSAL):
         load_calibrator(path, network)
     network[0].fit(X[:300])
+    with pytest.raises(ValueError, match="changed since fit"):
+        model.predict_proba(X)
+
+
+@pytest.mark.parametrize("part", [0, 1])
+@pytest.mark.parametrize(
+    "last", [RandomForestClassifier(3), HistGradientBoostingClassifier(max_iter=2)], ids=repr
+)
+def test_a_nested_step_or_a_tree_that_is_refitted_in_place(last, part):
+    columns = make_column_transformer((make_pipeline(SimpleImputer(), StandardScaler()), [0, 1]))
+    network = make_pipeline(columns, clone(last)).fit(X, Y)
+    model = make_pipeline(LogitTransformer(network, returns="proba"), TemperatureScaler()).fit(X, Y)
+    assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
+    network[part].fit(X[:300] if part == 0 else columns.transform(X[:300]), Y[:300])
     with pytest.raises(ValueError, match="changed since fit"):
         model.predict_proba(X)
 
