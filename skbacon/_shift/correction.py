@@ -10,6 +10,7 @@ from scipy.optimize import minimize
 from sklearn.metrics import pairwise_distances_argmin
 
 from skbacon._core.arrays import Array, log_softmax, row_sum, softmax
+from skbacon._core.fingerprints import fingerprint, number_distinct
 from skbacon._core.microaggregation import MIN_ROWS_IN_MEAN, cell_means
 from skbacon._core.rows import Rows
 from skbacon._shift.diagnosis import cells_of, fit_batch_space
@@ -132,8 +133,11 @@ def _fit_correction(
     vectors = np.r_[unlabelled.values, rows.values]
     voters = explanations[DISTORTION]["voters"] if DISTORTION in explanations else None
     space = fit_batch_space(vectors) if voters is None else voters["space"]
-    some = kernel_points(space, voters, vectors[:_ROWS_FOR_LANDMARKS])
-    some_proba = np.exp(np.r_[unlabelled.scores, rows.scores][: len(some)]).astype(some.dtype)
+    # A labelled row may be among the unlabelled ones too, and must be in one mean only.
+    numbers = number_distinct(fingerprint(vectors[:_ROWS_FOR_LANDMARKS]))
+    first = np.sort(np.unique(numbers, return_index=True)[1])
+    some = kernel_points(space, voters, vectors[first])
+    some_proba = np.exp(np.r_[unlabelled.scores, rows.scores][first]).astype(some.dtype)
     cells = cells_of(some)
     landmarks = cell_means(cells, some)
     landmark_proba = cell_means(cells, some_proba)

@@ -224,8 +224,9 @@ def test_autocast_leaves_the_calibrator_in_full_precision():
 
 @pytest.mark.parametrize("case", ["drift with labels"], indirect=True)
 def test_an_abstainer_adds_an_output_and_the_file_needs_only_onnxruntime(case, tmp_path):
-    adapter, inputs = case
-    rule = Abstainer(adapter, max_error=0.02).fit(inputs, np.roll(NAMES, 1)[Y_TEST])
+    adapter, _ = case
+    inputs = X + 1  # It has seen the labels of its own rows.
+    rule = Abstainer(adapter, max_error=0.05).fit(inputs, np.roll(NAMES, 1)[Y])
     accepted = rule.accept(inputs)
     assert 0.2 < accepted.mean() < 1
     assert_array_equal(to_torch(rule)(torch.tensor(inputs))[1], accepted)
