@@ -98,6 +98,8 @@ def _search_by_class(references: References, queries: Array, classes: Array, k: 
     by_class = np.argsort(classes.ravel().astype(np.uint16), kind="stable")
     asking = by_class // classes.shape[1]
     ends = np.cumsum(n_asking)
+    # Where no cosine is dropped, one sort at the end is faster than one for each class.
+    keeps_all = references["largest_size"] <= k
     by_label = np.c_[references["starts"], references["sizes"], ends - n_asking, ends]
     for start, size, first, last in by_label[references["sizes"] > 0].tolist():
         points = references["points"][start : start + size].T
@@ -106,10 +108,8 @@ def _search_by_class(references: References, queries: Array, classes: Array, k: 
         for place in range(first, last, step):
             part = slice(place, min(place + step, last))
             cosines = queries.take(asking[part], 0) @ points
-            found[part, :size] = largest(cosines, k) if size > k else cosines
-    in_order = np.empty_like(found)
-    in_order[by_class] = largest(found, k)
-    return in_order.reshape(*classes.shape, k)
+            found[by_class[part], :size] = cosines if keeps_all else largest(cosines, k)
+    return (largest(found, k) if keeps_all else found).reshape(*classes.shape, k)
 
 
 def _all_cosines(references: References, queries: Batch, classes: Batch) -> Batch:
