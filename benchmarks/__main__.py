@@ -15,6 +15,7 @@ COMMANDS = {
     "drift": ("experiments.drift", "DriftAdapter on the sets' corrupted batches"),
     "abstention": ("experiments.abstention", "Abstainer beside MAPIE, on the sets"),
     "natural-shifts": ("experiments.natural_shifts", "DriftAdapter on the shifts"),
+    "drift-constants": ("experiments.drift_constants", "vary the adapters' constants"),
     "monitoring": ("experiments.monitoring", "estimates, intervals and alarms, on the shifts"),
     "subgroups": ("experiments.subgroups", "SubgroupCalibrator beside MCGrad, on the tables"),
     "guarantees": ("experiments.guarantees", "thresholds and sets beside MAPIE, on the tables"),
@@ -29,7 +30,7 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    listing = "\n".join(f"  {name:<16}{summary}" for name, (_, summary) in COMMANDS.items())
+    listing = "\n".join(f"  {name:<17}{summary}" for name, (_, summary) in COMMANDS.items())
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description=__doc__,

@@ -21,19 +21,30 @@ from benchmarks.experiments.vector_files import (
     fit_logit,
     fit_temperature,
     run_parts,
-    without_inner_layers,
 )
-from skbacon import DecisionVectors, DriftAdapter, TemperatureScaler, expected_calibration_error
+from skbacon import (
+    DecisionVectors,
+    DriftAdapter,
+    PriorAdapter,
+    TemperatureScaler,
+    expected_calibration_error,
+)
 
 _N_DRAWS = 10
-_N_CLUSTERS = 5
+_N_PARTS = 5
 _BATCH_ROWS = 1000
 _N_NEIGHBOURS = 50
 _EM_STEPS = 200
+_UNADAPTED = {
+    "DriftAdapter": "Geometric",
+    "PriorAdapter": "Geometric",
+    "PriorAdapter, untested": "Temperature",
+    "EM": "Temperature",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    warnings.filterwarnings("ignore", "These rows cannot tell")
+    warnings.filterwarnings("ignore", "These rows do not show")
     for _, table in run_parts("drift", __doc__, argv, {"drift": drift}):
         _print_methods(table)
         _print_adapter(table)
@@ -46,10 +57,11 @@ def drift(data: DecisionVectors) -> pd.DataFrame:
     temperature = fit_temperature(data)
     density_aware = DensityAware(data)
     geometric = fit_geometric(data)
-    last_layer_only = fit_geometric(without_inner_layers(data))
     logit = fit_logit(data)
     proba_cal = temperature.predict_proba(data.val_features)
     shares = pd.Series(data.val_labels).value_counts(normalize=True).sort_index().to_numpy()
+    # Like another library's classifier, temperature scaling keeps nothing to compare rows with.
+    untested = PriorAdapter(temperature, source_priors=shares)
 
     rows = []
     for change, name, X, y in batches(data):
@@ -63,8 +75,9 @@ def drift(data: DecisionVectors) -> pd.DataFrame:
             "EM": (expectation_maximisation(scaled, shares), {}),
             "Geometric": (geometric.predict_proba(X), {}),
             "DriftAdapter": _adapt(geometric, X),
-            "DriftAdapter, no inner layers": _adapt(last_layer_only, vectors),
             "DriftAdapter on Logit": _adapt(logit, vectors),
+            "PriorAdapter": (PriorAdapter(geometric).fit(X).predict_proba(X), {}),
+            "PriorAdapter, untested": (untested.fit(vectors).predict_proba(vectors), {}),
         }
         for method, (proba, claims) in results.items():
             figures = {
@@ -95,10 +108,15 @@ def batches(data: DecisionVectors) -> Iterator[tuple[str, str, Array, Array]]:
         yield "priors", str(draw), X[rows], y[rows]
 
     # Covariate shift: the rows are picked by their inputs alone, so their probabilities stay right.
-    clusters = KMeans(_N_CLUSTERS, random_state=0).fit_predict(data.test_features)
-    for cluster in range(_N_CLUSTERS):
-        rows = random.permutation(np.flatnonzero(clusters == cluster))[:_BATCH_ROWS]
-        yield "cluster", str(cluster), X[rows], y[rows]
+    clusters = KMeans(_N_PARTS, random_state=0).fit_predict(data.test_features)
+    layer = data.output_layer
+    proba = softmax(data.test_features.astype(float) @ layer.weight.T + layer.bias, axis=1)
+    fifths = np.argsort(np.argsort(proba.max(1))) * _N_PARTS // len(y)
+    queues = random.permutation(n_classes)[proba.argmax(1)] % _N_PARTS
+    for change, parts in {"cluster": clusters, "queue": queues, "confidence": fifths}.items():
+        for part in np.unique(parts):
+            rows = random.permutation(np.flatnonzero(parts == part))[:_BATCH_ROWS]
+            yield change, str(part), X[rows], y[rows]
 
 
 class DensityAware:
@@ -144,6 +162,11 @@ class DensityAware:
         return np.c_[np.ones(cosine.shape[1]), np.sqrt(2 * cosine.T)]
 
 
+def change_in_loss(loss: Any, unadapted: Any) -> Any:
+    """In % of the unadapted loss, or of 0.1 if that is more: a share of almost 0 means little."""
+    return 100 * (loss - unadapted) / np.maximum(unadapted, 0.1)
+
+
 def expectation_maximisation(proba: Array, source_shares: Array) -> Array:
     """Saerens et al. (2002): treat any change as label shift."""
     shares = source_shares
@@ -175,8 +198,10 @@ def _print_methods(table: pd.DataFrame) -> None:
 
 def _print_adapter(table: pd.DataFrame) -> None:
     loss = table.pivot_table("log_loss", ["change", "set", "batch"], "method")
-    changes = percent_change(loss["DriftAdapter"], loss["Geometric"]).groupby("change")
-    cli.print_table("Each batch's log loss against no adapting (%)", changes.describe(), 1)
+    for method, plain in _UNADAPTED.items():
+        changes = change_in_loss(loss[method], loss[plain]).groupby("change")
+        summary = changes.agg(["size", "mean", "median", "max"])
+        cli.print_table(f"{method}: each batch's log loss against no adapting (%)", summary, 1)
 
     adapted = table.dropna(subset="found")
     summary = pd.get_dummies(adapted["found"]).assign(

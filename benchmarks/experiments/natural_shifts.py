@@ -26,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     cli.add_output_folder(parser, "for the table and the figure")
     args = parser.parse_args(argv)
     args.out.mkdir(parents=True, exist_ok=True)
-    warnings.filterwarnings("ignore", "These rows cannot tell|The inputs have drifted")
+    warnings.filterwarnings("ignore", "These rows do not show")
 
     results = []
     for path in args.files:

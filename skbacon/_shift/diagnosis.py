@@ -15,7 +15,6 @@ from skbacon._calibration.geometric.reference import (
     Summary,
     anchor_residuals,
     confidence_of,
-    mean_squares,
 )
 from skbacon._core.arrays import Array, directions, lengths, log_softmax, softmax
 from skbacon._core.fingerprints import fingerprint, number_distinct
@@ -54,23 +53,24 @@ _MAX_ROWS_PER_CLASS = 20
 _OUTLIER_DISTANCE = 4
 _ROWS_FOR_MEDIAN = 201
 
-# The harm that undoing a distortion may do: these multiples of the squared sensitivity, and of
-# the rows' novelty.
-_HARM_BY_SENSITIVITY = 0.06
-_HARM_BY_NOVELTY = 1.0
+# If it is wrong, undoing a distortion may raise the log loss by this share, and by this times the
+# rows' novelty.
+_HARM_WITHOUT_NOVELTY = 0.015
+_HARM_BY_NOVELTY = 1.5
 # The most weight for new shares, and for a distortion.
 _MAX_WEIGHTS = {PRIORS: 0.99, DISTORTION: 0.95}
 
-# The share of the mean's offset that is undone. The rest may be due to label shift.
+# The share of the mean's offset that is undone.
 _UNDONE_SHARE = 0.9
 # A distortion adds noise, which the scores are multiplied by this to allow for.
-_SLOPE = 0.8
-_MIN_SLOPE = 0.25
-# The slope follows the logits' spread to this power, and the vectors' variance down to this share.
-_SIGNAL_POWER = 1.4
-_MIN_NOISE = 0.45
-# A distortion leaves an imbalance in the class totals, as a χ² a row, of this share of its size.
-_IMBALANCE = 0.2
+_SLOPE = 0.77
+# The imbalance of the class totals, as a χ² a row, that a distortion of novelty 1 explains.
+_IMBALANCE = 6.0
+# Moving the mean hides much of a label shift if the classes are few. So the imbalance before the
+# move counts too, by this over the cube of their number.
+_HIDDEN_IMBALANCE = 48.0
+# How far the class totals are then drawn to the shares, on the log scale.
+_RESTORED_SHARE = 0.5
 # The prior of each class's bias counts for this share of its rows, and for one row.
 _BIAS_RIDGE = 0.1
 _N_BIAS_STEPS = 8
@@ -87,8 +87,8 @@ _N_NEAREST_VOTERS = 2
 _VOTE_SHARE = 0.7
 _N_VOTE_ROUNDS = 3
 # The powers of a row's own probabilities and of the votes. They share much of their evidence.
-_OWN_POWER = 0.45
-_VOTE_POWER = 0.8
+_OWN_POWER = 0.5
+_VOTE_POWER = 0.65
 
 
 class Diagnosis(NamedTuple):
@@ -97,7 +97,8 @@ class Diagnosis(NamedTuple):
     drift: str
     p_value: float
     priors_p_value: float
-    novelty: float
+    # Of the class totals against the expected shares, as a χ² a row.
+    imbalance: float
     explanations: dict[str, Explanation]
     # Enough of the rows, and each explanation's log-probabilities of them.
     rows: Rows
@@ -115,7 +116,6 @@ def diagnose(summary: Summary, rows: Rows, source: Array, priors: Array | None) 
     weights = np.ones(rows.n_rows)
     estimate = estimate_shares(proba, weights, source, summary.reference["counts"].sum())
     priors_p_value = estimate.p_value if rows.n_rows >= MIN_ROWS else 1.0
-    sensitivity = sensitivity_of(proba, weights)
 
     shares = source if priors is None else priors
     prior_bias = log_ratio(shares, source)
@@ -125,16 +125,18 @@ def diagnose(summary: Summary, rows: Rows, source: Array, priors: Array | None) 
             prior_bias + _fit_bias(at_source + prior_bias, priors)
         )
     log_proba = {POPULATION: log_softmax(at_source + explanations[POPULATION]["bias"])}
+    imbalance = _imbalance(np.exp(log_proba[POPULATION]), shares)
     max_harms = {}
-    novelty = 0.0
     if drift.is_found:
         novelty = min(_measure_novelty(summary, rows), drift.size)
-        max_harms[DISTORTION] = _HARM_BY_SENSITIVITY * sensitivity**2 + _HARM_BY_NOVELTY * novelty
+        max_harms[DISTORTION] = _HARM_WITHOUT_NOVELTY + _HARM_BY_NOVELTY * novelty
+        if priors is None:
+            shares = _shares_under_distortion(summary, rows, proba, source, novelty)
         explanations[DISTORTION], log_proba[DISTORTION] = _fit_distortion(
-            summary, rows, shares, prior_bias, drift.size, are_known=priors is not None
+            summary, rows, shares, source, 1.0 if priors is not None else _RESTORED_SHARE
         )
     if priors is None and priors_p_value < LEVEL:
-        max_harms[PRIORS] = harm_allowed_to_shares(sensitivity, drift)
+        max_harms[PRIORS] = harm_allowed_to_shares(sensitivity_of(proba, weights), drift)
         explanations[PRIORS] = _with_bias(log_ratio(estimate.shares, source))
         log_proba[PRIORS] = log_softmax(at_source + explanations[PRIORS]["bias"])
 
@@ -145,7 +147,7 @@ def diagnose(summary: Summary, rows: Rows, source: Array, priors: Array | None) 
         explanations[name]["weight"] = weight * explanations[POPULATION]["weight"]
         explanations[POPULATION]["weight"] *= 1 - weight
     kind = "inputs" if drift.is_found else "priors" if priors_p_value < LEVEL else "none"
-    return Diagnosis(kind, drift.p_value, priors_p_value, novelty, explanations, rows, log_proba)
+    return Diagnosis(kind, drift.p_value, priors_p_value, imbalance, explanations, rows, log_proba)
 
 
 def sample_in_any_order(rows: Rows) -> Rows:
@@ -219,65 +221,65 @@ def _measure_novelty(summary: Summary, rows: Rows) -> float:
     return max(float(mean @ mean / max(anchors["variance"], 1e-12) - noise), 0.0)
 
 
-def _fit_distortion(
-    summary: Summary, rows: Rows, shares: Array, prior_bias: Array, size: float, *, are_known: bool
-) -> tuple[Explanation, Array]:
-    """Move the rows back, soften their scores, and restore the class totals.
+def _shares_under_distortion(
+    summary: Summary, rows: Rows, proba: Array, source: Array, novelty: float
+) -> Array:
+    """Follow the batch's class totals, as far as its distortion is too slight to explain them."""
+    # What is left of the imbalance once the mean is back in place shows a label shift.
+    _, score_offset = _find_offsets(summary, rows, source)
+    moved = softmax(base_logits(summary.map, rows.scores - score_offset))
+    left = _imbalance(moved, summary.reference["shares"])
+    hidden = _HIDDEN_IMBALANCE / rows.n_classes**3 * _imbalance(proba, source)
+    of_shares = (left + hidden) * sensitivity_of(proba, np.ones(rows.n_rows))
+    of_distortion = _IMBALANCE * novelty**1.5 + 1e-12
+    shares = source * _total_ratios(proba, source) ** (of_shares / (of_shares + of_distortion))
+    return np.asarray(shares / shares.sum())
 
-    The classes are taken to have these `shares`, for which `prior_bias` adjusts the map. `size` is
-    that of the drift. Return the explanation, and the rows' log-probabilities under it.
-    """
+
+def _imbalance(proba: Array, shares: Array) -> float:
+    return float(shares @ (_total_ratios(proba, shares) - 1) ** 2)
+
+
+def _total_ratios(proba: Array, shares: Array) -> Array:
+    """Each class's mean probability over its share, with a prior of one row a class."""
+    totals = proba.sum(0, np.float64) + len(shares) * shares
+    return np.asarray(totals / totals.sum() / shares.clip(1e-300, None))
+
+
+def _find_offsets(summary: Summary, rows: Rows, shares: Array) -> tuple[dict[str, Array], Array]:
+    """What to take from each layer's vectors, and what that takes from the scores."""
     offsets = {}
     for name, values in rows.vectors.items():
         offset = values.mean(0, np.float64) - shares @ summary.reference["means"][name]
         offsets[name] = (_UNDONE_SHARE * offset).astype(values.dtype)
     offset = offsets[DECISION] if summary.weight is None else summary.weight @ offsets[DECISION]
-    score_offset = offset.astype(rows.scores.dtype)
-    logits = base_logits(summary.map, rows.scores - score_offset)
-    vectors = rows.vectors[DECISION]
-    explanation = Explanation(
-        weight=1.0,
-        offsets=offsets,
-        score_offset=score_offset,
-        slope=_fit_slope(summary.reference, logits, vectors, shares),
-        bias=prior_bias,
-        voters=None,
-    )
+    return offsets, offset.astype(rows.scores.dtype)
+
+
+def _fit_distortion(
+    summary: Summary, rows: Rows, shares: Array, source: Array, restored_share: float
+) -> tuple[Explanation, Array]:
+    """Move the rows back, soften their scores, and draw the class totals toward `shares`.
+
+    Return the explanation, and the rows' log-probabilities under it.
+    """
+    explanation = _with_bias(log_ratio(shares, source))
+    explanation["offsets"], explanation["score_offset"] = _find_offsets(summary, rows, shares)
+    explanation["slope"] = _SLOPE
     log_proba = _log_proba_under(summary.map, explanation, rows)
 
-    totals = shares if are_known else _shares_under_distortion(log_proba, shares, size)
-    bias = _fit_bias(log_proba, totals)
-    explanation["bias"] = prior_bias + bias
+    totals = shares * _total_ratios(np.exp(log_proba), shares) ** (1 - restored_share)
+    bias = _fit_bias(log_proba, totals / totals.sum())
+    explanation["bias"] += bias
     log_proba = log_softmax(log_proba + bias.astype(log_proba.dtype))
 
     # Rows of two classes cluster by much else than their class.
     if 2 < rows.n_classes <= min(rows.n_rows, _MAX_VOTERS) / _MIN_VOTERS_PER_CLASS:
+        vectors = rows.vectors[DECISION]
         voters = _fit_voters(vectors[:_MAX_VOTERS], np.exp(log_proba[:_MAX_VOTERS]))
         explanation["voters"] = voters
         log_proba = log_proba if voters is None else add_votes(voters, vectors, log_proba)
     return explanation, log_proba
-
-
-def _fit_slope(reference: Reference, logits: Array, vectors: Array, shares: Array) -> float:
-    """The logits' spread over the vectors' variance, as in Bayes' rule for Gaussian classes."""
-    means = reference["means"][DECISION].astype(np.float64)
-    usual = reference["variance"] + shares @ np.square(means - shares @ means).sum(1)
-    noise = vectors.var(0, dtype=np.float64).sum() / max(usual, 1e-300)
-    signal = np.sqrt(mean_squares(logits).mean() / max(shares @ reference["squares"], 1e-300))
-    return float(np.clip(_SLOPE * signal**_SIGNAL_POWER / max(noise, _MIN_NOISE), _MIN_SLOPE, 1))
-
-
-def _shares_under_distortion(log_proba: Array, shares: Array, size: float) -> Array:
-    """Follow the moved rows' class totals, as far as neither drift nor chance explains them."""
-    n_rows, n_classes = log_proba.shape
-    ratios = (np.exp(log_proba).sum(0) / shares + n_classes) / (n_rows + n_classes)
-    imbalance = shares @ (ratios - 1) ** 2
-    from_label_shift = imbalance / (imbalance + _IMBALANCE * size + (n_classes - 1) / n_rows)
-    # Moving the mean hides much of a label shift, and most with two classes.
-    power = from_label_shift * (n_classes / (n_classes - 1)) ** 3 / 2
-    # Where the label shift is plain, a low power would draw good rows into the wrong classes.
-    totals = shares * ratios ** max(power, 2 * from_label_shift**3)
-    return np.asarray(totals / totals.sum())
 
 
 def _fit_bias(scores: Array, totals: Array) -> Array:

@@ -43,11 +43,14 @@ _MAX_ROWS = 10_000
 _MAX_ROWS_PER_CLASS = 20
 # More labels than this cost time in every update, and are enough to fit a calibrator anew.
 _MAX_LABELS = 2000
-# The standard deviation of the estimated accuracy's error in log odds, beyond sampling noise. A
-# drift may be too slight to be found, and that of a part of the rows may pass for label shift.
-_ERROR_SDS = {"none": 0.05, "priors": 0.35, "inputs": 0.25}
-# It grows by up to this much with the rows' novelty.
-_NOVELTY_ERROR_SD = 0.15
+# How far the accuracy may lie below and above its estimate in log odds, beyond sampling noise.
+# `python -m benchmarks drift-constants` sets them on natural shifts.
+_MARGIN_WITHOUT_CHANGE = 0.3
+_MARGIN_ABOVE = 1.05
+_MARGIN_BELOW = 0.4
+# That below grows by this times the root of the class totals' imbalance, up to the second number.
+_MARGIN_GROWTH = 4.0
+_MAX_IMBALANCE = 0.5
 _Z_95 = float(ndtri(0.975))
 
 
@@ -76,12 +79,12 @@ class DriftAdapter(Classifier, Wrapper):
 
     A batch that has moved has three explanations: the class shares have changed (label shift), the
     inputs are distorted, or the rows are another part of the same population and the probabilities
-    were right as they stood (covariate shift). The adapter mixes them. It changes the probabilities
-    only as far as the rows speak against the last, and warns where they cannot tell.
+    were right as they stood (covariate shift). The adapter mixes them. The last can never be ruled
+    out, so a change is limited by the harm that it would do in that case. Evidence raises the
+    limit.
 
     Without labels, no method can see a change in what the labels mean, or any other that leaves
-    the inputs looking the same. Give a few to `add_labels`. Rows that were picked by the model's
-    own outputs pass for new class shares, and adapting to them does harm.
+    the inputs looking the same. Give a few to `add_labels`.
 
     Parameters
     ----------
@@ -112,7 +115,7 @@ class DriftAdapter(Classifier, Wrapper):
     expected_accuracy_ : float
         Of this adapter's predictions on the rows that it was given.
     expected_accuracy_interval_ : tuple of float
-        A 95% interval for that accuracy.
+        An interval that holds that accuracy on about 95% of natural shifts.
     n_samples_seen_ : int
         How many unlabelled rows it has been given.
     n_labels_ : int
@@ -298,7 +301,10 @@ class DriftAdapter(Classifier, Wrapper):
         self.priors_p_value_ = found.priors_p_value
         self.priors_: Array = np.asarray(inner.priors if priors is None else priors)
         self._explanations = found.explanations
-        self._error = expected_error(found.drift, found.novelty)
+        self._margins = [_MARGIN_WITHOUT_CHANGE] * 2
+        if found.drift != "none":
+            growth = _MARGIN_GROWTH * min(found.imbalance, _MAX_IMBALANCE) ** 0.5
+            self._margins = [_MARGIN_BELOW * (1 + growth), _MARGIN_ABOVE]
         return found
 
     def _fit_mixture(self, summary: Summary, rows: Rows, log_proba: dict[str, Array]) -> None:
@@ -323,7 +329,7 @@ class DriftAdapter(Classifier, Wrapper):
             totals = proba.mean(0) + 1e-12
             self.priors_ = totals / totals.sum()
         self.expected_accuracy_, self.expected_accuracy_interval_ = _estimate_accuracy(
-            proba, log_proba, self._error, summary.reference["counts"].sum(), self.n_labels_
+            proba, self._margins, summary.reference["counts"].sum(), self.n_labels_
         )
 
     def _keep_unlabelled(self, batches: Iterable[Rows], kept: _Unlabelled | None) -> None:
@@ -413,11 +419,6 @@ class DriftAdapter(Classifier, Wrapper):
         return tags
 
 
-def expected_error(drift: str, novelty: float) -> float:
-    """The standard deviation of the estimated accuracy's own error, in log odds."""
-    return _ERROR_SDS[drift] + _NOVELTY_ERROR_SD * min(novelty, 1)
-
-
 def _read_labels(y: ArrayLike, chances: ArrayLike | None, inner: Description) -> Rows:
     labels = Rows.read(y).labels
     if labels is None:
@@ -463,29 +464,21 @@ def _mixture_proba(mixture: Mixture, rows: Rows, log_proba: dict[str, Array]) ->
 
 
 def _estimate_accuracy(
-    proba: Array, log_proba: dict[str, Array], error_sd: float, n_calibration: int, n_labels: int
+    proba: Array, margins: list[float], n_calibration: int, n_labels: int
 ) -> tuple[float, tuple[float, float]]:
-    """The mean confidence, and a 95% interval that spans what each explanation expects."""
+    """The mean confidence, and a 95% interval."""
     n_rows = len(proba)
-    at_prediction = np.arange(n_rows), proba.argmax(1)
-    confidence = proba[at_prediction]
+    confidence = proba.max(1)
     estimate = float(confidence.mean())
-    by_explanation = [np.exp(each[at_prediction]).mean() for each in log_proba.values()]
     # No rows show an error rate of less than half a row.
-    least = 0.5 / (n_rows + 1)
-    log_odds = logit(np.clip([estimate, *by_explanation], least, 1 - least))
-    centre = log_odds[0]
+    centre = logit(min(estimate, 1 - 0.5 / (n_rows + 1)))
     information = expit(centre) * expit(-centre)
 
     # A variance below and one above. Labels narrow both, as they would a normal prior.
-    disagreements = np.array([log_odds.min(), log_odds.max()]) - centre
-    variances = error_sd**2 + (disagreements / _Z_95) ** 2
-    variances = 1 / (1 / variances + n_labels * information)
+    variances = 1 / ((_Z_95 / np.array(margins)) ** 2 + n_labels * information)
     sampling_variance = np.mean(confidence * (1 - confidence)) * (1 / n_rows + 1 / n_calibration)
     below, above = _Z_95 * np.sqrt(variances + sampling_variance / information**2)
-    low = min(float(expit(centre - below)), estimate)
-    high = max(float(expit(centre + above)), estimate)
-    return estimate, (low, high)
+    return estimate, (float(expit(centre - below)), max(float(expit(centre + above)), estimate))
 
 
 def _cannot_adapt(estimator: Any) -> Exception:

@@ -1,7 +1,7 @@
 """Label shift: new class shares, while each class looks as it did.
 
-PriorAdapter estimates the shares. Two tests tell whether they have changed, and whether anything
-else has.
+PriorAdapter estimates the shares. Tests tell whether they have changed, and whether they explain
+the batch.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -38,15 +38,17 @@ LEVEL = 0.01
 # With fewer rows, neither a mean nor its noise can be estimated.
 MIN_ROWS = 30
 
-# The harm that new shares may do is this times the cube of the sensitivity, if the batch fits
-# them, and this share of that if it cannot be tested. It falls with a p-value under the first of
-# these, and is 0 under the second.
+# If they are wrong, new shares may raise the log loss by this times the cube of the sensitivity.
 _HARM_OF_SHARES = 4.0
+# Under this sensitivity, an estimate magnifies any other change too much to be used at all.
+_MIN_SENSITIVITY = 0.12
+# Where label shift cannot be tested, this share of that harm is allowed.
 _UNTESTED_SHARE = 0.25
+# It falls with the test's p-value under the first of these, and is 0 under the second.
 _DOUBTED_FIT = 0.05
 _REJECTED_FIT = 1e-4
 # A change that has no evidence keeps this weight, so that labels can still speak for it.
-MIN_WEIGHT = 1e-6
+_MIN_WEIGHT = 1e-6
 
 _MAX_EM_STEPS = 5000
 _EM_TOLERANCE = 1e-6
@@ -156,10 +158,13 @@ class PriorAdapter(Classifier, Wrapper):
         max_harm = harm_allowed_to_shares(sensitivity_of(proba, weights), drift)
         self.estimated_priors_ = estimate
         self.priors_ = source
+        if np.array_equal(estimate, source):
+            return self
         if not max_harm:
             warn_caller(
-                "New class shares do not explain these rows, so the probabilities stay as they "
-                "are. If the inputs have drifted, use DriftAdapter."
+                "These rows do not show that only the class shares have changed, so the "
+                "probabilities stay as they are. Pass priors= if you know the shares. If the "
+                "inputs have drifted, use DriftAdapter."
             )
             return self
 
@@ -340,7 +345,7 @@ def harm_allowed_to_shares(sensitivity: float, drift: Drift | None) -> float:
 
     The worse a model tells the classes apart, the more any other change looks like label shift.
     """
-    max_harm = _HARM_OF_SHARES * sensitivity**3
+    max_harm = _HARM_OF_SHARES * max(sensitivity**3 - _MIN_SENSITIVITY**3, 0.0)
     if drift is None or not drift.is_tested:
         max_harm *= _UNTESTED_SHARE
     if drift is None or drift.size <= _MIN_DRIFT_SIZE:
@@ -363,9 +368,9 @@ def largest_safe_weight(
 
     if excess(max_weight) <= 0:
         return max_weight
-    if excess(MIN_WEIGHT) >= 0:
-        return MIN_WEIGHT
-    return float(brentq(excess, MIN_WEIGHT, max_weight, rtol=1e-6))
+    if excess(_MIN_WEIGHT) >= 0:
+        return _MIN_WEIGHT
+    return float(brentq(excess, _MIN_WEIGHT, max_weight, rtol=1e-6))
 
 
 def _test_mean(reference: Reference, features: Array, proba: Array) -> Drift:

@@ -18,7 +18,6 @@ from skbacon._core.arrays import lengths
 from skbacon._core.fingerprints import fingerprint, remember
 from skbacon._core.neighbours import References
 from skbacon._core.rows import DECISION
-from skbacon._shift.drift_adapter import expected_error
 from skbacon._shift.mixture import DISTORTION, POPULATION, PRIORS
 
 State = dict[str, Any]
@@ -53,6 +52,9 @@ def _to_format_4(names: list[str], state: State) -> State:
         state["_known_rows"] = known
     if state.get("_reference") is not None:
         state["_reference"] = state["_reference"] | _drift_summaries(state["_map"])
+    if "drift_" in state:
+        state.pop("_error", None)
+        state["_margins"] = [0.3, 0.3] if state["drift_"] == "none" else [1.0, 1.05]
     if state.get("_labelled") is not None:
         no_chances = np.full(len(state["_labelled"]["y"]), np.nan)
         state["_labelled"] = state["_labelled"] | {"weights": no_chances}
@@ -233,7 +235,6 @@ def to_mixture(state: State) -> State:
     return state | {
         "_mixture": {"geometric": geometric, "explanations": explanations, "correction": None},
         "_explanations": explanations,
-        "_error": expected_error(state["drift_"], 0.0),
         "_labelled": None,
         "explanations_": {name: 1.0},
         "n_labels_": 0,

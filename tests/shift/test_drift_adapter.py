@@ -58,13 +58,13 @@ def test_new_priors_are_told_from_drift(problem, model):
     assert_allclose(adapter.priors_, shares, atol=0.04)
 
 
-@pytest.mark.filterwarnings("ignore:New class shares do not explain")
+@pytest.mark.filterwarnings("ignore:These rows do not show")
 @pytest.mark.parametrize("adapter", [DriftAdapter, PriorAdapter])
 def test_rows_that_the_model_picked_keep_their_probabilities(problem, model, adapter):
     X, y = problem.X_test, problem.y_test
     proba = model.predict_proba(X)
     top = proba.max(1)
-    for rows in proba.argmax(1) < 2, top < np.quantile(top, 0.2):
+    for rows in proba.argmax(1) < 2, top < np.quantile(top, 0.2), top > np.median(top):
         adapted = adapter(model).fit(X[rows]).predict_proba(X[rows])
         ours, plain = (log_loss(y[rows], each, labels=range(4)) for each in (adapted, proba[rows]))
         assert ours < plain + 0.04 * max(plain, 0.1)
@@ -86,7 +86,7 @@ def test_drift_is_found_and_repaired_for_later_rows(problem, model, kind):
     assert low < adapter.score(X[:1000], y[:1000]) < high < low + 0.25
 
 
-@pytest.mark.filterwarnings("ignore:New class shares do not explain")
+@pytest.mark.filterwarnings("ignore:These rows do not show")
 @pytest.mark.parametrize("centre", [-3.5, -2.5])
 def test_a_sicker_cohort_keeps_its_risk(centre):
     random = np.random.default_rng(0)

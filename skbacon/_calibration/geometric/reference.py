@@ -21,7 +21,6 @@ _SUMMARY_WEIGHT = 0.3
 _BETWEEN_CLASS_DAMPING = 30.0
 # Enough rows to measure the variance within the classes.
 _ROWS_FOR_POINT_VARIANCE = 500
-_ROWS_FOR_VECTOR_VARIANCE = 5000
 # The longest that a row's logits count as. One outlier would otherwise raise the test's variance
 # enough to hide a drift.
 _MAX_LENGTH = 1000
@@ -64,10 +63,6 @@ class Reference(TypedDict):
     shares: Array
     # For each layer, the class means of its vectors.
     means: dict[str, Array]
-    # Of the decision vectors within a class, summed over their features.
-    variance: float
-    # Each class's mean square of the centred logits.
-    squares: Array
     # From `drift_features` to the space of the drift test, and the class means there.
     transform: Array
     centres: Array
@@ -122,16 +117,10 @@ def fit_reference(state: GeometricMap, rows: Rows, points: Array | None) -> Refe
     damping = 1 / (1 + _BETWEEN_CLASS_DAMPING * between)
     axes *= np.sqrt(damping)
 
-    means = {name: _class_means(vectors, rows) for name, vectors in rows.vectors.items()}
-    first = slice(_ROWS_FOR_VECTOR_VARIANCE)
-    residuals = rows.vectors[DECISION][first] - means[DECISION][rows.labels[first]]
-    scatter = np.square(residuals, dtype=np.float64).sum(1)
     return Reference(
         counts=rows.counts,
         shares=np.maximum(_mean_proba(logits, weights), 1e-3 * shares),
-        means=means,
-        variance=float(np.average(scatter, weights=weights[first])),
-        squares=_class_means(map_rows(mean_squares, logits), rows)[:, 0],
+        means={name: _class_means(vectors, rows) for name, vectors in rows.vectors.items()},
         transform=(scaling @ axes).astype(logits.dtype),
         centres=(centres @ axes).astype(logits.dtype),
         prior_noise=between * damping,
@@ -177,12 +166,6 @@ def drift_features(state: GeometricMap, rows: Rows, logits: Array) -> Array:
         return summaries
     points, _ = project_all(state["layers"][DECISION]["space"], rows.vectors[DECISION])
     return np.asarray(np.c_[points, summaries.astype(points.dtype)])
-
-
-def mean_squares(logits: Array) -> Array:
-    """The variance of each row's logits, as a column."""
-    centred = logits - row_sum(logits) / logits.shape[1]
-    return np.asarray(row_sum(centred * centred) / logits.shape[1])
 
 
 def _fit_histogram(predicted: Array, confidence: Array, rows: Rows) -> Histogram | None:
