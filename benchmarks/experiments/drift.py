@@ -45,21 +45,20 @@ _UNADAPTED = {
 
 def main(argv: Sequence[str] | None = None) -> None:
     warnings.filterwarnings("ignore", "These rows do not show")
-    for _, table in run_parts("drift", __doc__, argv, {"drift": drift}):
-        _print_methods(table)
-        _print_adapter(table)
+    for part, table in run_parts("drift", __doc__, argv, {"adapters": adapters, "rivals": rivals}):
+        if part == "adapters":
+            _print_adapters(table)
+        else:
+            _print_rivals(table)
 
 
-def drift(data: DecisionVectors) -> pd.DataFrame:
-    """A row for each batch and method."""
+def adapters(data: DecisionVectors) -> pd.DataFrame:
+    """The adapters and what they wrap, with a row for each batch and method."""
     if data.drift_names is None:
         return pd.DataFrame()
     temperature = fit_temperature(data)
-    density_aware = DensityAware(data)
     geometric = fit_geometric(data)
-    logit = fit_logit(data)
-    proba_cal = temperature.predict_proba(data.val_features)
-    shares = pd.Series(data.val_labels).value_counts(normalize=True).sort_index().to_numpy()
+    shares = np.bincount(data.val_labels) / len(data.val_labels)
     # Like another library's classifier, temperature scaling keeps nothing to compare rows with.
     untested = PriorAdapter(temperature, source_priors=shares)
 
@@ -67,25 +66,42 @@ def drift(data: DecisionVectors) -> pd.DataFrame:
     for change, name, X, y in batches(data):
         vectors = X[:, : data.val_features.shape[1]]
         scaled = temperature.predict_proba(vectors)
-        # Each method's probabilities, and what it says of the batch without labels.
+        results = {
+            "Temperature": (scaled, {}),
+            "EM": (expectation_maximisation(scaled, shares), {}),
+            "PriorAdapter, untested": (untested.fit(vectors).predict_proba(vectors), {}),
+            "Geometric": (geometric.predict_proba(X), {}),
+            "PriorAdapter": (PriorAdapter(geometric).fit(X).predict_proba(X), {}),
+            "DriftAdapter": _adapt(geometric, X),
+        }
+        rows += _score(change, name, y, results)
+    return pd.DataFrame(rows)
+
+
+def rivals(data: DecisionVectors) -> pd.DataFrame:
+    """DriftAdapter beside published methods, on the batches whose inputs were changed."""
+    if data.drift_names is None:
+        return pd.DataFrame()
+    temperature = fit_temperature(data)
+    density_aware = DensityAware(data)
+    geometric = fit_geometric(data)
+    logit = fit_logit(data)
+    proba_cal = temperature.predict_proba(data.val_features)
+
+    rows = []
+    for change, name, X, y in batches(data):
+        if change not in ("inputs", "natural"):
+            continue
+        vectors = X[:, : data.val_features.shape[1]]
+        scaled = temperature.predict_proba(vectors)
         results = {
             "Temperature": (scaled, {"estimate": scaled.max(1).mean()}),
             "ATC": (scaled, {"estimate": atc_accuracy(scaled, proba_cal, data.val_labels)}),
             "Density-aware": (density_aware.predict_proba(X), {}),
-            "EM": (expectation_maximisation(scaled, shares), {}),
-            "Geometric": (geometric.predict_proba(X), {}),
             "DriftAdapter": _adapt(geometric, X),
             "DriftAdapter on Logit": _adapt(logit, vectors),
-            "PriorAdapter": (PriorAdapter(geometric).fit(X).predict_proba(X), {}),
-            "PriorAdapter, untested": (untested.fit(vectors).predict_proba(vectors), {}),
         }
-        for method, (proba, claims) in results.items():
-            figures = {
-                "log_loss": log_loss(proba, y),
-                "ece": expected_calibration_error(y, proba, labels=temperature.classes_, n_bins=10),
-                "accuracy": accuracy(proba, y),
-            }
-            rows.append({"change": change, "batch": name, "method": method} | figures | claims)
+        rows += _score(change, name, y, results)
     return pd.DataFrame(rows)
 
 
@@ -184,7 +200,21 @@ def _adapt(model: Any, X: Array) -> tuple[Array, dict[str, Any]]:
     return adapter.predict_proba(X), claims | {"found": adapter.drift_}
 
 
-def _print_methods(table: pd.DataFrame) -> None:
+def _score(
+    change: str, name: str, y: Array, results: dict[str, tuple[Array, dict[str, Any]]]
+) -> Iterator[dict[str, Any]]:
+    """`results` has each method's probabilities, and what it says of the batch without labels."""
+    for method, (proba, claims) in results.items():
+        classes = np.arange(proba.shape[1])
+        figures = {
+            "log_loss": log_loss(proba, y),
+            "ece": expected_calibration_error(y, proba, labels=classes, n_bins=10),
+            "accuracy": accuracy(proba, y),
+        }
+        yield {"change": change, "batch": name, "method": method} | figures | claims
+
+
+def _print_rivals(table: pd.DataFrame) -> None:
     table = table.assign(error=(table["estimate"] - table["accuracy"]).abs())
     titles = {"ece": "ECE", "accuracy": "accuracy", "error": "error of the estimated accuracy"}
     for change, rows in table.groupby("change", sort=False):
@@ -196,7 +226,7 @@ def _print_methods(table: pd.DataFrame) -> None:
             cli.print_with_mean(f"{change}: {title}", means[key].dropna().unstack(sort=False), 3)
 
 
-def _print_adapter(table: pd.DataFrame) -> None:
+def _print_adapters(table: pd.DataFrame) -> None:
     loss = table.pivot_table("log_loss", ["change", "set", "batch"], "method")
     for method, plain in _UNADAPTED.items():
         changes = change_in_loss(loss[method], loss[plain]).groupby("change")

@@ -25,13 +25,15 @@ from skbacon import DriftAdapter, load_decision_vectors
 _VARIANTS = {
     ("label_shift", "_HARM_OF_SHARES"): (2.0, 8.0),
     ("label_shift", "_MIN_SENSITIVITY"): (0.06, 0.24),
+    ("label_shift", "_ROWS_FOR_FULL_POWER"): (100, 400),
     ("label_shift", "_DOUBTED_FIT"): (0.01, 0.25),
     ("diagnosis", "_HARM_WITHOUT_NOVELTY"): (0.0075, 0.03),
-    ("diagnosis", "_HARM_BY_NOVELTY"): (0.75, 3.0),
+    ("diagnosis", "_HARM_BY_NOVELTY"): (2.5, 10.0),
+    ("diagnosis", "_WEAK_SENSITIVITY"): (0.15, 0.6),
     ("diagnosis", "_UNDONE_SHARE"): (0.8, 1.0),
-    ("diagnosis", "_SLOPE"): (0.67, 0.87),
-    ("diagnosis", "_IMBALANCE"): (3.0, 12.0),
-    ("diagnosis", "_HIDDEN_IMBALANCE"): (24.0, 96.0),
+    ("diagnosis", "_MIN_SLOPE"): (0.67, 0.87),
+    ("diagnosis", "_IMBALANCE"): (4.0, 16.0),
+    ("diagnosis", "_HIDDEN_IMBALANCE"): (18.0, 72.0),
     ("diagnosis", "_RESTORED_SHARE"): (0.25, 0.75),
     ("diagnosis", "_OWN_POWER"): (0.35, 0.65),
     ("diagnosis", "_VOTE_POWER"): (0.5, 0.8),
@@ -40,8 +42,9 @@ _VARIANTS = {
 _WEIGHT_OF_WORST = 0.1
 # Of a network's many batches, one in this many is used.
 _STRIDE = 5
-# The shares of batches whose accuracy may lie below the interval, and above it.
-_MISSES = 0.04, 0.01
+_COVERAGE = 0.95
+# How fast the interval's margin may grow with the imbalance of the class totals.
+_GROWTHS = 0.0, 1.0, 1.5, 2.0, 3.0
 
 
 class Case(NamedTuple):
@@ -62,7 +65,8 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     cases = list(natural_cases(args.files))
     if "interval" in args.parts:
-        cli.print_table("The margins, in log odds, after a change", fit_margins(cases), 2)
+        tables = {growth: fit_margins(cases, growth) for growth in _GROWTHS}
+        cli.print_table("The interval, by its growth", pd.DataFrame(tables).T, 2)
     if "constants" in args.parts:
         cases += network_cases(sorted(args.sets.glob("*.npz")) if args.sets else [])
         changes = vary_constants(cases)
@@ -90,29 +94,28 @@ def network_cases(files: list[Path]) -> Iterator[Case]:
                 yield Case(path.stem.split("-")[0], kind, model, X, y)
 
 
-def fit_margins(cases: list[Case]) -> pd.DataFrame:
+def fit_margins(cases: list[Case], growth: float) -> pd.Series:
     """The margins that all the sources give, and how those of the others hold on each source."""
-    table = pd.DataFrame(map(_estimate_accuracy, cases))
-    table["error"] = logit(table["accuracy"]) - logit(table["estimate"])
+    with patch.multiple("skbacon._shift.drift_adapter", _MARGIN=1.0, _MARGIN_GROWTH=growth):
+        table = pd.DataFrame(map(_estimate_accuracy, cases))
+    table["error"] = (logit(table["accuracy"]) - logit(table["estimate"])).abs() / table["scale"]
 
-    def margins(rows: pd.DataFrame) -> tuple[float, float]:
-        rows = rows[rows["has_changed"]]
-        below = np.quantile(-rows["error"] / rows["growth"], 1 - _MISSES[0], method="inverted_cdf")
-        above = np.quantile(rows["error"], 1 - _MISSES[1], method="inverted_cdf")
-        return float(below), float(above)
+    def margin(has_changed: bool, left_out: str | None = None) -> float:
+        rows = table[(table["has_changed"] == has_changed) & (table["source"] != left_out)]
+        if rows.empty:
+            return np.nan
+        return float(np.quantile(rows["error"], _COVERAGE, method="inverted_cdf"))
 
-    def judge(low: Any, high: Any) -> list[float]:
-        return [table["accuracy"].between(low, high).mean(), (high - low).mean()]
-
-    below, above = np.transpose([margins(table[table["source"] != s]) for s in table["source"]])
+    of_others = np.array(list(map(margin, table["has_changed"], table["source"])))
     centre = logit(table["estimate"])
-    low = expit(centre - below * table["growth"]).where(table["has_changed"], table["low"])
-    high = expit(centre + above).where(table["has_changed"], table["high"])
-    results = {
-        "Set on the other sources": [below.mean(), above.mean(), *judge(low, high)],
-        "Set on all, as released": [*margins(table), *judge(table["low"], table["high"])],
+    half_width = of_others * table["scale"]
+    figures = {
+        "margin": margin(True),
+        "margin without change": margin(False),
+        "left out: coverage": (table["error"] <= of_others).mean(),
+        "left out: width": (expit(centre + half_width) - expit(centre - half_width)).mean(),
     }
-    return pd.DataFrame(results, ["below", "above", "coverage", "width"]).T
+    return pd.Series(figures)
 
 
 def vary_constants(cases: list[Case]) -> pd.DataFrame:
@@ -149,15 +152,11 @@ def choose_on_others(changes: pd.DataFrame) -> pd.DataFrame:
 
 def _estimate_accuracy(case: Case) -> dict[str, Any]:
     adapter = DriftAdapter(case.model).fit(case.X)
-    low, high = adapter.expected_accuracy_interval_
-    shares = case.model.priors_
-    imbalance = shares @ (case.model.predict_proba(case.X).mean(0) / shares - 1) ** 2
+    has_changed = adapter.drift_ != "none"
     return {
         "source": case.source,
-        "has_changed": adapter.drift_ != "none",
+        "has_changed": has_changed,
         "accuracy": accuracy(adapter.predict_proba(case.X), case.y),
         "estimate": adapter.expected_accuracy_,
-        "low": low,
-        "high": high,
-        "growth": 1 + 4 * min(imbalance, 0.5) ** 0.5,
+        "scale": adapter._margin if has_changed else 1.0,
     }

@@ -95,7 +95,8 @@ class Seed:
     def temperature(self, priors: Any) -> NDArray[Any]:
         """Temperature scaling under `priors`; None estimates them. Training is balanced."""
         adapter = PriorAdapter(self.shared.scaler, priors=priors, source_priors="uniform")
-        return adapter.fit(self.logits).predict_proba(self.logits)
+        adapter.set_params(priors=adapter.fit(self.logits).estimated_priors_)
+        return adapter.fit().predict_proba(self.logits)
 
     def papers_methods(self) -> dict[str, NDArray[Any]]:
         return {

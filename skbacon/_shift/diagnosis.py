@@ -54,21 +54,22 @@ _OUTLIER_DISTANCE = 4
 _ROWS_FOR_MEDIAN = 201
 
 # If it is wrong, undoing a distortion may raise the log loss by this share, and by this times the
-# rows' novelty.
+# rows' novelty to the power of 1.5. The first is less where the sensitivity is under the third.
 _HARM_WITHOUT_NOVELTY = 0.015
-_HARM_BY_NOVELTY = 1.5
+_HARM_BY_NOVELTY = 5.0
+_WEAK_SENSITIVITY = 0.3
 # The most weight for new shares, and for a distortion.
 _MAX_WEIGHTS = {PRIORS: 0.99, DISTORTION: 0.95}
 
 # The share of the mean's offset that is undone.
 _UNDONE_SHARE = 0.9
-# A distortion adds noise, which the scores are multiplied by this to allow for.
-_SLOPE = 0.77
+# A distortion adds noise, so scores are scaled by the sensitivity's cube root, or at least this.
+_MIN_SLOPE = 0.77
 # The imbalance of the class totals, as a χ² a row, that a distortion of novelty 1 explains.
-_IMBALANCE = 6.0
+_IMBALANCE = 8.0
 # Moving the mean hides much of a label shift if the classes are few. So the imbalance before the
 # move counts too, by this over the cube of their number.
-_HIDDEN_IMBALANCE = 48.0
+_HIDDEN_IMBALANCE = 36.0
 # How far the class totals are then drawn to the shares, on the log scale.
 _RESTORED_SHARE = 0.5
 # The prior of each class's bias counts for this share of its rows, and for one row.
@@ -116,6 +117,7 @@ def diagnose(summary: Summary, rows: Rows, source: Array, priors: Array | None) 
     weights = np.ones(rows.n_rows)
     estimate = estimate_shares(proba, weights, source, summary.reference["counts"].sum())
     priors_p_value = estimate.p_value if rows.n_rows >= MIN_ROWS else 1.0
+    sensitivity = sensitivity_of(proba, weights)
 
     shares = source if priors is None else priors
     prior_bias = log_ratio(shares, source)
@@ -129,14 +131,17 @@ def diagnose(summary: Summary, rows: Rows, source: Array, priors: Array | None) 
     max_harms = {}
     if drift.is_found:
         novelty = min(_measure_novelty(summary, rows), drift.size)
-        max_harms[DISTORTION] = _HARM_WITHOUT_NOVELTY + _HARM_BY_NOVELTY * novelty
+        least_harm = _HARM_WITHOUT_NOVELTY * min(sensitivity / _WEAK_SENSITIVITY, 1) ** 2
+        max_harms[DISTORTION] = least_harm + _HARM_BY_NOVELTY * novelty**1.5
         if priors is None:
-            shares = _shares_under_distortion(summary, rows, proba, source, novelty)
+            shares = _shares_under_distortion(summary, rows, proba, source, novelty, sensitivity)
+        start = _with_bias(log_ratio(shares, source))
+        start["slope"] = max(sensitivity ** (1 / 3), _MIN_SLOPE)
         explanations[DISTORTION], log_proba[DISTORTION] = _fit_distortion(
-            summary, rows, shares, source, 1.0 if priors is not None else _RESTORED_SHARE
+            summary, rows, start, shares, _RESTORED_SHARE if priors is None else 1.0
         )
     if priors is None and priors_p_value < LEVEL:
-        max_harms[PRIORS] = harm_allowed_to_shares(sensitivity_of(proba, weights), drift)
+        max_harms[PRIORS] = harm_allowed_to_shares(sensitivity, drift)
         explanations[PRIORS] = _with_bias(log_ratio(estimate.shares, source))
         log_proba[PRIORS] = log_softmax(at_source + explanations[PRIORS]["bias"])
 
@@ -222,7 +227,7 @@ def _measure_novelty(summary: Summary, rows: Rows) -> float:
 
 
 def _shares_under_distortion(
-    summary: Summary, rows: Rows, proba: Array, source: Array, novelty: float
+    summary: Summary, rows: Rows, proba: Array, source: Array, novelty: float, sensitivity: float
 ) -> Array:
     """Follow the batch's class totals, as far as its distortion is too slight to explain them."""
     # What is left of the imbalance once the mean is back in place shows a label shift.
@@ -230,8 +235,9 @@ def _shares_under_distortion(
     moved = softmax(base_logits(summary.map, rows.scores - score_offset))
     left = _imbalance(moved, summary.reference["shares"])
     hidden = _HIDDEN_IMBALANCE / rows.n_classes**3 * _imbalance(proba, source)
-    of_shares = (left + hidden) * sensitivity_of(proba, np.ones(rows.n_rows))
-    of_distortion = _IMBALANCE * novelty**1.5 + 1e-12
+    # A model that still tells the classes apart has not been misled about their totals.
+    of_shares = (left + hidden) * sensitivity**2
+    of_distortion = _IMBALANCE * novelty**1.5 * (1 - sensitivity) ** 2 + 1e-12
     shares = source * _total_ratios(proba, source) ** (of_shares / (of_shares + of_distortion))
     return np.asarray(shares / shares.sum())
 
@@ -257,20 +263,20 @@ def _find_offsets(summary: Summary, rows: Rows, shares: Array) -> tuple[dict[str
 
 
 def _fit_distortion(
-    summary: Summary, rows: Rows, shares: Array, source: Array, restored_share: float
+    summary: Summary, rows: Rows, start: Explanation, shares: Array, restored_share: float
 ) -> tuple[Explanation, Array]:
-    """Move the rows back, soften their scores, and draw the class totals toward `shares`.
+    """Move the rows back, and draw the class totals toward `shares`.
 
-    Return the explanation, and the rows' log-probabilities under it.
+    `start` has the slope, and the bias for those shares. Return the whole explanation, and
+    the rows' log-probabilities under it.
     """
-    explanation = _with_bias(log_ratio(shares, source))
+    explanation = start.copy()
     explanation["offsets"], explanation["score_offset"] = _find_offsets(summary, rows, shares)
-    explanation["slope"] = _SLOPE
     log_proba = _log_proba_under(summary.map, explanation, rows)
 
     totals = shares * _total_ratios(np.exp(log_proba), shares) ** (1 - restored_share)
     bias = _fit_bias(log_proba, totals / totals.sum())
-    explanation["bias"] += bias
+    explanation["bias"] = start["bias"] + bias
     log_proba = log_softmax(log_proba + bias.astype(log_proba.dtype))
 
     # Rows of two classes cluster by much else than their class.

@@ -43,13 +43,12 @@ _MAX_ROWS = 10_000
 _MAX_ROWS_PER_CLASS = 20
 # More labels than this cost time in every update, and are enough to fit a calibrator anew.
 _MAX_LABELS = 2000
-# How far the accuracy may lie below and above its estimate in log odds, beyond sampling noise.
-# `python -m benchmarks drift-constants` sets them on natural shifts.
-_MARGIN_WITHOUT_CHANGE = 0.3
-_MARGIN_ABOVE = 1.05
-_MARGIN_BELOW = 0.4
-# That below grows by this times the root of the class totals' imbalance, up to the second number.
-_MARGIN_GROWTH = 4.0
+# How far the accuracy may lie from its estimate in log odds, beyond sampling noise.
+# `python -m benchmarks drift-constants` sets these on natural shifts.
+_MARGIN_WITHOUT_CHANGE = 0.35
+_MARGIN = 0.74
+# After a change, it grows by this times the root of the class totals' imbalance, up to a limit.
+_MARGIN_GROWTH = 1.5
 _MAX_IMBALANCE = 0.5
 _Z_95 = float(ndtri(0.975))
 
@@ -301,10 +300,8 @@ class DriftAdapter(Classifier, Wrapper):
         self.priors_p_value_ = found.priors_p_value
         self.priors_: Array = np.asarray(inner.priors if priors is None else priors)
         self._explanations = found.explanations
-        self._margins = [_MARGIN_WITHOUT_CHANGE] * 2
-        if found.drift != "none":
-            growth = _MARGIN_GROWTH * min(found.imbalance, _MAX_IMBALANCE) ** 0.5
-            self._margins = [_MARGIN_BELOW * (1 + growth), _MARGIN_ABOVE]
+        growth = 1 + _MARGIN_GROWTH * min(found.imbalance, _MAX_IMBALANCE) ** 0.5
+        self._margin = _MARGIN_WITHOUT_CHANGE if found.drift == "none" else _MARGIN * growth
         return found
 
     def _fit_mixture(self, summary: Summary, rows: Rows, log_proba: dict[str, Array]) -> None:
@@ -329,7 +326,7 @@ class DriftAdapter(Classifier, Wrapper):
             totals = proba.mean(0) + 1e-12
             self.priors_ = totals / totals.sum()
         self.expected_accuracy_, self.expected_accuracy_interval_ = _estimate_accuracy(
-            proba, self._margins, summary.reference["counts"].sum(), self.n_labels_
+            proba, self._margin, summary.reference["counts"].sum(), self.n_labels_
         )
 
     def _keep_unlabelled(self, batches: Iterable[Rows], kept: _Unlabelled | None) -> None:
@@ -464,7 +461,7 @@ def _mixture_proba(mixture: Mixture, rows: Rows, log_proba: dict[str, Array]) ->
 
 
 def _estimate_accuracy(
-    proba: Array, margins: list[float], n_calibration: int, n_labels: int
+    proba: Array, margin: float, n_calibration: int, n_labels: int
 ) -> tuple[float, tuple[float, float]]:
     """The mean confidence, and a 95% interval."""
     n_rows = len(proba)
@@ -474,11 +471,12 @@ def _estimate_accuracy(
     centre = logit(min(estimate, 1 - 0.5 / (n_rows + 1)))
     information = expit(centre) * expit(-centre)
 
-    # A variance below and one above. Labels narrow both, as they would a normal prior.
-    variances = 1 / ((_Z_95 / np.array(margins)) ** 2 + n_labels * information)
+    # Labels narrow the margin, as they would a normal prior.
+    variance = 1 / ((_Z_95 / margin) ** 2 + n_labels * information)
     sampling_variance = np.mean(confidence * (1 - confidence)) * (1 / n_rows + 1 / n_calibration)
-    below, above = _Z_95 * np.sqrt(variances + sampling_variance / information**2)
-    return estimate, (float(expit(centre - below)), max(float(expit(centre + above)), estimate))
+    half_width = _Z_95 * np.sqrt(variance + sampling_variance / information**2)
+    low, high = expit([centre - half_width, centre + half_width]).tolist()
+    return estimate, (low, max(high, estimate))
 
 
 def _cannot_adapt(estimator: Any) -> Exception:

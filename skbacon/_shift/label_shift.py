@@ -25,6 +25,7 @@ from skbacon._core.description import Description, to_proba
 from skbacon._core.estimator import all_or_nothing
 from skbacon._core.labels import Classes
 from skbacon._core.meta_estimator import Wrapper
+from skbacon._core.microaggregation import MIN_ROWS_IN_MEAN
 from skbacon._core.naming import public
 from skbacon._core.priors import log_ratio, read_priors
 from skbacon._core.rows import Rows, Step
@@ -42,9 +43,12 @@ MIN_ROWS = 30
 _HARM_OF_SHARES = 4.0
 # Under this sensitivity, an estimate magnifies any other change too much to be used at all.
 _MIN_SENSITIVITY = 0.12
-# Where label shift cannot be tested, this share of that harm is allowed.
-_UNTESTED_SHARE = 0.25
-# It falls with the test's p-value under the first of these, and is 0 under the second.
+# The test of label shift has its full power with this many calibration rows a class. The allowed
+# harm falls in proportion to that power, which is these with no histogram, and with no test.
+_ROWS_FOR_FULL_POWER = 200
+_POWER_OF_MEAN = 0.25
+_POWER_OF_NO_TEST = 0.015
+# It also falls with the test's p-value under the first of these, and is 0 under the second.
 _DOUBTED_FIT = 0.05
 _REJECTED_FIT = 1e-4
 # A change that has no evidence keeps this weight, so that labels can still speak for it.
@@ -76,7 +80,8 @@ class PriorAdapter(Classifier, Wrapper):
 
     Estimated shares are applied only as far as the rows show them. A :class:`GeometricCalibrator`
     or a :class:`LogitCalibrator` tests whether label shift explains the batch, and stays as it is
-    if not. Any other classifier has nothing to compare the rows with, and is moved less.
+    if not. Any other classifier has nothing to compare the rows with, so its shares move only a
+    small part of the way. To get the test, calibrate its probabilities with a `LogitCalibrator`.
 
     Parameters
     ----------
@@ -112,8 +117,9 @@ class PriorAdapter(Classifier, Wrapper):
     >>> X = [[2, 0]] * 10 + [[0, 2]] * 10
     >>> model = TemperatureScaler().fit(X, [0] * 9 + [1, 0] + [1] * 9)
     >>> X_new = [[2, 0]] * 700 + [[0, 2]] * 300
-    >>> PriorAdapter(model, source_priors="uniform").fit(X_new).priors_.round(2)
-    array([0.75, 0.25])
+    >>> adapter = PriorAdapter(model, source_priors="uniform").fit(X_new)
+    >>> adapter.estimated_priors_.round(2), adapter.priors_.round(2)
+    (array([0.75, 0.25]), array([0.57, 0.43]))
     """
 
     def __init__(self, estimator: Any, *, priors: Any = None, source_priors: Any = None) -> None:
@@ -168,17 +174,12 @@ class PriorAdapter(Classifier, Wrapper):
             )
             return self
 
-        def shares_at(weight: float) -> Array:
-            return np.asarray((1 - weight) * source + weight * estimate)
-
-        log_proba = np.log(proba[_draw_by_weight(weights)].clip(1e-300, None))
-        weight = largest_safe_weight(
-            log_proba,
-            lambda weight: log_softmax(log_proba + log_ratio(shares_at(weight), source)),
-            max_harm,
-            max_weight=1.0,
-        )
-        self.priors_ = shares_at(weight)
+        proba = proba[_draw_by_weight(weights)].astype(np.float64).clip(1e-300, None)
+        start = source
+        if drift is not None and not drift.is_found:
+            is_scarce = inner.summary.reference["counts"] < MIN_ROWS_IN_MEAN
+            start = _free_scarce_classes(proba, source, estimate, is_scarce)
+        self.priors_ = _safe_shares(proba * start / source, start, estimate, max_harm)
         return self
 
     def __skbacon_description__(self) -> Description:
@@ -310,8 +311,8 @@ class Drift(NamedTuple):
     p_value: float
     # The squared distance beyond chance, over the variance of one row.
     size: float
-    # Whether both the mean and the histogram could be tested.
-    is_tested: bool = True
+    # How much it means if the tests find nothing, from 0 to 1.
+    power: float = 1.0
 
     @property
     def is_found(self) -> bool:
@@ -322,7 +323,7 @@ class Drift(NamedTuple):
 def measure_drift(reference: Reference, state: GeometricMap, rows: Rows) -> Drift:
     """Test whether label shift fails to explain the rows' mean, or their scores' histogram."""
     if rows.n_rows < MIN_ROWS:
-        return Drift(1.0, 0.0, is_tested=False)
+        return Drift(1.0, 0.0, _POWER_OF_MEAN)
     logits = base_logits(state, rows.scores)
     proba = softmax(logits)
     source = reference["shares"]
@@ -332,12 +333,14 @@ def measure_drift(reference: Reference, state: GeometricMap, rows: Rows) -> Drif
     proba *= (shares / source).astype(proba.dtype)
     proba /= proba.sum(1, keepdims=True)
     of_mean = _test_mean(reference, drift_features(state, rows, logits), proba)
+    power = min(reference["counts"].mean() / _ROWS_FOR_FULL_POWER, 1.0)
     if reference["histogram"] is None:
-        return of_mean._replace(is_tested=False)
+        return of_mean._replace(power=min(power, _POWER_OF_MEAN))
     is_rare = shares < _RARE_RATIO * source
     of_histogram = _test_histogram(reference["histogram"], logits, shares, is_rare)
     first = min(of_mean, of_histogram, key=lambda each: (not each.is_found, each.p_value))
-    return Drift(min(2 * first.p_value, 1.0), of_mean.size if of_mean.is_found else first.size)
+    size = of_mean.size if of_mean.is_found else first.size
+    return Drift(min(2 * first.p_value, 1.0), size, power)
 
 
 def harm_allowed_to_shares(sensitivity: float, drift: Drift | None) -> float:
@@ -346,9 +349,10 @@ def harm_allowed_to_shares(sensitivity: float, drift: Drift | None) -> float:
     The worse a model tells the classes apart, the more any other change looks like label shift.
     """
     max_harm = _HARM_OF_SHARES * max(sensitivity**3 - _MIN_SENSITIVITY**3, 0.0)
-    if drift is None or not drift.is_tested:
-        max_harm *= _UNTESTED_SHARE
-    if drift is None or drift.size <= _MIN_DRIFT_SIZE:
+    if drift is None:
+        return _POWER_OF_NO_TEST * max_harm
+    max_harm *= drift.power
+    if drift.size <= _MIN_DRIFT_SIZE:
         return max_harm
     return max_harm * min(drift.p_value / _DOUBTED_FIT, 1) if drift.p_value > _REJECTED_FIT else 0.0
 
@@ -371,6 +375,30 @@ def largest_safe_weight(
     if excess(_MIN_WEIGHT) >= 0:
         return _MIN_WEIGHT
     return float(brentq(excess, _MIN_WEIGHT, max_weight, rtol=1e-6))
+
+
+def _safe_shares(proba: Array, start: Array, estimate: Array, max_harm: float) -> Array:
+    """Move the shares from `start`, which `proba` assumes, toward `estimate` as far as is safe."""
+
+    def shares_at(weight: float) -> Array:
+        return np.asarray((1 - weight) * start + weight * estimate)
+
+    def log_proba_at(weight: float) -> Array:
+        return np.asarray(log_softmax(np.log(proba) + log_ratio(shares_at(weight), start)))
+
+    return shares_at(largest_safe_weight(log_proba_at(0.0), log_proba_at, max_harm, 1.0))
+
+
+def _free_scarce_classes(proba: Array, source: Array, estimate: Array, is_scarce: Array) -> Array:
+    """The old share of a class with hardly any calibration rows is a guess, and no safe choice.
+
+    So such a class starts nearer its estimate, by as much as the model tells it from the others.
+    """
+    adapted = softmax(np.log(proba) + log_ratio(estimate, source))
+    totals, variances = _class_moments(adapted, np.ones(len(proba)))
+    sensitivities = variances / (totals * (1 - totals) + 1e-12)
+    start = source * (estimate / source) ** (sensitivities * is_scarce)
+    return np.asarray(start / start.sum())
 
 
 def _test_mean(reference: Reference, features: Array, proba: Array) -> Drift:

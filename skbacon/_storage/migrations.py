@@ -54,7 +54,7 @@ def _to_format_4(names: list[str], state: State) -> State:
         state["_reference"] = state["_reference"] | _drift_summaries(state["_map"])
     if "drift_" in state:
         state.pop("_error", None)
-        state["_margins"] = [0.3, 0.3] if state["drift_"] == "none" else [1.0, 1.05]
+        state["_margin"] = 0.35 if state["drift_"] == "none" else 1.1
     if state.get("_labelled") is not None:
         no_chances = np.full(len(state["_labelled"]["y"]), np.nan)
         state["_labelled"] = state["_labelled"] | {"weights": no_chances}

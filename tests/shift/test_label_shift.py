@@ -4,6 +4,7 @@ import warnings
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
@@ -35,16 +36,33 @@ def test_known_new_priors():
 
 def test_estimated_priors_and_weights():
     adapter = PriorAdapter(Echo().fit([0, 1]), source_priors=[0.5, 0.5])
-    repeated = adapter.fit([[0.9, 0.1]] * 700 + [[0.1, 0.9]] * 300).priors_
+    repeated = adapter.fit([[0.9, 0.1]] * 700 + [[0.1, 0.9]] * 300).estimated_priors_
     assert_allclose(repeated, [0.75, 0.25], atol=0.005)
-    assert_allclose(
-        adapter.fit([[0.9, 0.1], [0.1, 0.9]], sample_weight=[700, 300]).priors_, repeated
-    )
+    applied = adapter.priors_
+    adapter.fit([[0.9, 0.1], [0.1, 0.9]], sample_weight=[700, 300])
+    assert_allclose(adapter.estimated_priors_, repeated)
+    assert_allclose(adapter.priors_, applied)
 
 
+def test_untested_shares_gain_under_label_shift_and_cost_little_otherwise():
+    random = np.random.default_rng(0)
+    y = random.integers(4, size=8000)
+    proba = softmax(3 * random.normal(3 * np.eye(4)[y]), axis=1)
+    adapter = PriorAdapter(Echo().fit(range(4)), source_priors="uniform")
+
+    def change(rows):
+        adapted = adapter.fit(proba[rows]).predict_proba(proba[rows])
+        ours, plain = (log_loss(y[rows], each, labels=range(4)) for each in (adapted, proba[rows]))
+        return ours / plain - 1
+
+    assert change((y == 0) | (random.random(8000) < 0.1)) < -0.1
+    assert change(proba.argmax(1) < 3) < 0.05
+
+
+@pytest.mark.filterwarnings("ignore:These rows do not show")
 def test_rare_classes_are_not_driven_to_zero():
     adapter = PriorAdapter(Echo().fit([0, 1]), source_priors="uniform").fit([[1, 0]] * 98)
-    assert_allclose(adapter.priors_, [0.99, 0.01])
+    assert_allclose(adapter.estimated_priors_, [0.99, 0.01])
 
 
 def test_unsorted_classes_are_sorted():
@@ -60,7 +78,7 @@ def test_weighted_bacon_without_an_oracle():
     model = make_pipeline(AngleTransformer(layer), search).fit(X, names[y])
     adapter = clone(PriorAdapter(model)).fit(X_new[new])
     assert adapter.estimator is model
-    assert_allclose(adapter.priors_, np.bincount(y_new[new]) / new.sum(), atol=0.03)
+    assert_allclose(adapter.estimated_priors_, np.bincount(y_new[new]) / new.sum(), atol=0.03)
     weighted = BaconClassifier(density="kde", delta=4, priors=adapter.priors_)
     weighted = make_pipeline(AngleTransformer(layer), weighted).fit(X, names[y])
     assert_allclose(weighted.predict_proba(X_new), adapter.predict_proba(X_new), atol=1e-5)
