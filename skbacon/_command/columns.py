@@ -61,20 +61,20 @@ def read_classes(table: Table, name: str, classes: Sequence[str]) -> Array:
     """Each row's label as the class that it is a spelling of."""
     # Converting only the distinct labels saves a Python string for each row.
     codes, labels = read_labels(table, name).factorize()
-    places = find_spellings(labels.tolist(), list(classes))[codes]
+    places = find_spellings(list(map(str, labels)), list(classes))[codes]
     advice = (
         "No score column has that name. Correct the label, or name the score columns with "
         "--columns."
     )
     table.refuse(pd.Series(places < 0, table.cells.index), name, advice)
-    return np.array(classes).take(places)
+    return np.asarray(np.array(classes)[places])
 
 
 def read_known_labels(table: Table, name: str, classes: Array) -> Array:
     """The place of each row's label among a model's classes, or -1 where it has none."""
     cells = table.text(name)
     codes, distinct = cells.factorize()
-    places: Array = find_spellings(distinct.tolist(), list(map(str, classes)))[codes]
+    places: Array = find_spellings(list(map(str, distinct)), list(map(str, classes)))[codes]
     advice = f"Write one of the model's classes ({preview(classes)}), or nothing."
     table.refuse(~cells.isin(MISSING) & (places < 0), name, advice)
     return places

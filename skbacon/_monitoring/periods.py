@@ -41,7 +41,7 @@ def read_periods(periods: Any, n_rows: int) -> tuple[Array, "pd.Index[Any]"]:
         index = pd.Index(index.to_numpy())
     if not is_ordered and index.inferred_type in ("string", "mixed-integer"):
         places, names = read_text_periods(codes, pd.Series(index.astype(str)))
-        index = index[places.argsort()] if len(names) == len(index) else pd.Index(names)
+        index = index.take(places.argsort()) if len(names) == len(index) else pd.Index(names)
         return places[codes], index.rename("period")
 
     moments = _as_moments(index) if _are_fine(len(index), n_rows) else None
