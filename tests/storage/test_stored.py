@@ -12,12 +12,13 @@ import sklearn
 import skops.io
 from numpy.testing import assert_allclose, assert_array_equal
 from packaging.version import Version
+from sklearn.base import clone
 
 import skbacon
 from benchmarks.study.presets import PRESETS
 from benchmarks.study.tables import make_tables
 from skbacon.__main__ import main
-from tests.fixtures.make import as_input
+from tests.fixtures.make import as_input, biased_problem
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 MODELS = sorted([*FIXTURES.glob("*/*.pkl.gz"), *FIXTURES.glob("*/*.skops.gz")])
@@ -99,10 +100,17 @@ def test_saved_calibrators_predict_the_same(path, tmp_path):
 
 @pytest.mark.parametrize("name", ["stream-window", "stream-scores"])
 def test_a_stored_adapter_goes_on_with_its_stream(name):
-    adapter, inputs, results = load(FIXTURES / f"0.2.0/{name}.pkl.gz")
+    adapter, inputs, _ = load(FIXTURES / f"0.2.0/{name}.pkl.gz")
     assert adapter.partial_fit(inputs[:1]).n_samples_seen_ == 481
     assert adapter.drift_ == "inputs"
-    assert np.mean(adapter.predict(inputs) == results["predict"]) > 0.8
+    layer, X, _, _ = biased_problem(960)
+    seen = X[1::2] + np.arange(8, dtype="f4")
+    if name == "stream-scores":
+        seen = skbacon.LogitTransformer(layer).fit_transform(X[1::2]) / 2 + [6, 0, -3]
+    fresh = clone(adapter).fit(np.r_[seen, inputs[:1]])
+    np.testing.assert_allclose(
+        adapter.predict_proba(inputs), fresh.predict_proba(inputs), atol=1e-3
+    )
 
 
 @pytest.mark.parametrize("folder", sorted(FIXTURES.glob("*/command")), ids=lambda f: f.parent.name)
