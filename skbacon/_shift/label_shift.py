@@ -160,11 +160,13 @@ class PriorAdapter(Classifier, Wrapper):
         proba, drift = _predict_and_test(inner, X, sample_weight)
         weights = check_weights(sample_weight, len(proba))
         source = self.source_priors_
-        estimate = estimate_shares(proba, weights, source).shares
+        # The calibration rows, where they are known, add their own noise to the old shares.
+        counts = inner.summary.reference["counts"] if inner.can_adapt else np.array([np.inf])
+        estimate, p_value = estimate_shares(proba, weights, source, counts.sum())
         max_harm = harm_allowed_to_shares(sensitivity_of(proba, weights), drift)
         self.estimated_priors_ = estimate
         self.priors_ = source
-        if np.array_equal(estimate, source):
+        if p_value >= LEVEL:
             return self
         if not max_harm:
             warn_caller(
@@ -177,8 +179,7 @@ class PriorAdapter(Classifier, Wrapper):
         proba = proba[_draw_by_weight(weights)].astype(np.float64).clip(1e-300, None)
         start = source
         if drift is not None and not drift.is_found:
-            is_scarce = inner.summary.reference["counts"] < MIN_ROWS_IN_MEAN
-            start = _free_scarce_classes(proba, source, estimate, is_scarce)
+            start = _free_scarce_classes(proba, source, estimate, counts < MIN_ROWS_IN_MEAN)
         self.priors_ = _safe_shares(proba * start / source, start, estimate, max_harm)
         return self
 
@@ -234,9 +235,7 @@ class SharesEstimate(NamedTuple):
     p_value: float
 
 
-def estimate_shares(
-    proba: Array, weights: Array, source: Array, n_source: float = np.inf
-) -> SharesEstimate:
+def estimate_shares(proba: Array, weights: Array, source: Array, n_source: float) -> SharesEstimate:
     """The most probable shares under a Dirichlet prior about `source`, which `proba` assumes.
 
     The prior is as wide as the class totals show it to be, beyond chance. So the shares stay as

@@ -108,9 +108,7 @@ def test_a_stored_adapter_goes_on_with_its_stream(name):
     if name == "stream-scores":
         seen = skbacon.LogitTransformer(layer).fit_transform(X[1::2]) / 2 + [6, 0, -3]
     fresh = clone(adapter).fit(np.r_[seen, inputs[:1]])
-    np.testing.assert_allclose(
-        adapter.predict_proba(inputs), fresh.predict_proba(inputs), atol=1e-3
-    )
+    assert_allclose(adapter.predict_proba(inputs), fresh.predict_proba(inputs), atol=1e-3)
 
 
 @pytest.mark.parametrize("folder", sorted(FIXTURES.glob("*/command")), ids=lambda f: f.parent.name)
