@@ -85,6 +85,11 @@ def largest_columns(values: Batch, k: int) -> Batch:
     """The columns of each row's `k` largest values, in any order."""
     if not isinstance(values, np.ndarray):
         return values.topk(k).indices
+    # NumPy partitions values far faster than their indices, which are needed only to break ties.
+    is_large = values >= np.partition(values, -k)[:, -k, None]
+    places = np.flatnonzero(is_large)
+    if len(places) == k * len(values):
+        return places.reshape(-1, k) % values.shape[1]
     return np.argpartition(values, -k)[:, -k:]
 
 

@@ -120,7 +120,7 @@ def _fit_scored(rows: Rows, settings: Settings, priors: Array | None) -> Geometr
     scaled = start.apply(rows.scores)
     lowering = np.zeros(n_classes)
     if priors is None:  # Or the user has said which classes to expect.
-        start, lowering = lower_missing(start, rows, counts)
+        start, lowering = lower_missing(start, scaled, rows, counts)
     shares = assumed_shares(scaled, rows, counts, lowering)
     start = refit_affine(start, rows, trust)
 

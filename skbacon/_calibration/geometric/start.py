@@ -74,9 +74,9 @@ def fit_scale(rows: Rows, max_beta: float) -> tuple[float, Start]:
     return beta, Start(beta, np.zeros(rows.n_classes))
 
 
-def lower_missing(start: Start, rows: Rows, counts: Array) -> tuple[Start, Array]:
+def lower_missing(start: Start, logits: Array, rows: Rows, counts: Array) -> tuple[Start, Array]:
     """Lower the classes of which far more rows were expected than came, and say by how much."""
-    pools, wanted = shortfalls(start.apply(rows.scores), rows, counts)
+    pools, wanted = shortfalls(logits, rows, counts)
     lowering = np.zeros(len(counts))
     for _ in range(_N_TURNS if len(wanted) else 0):
         expected = pools @ expected_counts(start.apply(rows.scores), rows)
