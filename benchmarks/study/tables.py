@@ -59,9 +59,8 @@ def make_tables(preset: Preset, results: pd.DataFrame) -> dict[str, pd.DataFrame
         tables[title] = pd.DataFrame(rows, ["Accuracy", *PAPERS_METHODS]).T.rename_axis("Network")
     headings = {"ece": "ECE", "ace": "ACE", "log_loss": "Log loss", "accuracy": "Accuracy"}
     for network in networks:
-        table = (
-            cells[network.name].unstack("metric").loc[results["method"].unique(), list(headings)]
-        )
+        methods = results.loc[results["network"] == network.name, "method"].unique()
+        table = cells[network.name].unstack("metric").loc[methods, list(headings)]
         table = table.rename(columns=headings).rename_axis(index="Method", columns=None)
         tables[f"Every method on {network.name}"] = table.fillna("–")
     chosen = overall(results).groupby(["network", "metric"], sort=False)["value"].first().unstack()

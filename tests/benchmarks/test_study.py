@@ -15,7 +15,6 @@ from scipy.special import softmax
 from benchmarks.study import __main__ as study
 from benchmarks.study import data, publish
 from benchmarks.study.small_maps import speed_up_at_32px
-from benchmarks.study.tables import as_markdown, make_tables
 from benchmarks.study.whole_networks import Training, train_together
 from skbacon import load_decision_vectors
 from tests import oracle
@@ -117,9 +116,5 @@ def test_the_faster_resnet_has_the_same_outputs_and_gradients():
     torch.testing.assert_close(*(torch.autograd.grad(y[0, 0], X) for y in (found, expected)))
 
 
-@pytest.mark.parametrize(
-    "path", sorted(publish.RESULTS.glob("*/results.csv")), ids=lambda path: path.parent.name
-)
-def test_the_manual_has_the_tables_of_the_kept_results(path):
-    tables = make_tables(study.PRESETS[path.parent.name], pd.read_csv(path))
-    assert as_markdown(tables) in publish.PAGE.read_text(encoding="utf-8")
+def test_the_manual_has_the_tables_of_the_kept_results():
+    assert publish.page_tables() in publish.PAGE.read_text(encoding="utf-8")
