@@ -285,8 +285,9 @@ def fit_candidates(scores: Array, lists: Lists, y: Array) -> CandidateMap:
     proba = None
     if has_several:
         row_terms = _row_terms(terms, logits, lists)
-        state["each"] = _fit_regression(row_terms, y, _OTHER_RIDGE * np.sqrt(lists.sizes.mean()))
-        proba = _apply_regression(state["each"], row_terms)
+        each = _fit_regression(row_terms, y, _OTHER_RIDGE * np.sqrt(lists.sizes.mean()))
+        state["each"] = each
+        proba = _apply_regression(each, row_terms)
     if not is_always_one:
         query_terms = _query_terms(terms, logits, lists, proba)
         state["any"] = _fit_regression(query_terms, lists.max(y), _OTHER_RIDGE)
@@ -343,7 +344,7 @@ def _score_terms(state: CandidateMap, scores: Array) -> Array:
     is_missing = scores <= state["least"]
     with np.errstate(over="ignore"):
         scaled = ((scores - state["centre"]) / state["scale"]).clip(-_MAX_SCORE, _MAX_SCORE)
-    return np.c_[np.where(is_missing, state["floor"], scaled), is_missing]
+    return np.asarray(np.c_[np.where(is_missing, state["floor"], scaled), is_missing])
 
 
 def _fit_softmax(terms: Array, lists: Lists, y: Array) -> Array:
@@ -369,7 +370,7 @@ def _fit_softmax(terms: Array, lists: Lists, y: Array) -> Array:
         mean_terms = sum_by(lists.queries, centred, n_queries, shares)
         hessian = centred.T * expected @ centred - mean_terms.T * n_right @ mean_terms
         gradient = (expected - y) @ centred + ridge * coefficients
-        return np.linalg.lstsq(hessian + np.diag(ridge), gradient)[0]
+        return np.asarray(np.linalg.lstsq(hessian + np.diag(ridge), gradient)[0])
 
     start = np.zeros(terms.shape[1])
     return np.asarray(damped_newton(loss, newton_step, start, _TOLERANCE * len(y)) / spread)
@@ -381,7 +382,7 @@ def _row_terms(terms: Array, logits: Array, lists: Lists) -> Array:
     rivals_share = (-np.expm1(log_shares)).clip(1e-3)
     ranks = pd.Series(-logits).groupby(lists.queries).rank().to_numpy()
     of_list = _list_terms(terms, logits, lists)[lists.queries]
-    return np.c_[terms, log_shares - np.log(rivals_share), np.log(ranks), of_list]
+    return np.asarray(np.c_[terms, log_shares - np.log(rivals_share), np.log(ranks), of_list])
 
 
 def _query_terms(terms: Array, logits: Array, lists: Lists, proba: Array | None) -> Array:
@@ -391,14 +392,14 @@ def _query_terms(terms: Array, logits: Array, lists: Lists, proba: Array | None)
     else:
         log_none = lists.sum(np.log1p(-proba.clip(_LEAST_PROBA, 1 - _LEAST_PROBA)))
         main = np.log(-np.expm1(log_none)) - log_none
-    return np.c_[main, _list_terms(terms, logits, lists)]
+    return np.asarray(np.c_[main, _list_terms(terms, logits, lists)])
 
 
 def _list_terms(terms: Array, logits: Array, lists: Lists) -> Array:
     """For each query: its best logit, its log length, and each ranker's mean score."""
     scores = terms[:, : terms.shape[1] // 2].clip(-_MAX_RIVAL_SCORE, _MAX_RIVAL_SCORE)
     means = sum_by(lists.queries, scores, len(lists.sizes)) / lists.sizes[:, None]
-    return np.c_[lists.max(logits), np.log(lists.sizes), means]
+    return np.asarray(np.c_[lists.max(logits), np.log(lists.sizes), means])
 
 
 def _fit_regression(terms: Array, y: Array, ridge: float) -> Regression:

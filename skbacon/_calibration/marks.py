@@ -200,7 +200,8 @@ def _break_order(tally: _Tally) -> Array:
 
     def between(start: Array, stop: Array) -> Array:
         ends = np.clip([start, stop], 0, edges[-1])
-        return np.r_[np.diff(np.interp(ends, edges, events_under), axis=0), np.diff(ends, axis=0)]
+        n_events = np.diff(np.interp(ends, edges, events_under), axis=0)
+        return np.concatenate([n_events, np.diff(ends, axis=0)])
 
     lower = between(edges[found] - width, edges[found])
     higher = between(edges[found + 1], edges[found + 1] + width)

@@ -136,7 +136,7 @@ class ScoreCalibrator(MatrixCalibrator):
                 f"{cls.__name__} takes no model, but a model's scores as X. To calibrate the "
                 f"{type(args[0]).__name__} itself, use AutoCalibrator(model).fit(X, y)."
             )
-        return super().__new__(cls)
+        return super().__new__(cls)  # type: ignore[no-any-return]
 
     def _read_labelled(self, X: Any, given: Rows) -> Stream:
         check_option("input", self.input, *INPUTS)

@@ -139,7 +139,8 @@ def _fitted_values(value: Any, seen: set[int], *, is_fitted: bool) -> Iterator[A
     elif isinstance(value, pd.Series | pd.DataFrame):
         yield from _fitted_values(value.to_numpy(), seen, is_fitted=is_fitted)
     elif sparse.issparse(value):
-        yield from _fitted_values(sparse.coo_array(value).data, seen, is_fitted=is_fitted)
+        matrix: Any = value
+        yield from _fitted_values(sparse.coo_array(matrix).data, seen, is_fitted=is_fitted)
     elif is_instance(value, "sklearn.tree._tree", "Tree"):
         yield from (value.feature, value.threshold, value.value)
     elif is_torch_network(value):

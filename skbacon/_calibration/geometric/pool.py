@@ -262,7 +262,7 @@ def _standardise(inputs: Array | None, logits: Array, weights: Array) -> tuple[A
     variances = variances.clip(0) + _LEAST_INPUT_VARIANCE
     shrunk = variances + variances.mean()
     axes /= np.sqrt(shrunk * (variances / shrunk).sum())
-    to_inputs = linalg.block_diag(1, axes)
+    to_inputs = linalg.block_diag(np.eye(1), axes)
     to_inputs[0, 1:] = -centre @ axes
     design = np.c_[np.ones(len(inputs)), inputs] @ to_inputs
     return design.astype(logits.dtype), to_inputs

@@ -1,6 +1,6 @@
 """Give a model's scores the form that the geometric map takes, when there are no vectors."""
 
-from typing import NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -172,7 +172,7 @@ def _solve_logits(scored: Rows, shares: Array) -> Array:
         excess = apply_geometric(state, Rows(logits, _as_vectors(logits))).scores[0] - wanted
         return np.asarray(excess - excess.mean())
 
-    options = {"sigma_0": 1 / state["slope"], "fatol": _SOLVED, "maxfev": _MAX_EVALUATIONS}
+    options: Any = {"sigma_0": 1 / state["slope"], "fatol": _SOLVED, "maxfev": _MAX_EVALUATIONS}
     solved = []
     for wanted in np.log(shares):
         start = (wanted - state["intercept"]) / state["slope"]
