@@ -479,7 +479,7 @@ def _draw_by_weight(weights: Array) -> Array:
     """Evenly spaced rows among the copies that the weights stand for."""
     ends = np.cumsum(weights)
     n_rows = int(np.clip(ends[-1].round(), 1, _ROWS_TO_TEST))
-    return np.searchsorted(ends, (np.arange(n_rows) + 0.5) * ends[-1] / n_rows)
+    return np.asarray(np.searchsorted(ends, (np.arange(n_rows) + 0.5) * ends[-1] / n_rows))
 
 
 def _add_offset(state: dict[str, Batch], rows: Rows) -> Rows:
