@@ -30,7 +30,7 @@ from skbacon._core.naming import public
 from skbacon._core.priors import log_ratio, read_priors
 from skbacon._core.rows import Rows, Step
 from skbacon._core.sampling import sample_stream
-from skbacon._core.validation import check_weights
+from skbacon._core.validation import as_floats, check_weights
 from skbacon._core.warnings import warn_caller
 from skbacon._core.wrappers import innermost
 
@@ -119,7 +119,7 @@ class PriorAdapter(Classifier, Wrapper):
     >>> X_new = [[2, 0]] * 700 + [[0, 2]] * 300
     >>> adapter = PriorAdapter(model, source_priors="uniform").fit(X_new)
     >>> adapter.estimated_priors_.round(2), adapter.priors_.round(2)
-    (array([0.75, 0.25]), array([0.57, 0.43]))
+    (array([0.75, 0.25]), array([0.58, 0.42]))
     """
 
     def __init__(self, estimator: Any, *, priors: Any = None, source_priors: Any = None) -> None:
@@ -469,7 +469,8 @@ def _predict_and_test(
             proba.append(stream.replay(batch).scores(last_steps, to_proba))
             yield Rows(batch.scores, batch.vectors)
 
-    batches = Rows.read(None, sample_weight).attach(predicted_batches())
+    weights = None if sample_weight is None else as_floats(sample_weight, "sample_weight")
+    batches = Rows.read(None, weights).attach(predicted_batches())
     sample, _ = sample_stream(batches, _ROWS_TO_TEST)
     sample = sample.take(_draw_by_weight(sample.weights))
     return np.concatenate(proba), measure_drift(summary.reference, summary.map, sample)

@@ -226,7 +226,7 @@ def test_autocast_leaves_the_calibrator_in_full_precision():
 def test_an_abstainer_adds_an_output_and_the_file_needs_only_onnxruntime(case, tmp_path):
     adapter, _ = case
     inputs = X + 1  # It has seen the labels of its own rows.
-    rule = Abstainer(adapter, max_error=0.05).fit(inputs, np.roll(NAMES, 1)[Y])
+    rule = Abstainer(adapter, max_error=0.03).fit(inputs, np.roll(NAMES, 1)[Y])
     accepted = rule.accept(inputs)
     assert 0.2 < accepted.mean() < 1
     assert_array_equal(to_torch(rule)(torch.tensor(inputs))[1], accepted)
