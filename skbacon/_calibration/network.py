@@ -6,12 +6,13 @@ from typing import Any
 from sklearn.base import is_classifier
 from sklearn.utils.validation import validate_data
 
+from skbacon._core.arrays import is_instance
 from skbacon._core.description import Source
 from skbacon._core.estimator import Estimator
 from skbacon._core.options import Options
 from skbacon._core.own_rows import refusing_own_rows
 from skbacon._core.rows import Rows, Stream
-from skbacon._core.wrappers import innermost
+from skbacon._core.wrappers import innermost, unwrap
 from skbacon._network.answers import with_answer_tokens
 from skbacon._network.digests import quick_digest
 from skbacon._network.extractor import RunRequest, extract, is_torch_network
@@ -72,13 +73,22 @@ class NetworkEstimator(Estimator):
         options = self._options()
         # A torch network's input may be token ids, whose width differs between calls.
         has_width = not is_torch_network(innermost(self.network)[0]) and options.returns is None
-        if hasattr(X, "columns") or (has_width and len(getattr(X, "shape", ())) == 2):
-            validate_data(self, X, reset=request.given is not None, skip_check_array=True)
+        has_columns = hasattr(X, "columns") or (has_width and len(getattr(X, "shape", ())) == 2)
+        is_fitting = request.given is not None
+        if has_columns and (is_fitting or not _picks_columns_by_name(self.network)):
+            validate_data(self, X, reset=is_fitting, skip_check_array=True)
         return extract(self.network, X, options, request)
 
     def _network_source(self) -> Source:
         readout = (self._readout or {}) | {"digest": self._network_digest}
         return Source(self._fitted_options(), self.network, readout, self.output_layer_)
+
+
+def _picks_columns_by_name(model: Any) -> bool:
+    """Whether it takes a data frame's columns in any order, and among others."""
+    first = next(iter(unwrap(model)[0]), None)
+    is_picker = is_instance(first, "sklearn.compose", "ColumnTransformer")
+    return is_picker and hasattr(first, "feature_names_in_")
 
 
 def _complete_readout(state: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Find a table's score columns, and which class each is the score of."""
 
+import re
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -21,10 +22,12 @@ from skbacon._core.frames import find_score_columns, fold, match_columns, named_
 from skbacon._core.labels import Examples, are_column_numbers, find_columns, preview
 from skbacon._core.mislabelling import find_swap
 from skbacon._core.pairing import scored_column
+from skbacon._core.validation import wrong_sums
 from skbacon._core.warnings import warn_caller
 
 # Only this many scores are read to check a pairing.
 _SAMPLED_SCORES = 2**19
+_SCORE_NAME = re.compile(r"prob|score|risk|pred|^p(?![a-z])", re.IGNORECASE)
 # Labels of which the second is the positive one.
 USUAL_PAIRS = (("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"))
 
@@ -72,6 +75,8 @@ def find_pairing(
     seen = _in_order(_one_spelling_each(spellings, others, columns))
     if len(seen) < 2 and columns is None:
         raise _one_class(seen)
+    if kind == "proba" and not (columns or replies or find_score_columns(others, seen)):
+        columns = _unnamed_columns(table, [each for each in others if each not in features], seen)
     names = list(columns or seen) if replies else _score_columns(table, others, columns, seen)
     is_single = len(names) == 1 and len(seen) == 2
     if is_single:
@@ -126,6 +131,34 @@ def find_wrong_and_right(tables: Sequence[Table], label: str, positive: str | No
     return sorted(seen, key=fold)
 
 
+def find_fractions(table: Table, names: list[str]) -> pd.DataFrame:
+    """Those of the columns whose numbers lie from 0 to 1, and are not all whole."""
+    fractions = {}
+    for name in names:
+        if table.text(name).str.fullmatch(NUMBER).all():
+            values = read_numbers(table, name)
+            if values.between(0, 1).all() and (values % 1).any():
+                fractions[name] = values
+    return pd.DataFrame(fractions)
+
+
+def are_probabilities(fractions: pd.DataFrame) -> bool:
+    """Whether there is one column, or several that sum to 1."""
+    n_columns = len(fractions.columns)
+    return n_columns == 1 or (n_columns > 1 and not len(wrong_sums(fractions.to_numpy())))
+
+
+def _unnamed_columns(table: Table, others: list[str], seen: list[str]) -> list[str] | None:
+    """The only columns that can hold these labels' probabilities, if there are such."""
+    once = table.cells.columns.drop_duplicates(keep=False)
+    names = [name for name in others if name in once and not name.endswith(RAW_SUFFIX)]
+    fractions = find_fractions(table.head(), names)
+    fits = are_probabilities(fractions) and max(len(fractions.columns), 2) == len(seen)
+    # One column of fractions may as well be a feature, so its name must suggest a score.
+    is_score = len(fractions.columns) > 1 or any(map(_SCORE_NAME.search, fractions))
+    return list(fractions) if fits and is_score else None
+
+
 def _one_spelling_each(
     labels: list[str], header: list[str], columns: Sequence[str] | None
 ) -> list[str]:
@@ -155,7 +188,7 @@ def _score_columns(
     names = [table.find(others[column]) for column in sorted(find_score_columns(others, seen))]
     if not names:
         raise ValueError(
-            f"{table.path} has no column named like a label, such as {seen[0]!r}. Name the "
+            f"{table.path} has no column named like each label, such as {seen[0]!r}. Name the "
             f"scores with --columns{f' {others[0]}' if len(others) == 1 else ''}, or a language "
             "model's replies with --replies."
         )

@@ -11,19 +11,22 @@ from skbacon._command.columns import (
     CALIBRATED_SUFFIX,
     CHANCE,
     MISSING,
-    NUMBER,
     RAW_SUFFIX,
     read_names,
-    read_numbers,
 )
-from skbacon._command.pairing import USUAL_PAIRS, Pairing, find_pairing
+from skbacon._command.pairing import (
+    USUAL_PAIRS,
+    Pairing,
+    are_probabilities,
+    find_fractions,
+    find_pairing,
+)
 from skbacon._command.tables import Table, read_chunks, spelt_like
 from skbacon._core.arrays import Array
 from skbacon._core.description import Description, Source
 from skbacon._core.frames import find_score_columns
 from skbacon._core.labels import Classes, preview
 from skbacon._core.rows import Rows, Stream
-from skbacon._core.validation import wrong_sums
 
 # Columns are paired with classes by this many of the first labelled rows, and one of each label.
 _MAX_EXAMPLES = 5000
@@ -84,13 +87,8 @@ def _find_columns(table: Table, others: list[str], labels: list[str]) -> list[st
     skipped = [CHANCE, *map(table.find, others)]
     skipped += [name + RAW_SUFFIX for name in table.cells.columns]
     names = list(table.cells.columns.drop_duplicates(keep=False).difference(skipped, sort=False))
-    fractions = {}
-    for name in names:
-        if table.text(name).str.fullmatch(NUMBER).all():
-            values = read_numbers(table, name)
-            if values.between(0, 1).all() and (values % 1).any():
-                fractions[name] = values
-    if len(fractions) == 1 or (fractions and not len(wrong_sums(pd.DataFrame(fractions).values))):
+    fractions = find_fractions(table, names)
+    if are_probabilities(fractions):
         return list(fractions)
     named = [names[column] for column in find_score_columns(names, labels)]
     # Beside calibrated columns, either set may have been served.
@@ -99,7 +97,7 @@ def _find_columns(table: Table, others: list[str], labels: list[str]) -> list[st
     found = f" The fractions in {preview(np.array(list(fractions)))} do not sum to 1."
     raise ValueError(
         f"Name the columns of {table.path} that hold the probabilities, with --columns."
-        + (found if fractions else "")
+        + (found if len(fractions.columns) else "")
     )
 
 

@@ -299,7 +299,9 @@ def read_classes(
     classes = Classes.of_columns(labels)
     may_be_encoded = known.are_the_models or classes.labels.dtype.kind in "US"
     if are_numbers and may_be_encoded and not set(seen.tolist()) <= set(classes.labels.tolist()):
-        return _numbered_classes(classes, examples)
+        numbered = _numbered_classes(classes, examples)
+        _check_numbering(numbered, examples)
+        return numbered
     find_columns(seen, classes.labels)
     return classes
 
@@ -316,6 +318,17 @@ def _numbered_classes(classes: Classes, examples: Examples | None) -> Classes:
         if (predicted == y).sum() >= (predicted == classes.order[y]).sum():
             return Classes(numbers, numbers, classes.column_labels)
     return Classes(numbers, classes.order, classes.labels)
+
+
+def _check_numbering(classes: Classes, examples: Examples | None) -> None:
+    """Refuse numbers that clearly stand for other labels, as ``y == "bad"`` does for "good"."""
+    if examples is None or examples.n_rows <= _MAX_TOY_ROWS:
+        return
+    if find_swap(examples.scores, classes.order[examples.y], examples.weights):
+        raise ValueError(
+            f"y has numbers, which are taken for the labels {preview(classes.names)} from 0 on, "
+            "but the model's scores contradict that. Pass the labels themselves as y."
+        )
 
 
 def are_ignored(y: Array, ignore_index: Any) -> Array:

@@ -72,10 +72,15 @@ def refusing_own_rows(cure: str) -> Iterator[None]:
         _matches.reset(token)
     for matches in by_model.values():
         if matches.exceed(max(_SHARE_TO_REFUSE * matches.n_rows, _ROWS_TO_REFUSE)):
-            raise ValueError(
-                f"X has rows that {matches.how}. It has seen their labels, and does better on "
-                f"them than it will on new rows. {cure}"
-            )
+            raise own_rows_error(matches.how, cure)
+
+
+def own_rows_error(how: str, cure: str) -> ValueError:
+    """The refusal of rows that a model has seen. `how` completes "rows that …"."""
+    return ValueError(
+        f"X has rows that {how}. It has seen their labels, and does better on them than it will "
+        f"on new rows. {cure}"
+    )
 
 
 def matches_with(known: KnownRows, how: str = _CALIBRATED) -> Matches | None:

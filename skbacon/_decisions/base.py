@@ -14,8 +14,9 @@ from skbacon._core.labels import as_groups, as_labels
 from skbacon._core.meta_estimator import Wrapper
 from skbacon._core.own_rows import refusing_own_rows
 from skbacon._core.validation import check_fraction
-from skbacon._core.wrappers import innermost
+from skbacon._core.wrappers import innermost, unwrap
 from skbacon._decisions.splitting import fit_on_a_part, is_unfitted_calibrator
+from skbacon._network.trees import find_trees, refuse_training_rows
 
 
 class RuleRows(NamedTuple):
@@ -95,6 +96,7 @@ class GuaranteedRule(DecisionRule):
         if groups is None and hasattr(last, "_groups_of"):
             groups = last._groups_of(X)
         units = None if groups is None else as_groups(groups, len(labels))
+        given = X, labels
         if is_unfitted_calibrator(self.estimator):
             random = check_random_state(self.random_state)
             self.estimator_, X, left = fit_on_a_part(
@@ -109,4 +111,17 @@ class GuaranteedRule(DecisionRule):
             f"{type(self).__name__} on the other. Or give it the calibrator unfitted."
         ):
             proba = self._from_proba(X, np.asarray)
-        return RuleRows(X, proba, as_labels(labels, len(proba)), units)
+        rows = RuleRows(X, proba, as_labels(labels, len(proba)), units)
+        self._refuse_training_rows(*given)
+        return rows
+
+    def _refuse_training_rows(self, X: Any, y: Array) -> None:
+        """Show a forest all the rows, since it cannot recognise a part of its own."""
+        transformers, last = unwrap(self._model)
+        for place, part in enumerate([*transformers, last]):
+            model = getattr(part, "network", part)
+            if find_trees(innermost(model)[0]):
+                for earlier in transformers[:place]:
+                    X = earlier.transform(X)
+                refuse_training_rows(*innermost(model, X), y)
+                return

@@ -30,6 +30,7 @@ from skbacon._core.wrappers import innermost
 from skbacon._network import arrays
 from skbacon._network.answers import answer_words, with_answer_tokens
 from skbacon._network.pipelines import check_is_single_label, configured_labels, is_pipeline
+from skbacon._network.trees import refuse_training_rows
 
 _EMPTY = "X is empty: it has 0 samples, and at least 1 is needed."
 # Enough rows to see which way of reading numbered labels the network agrees with.
@@ -154,6 +155,8 @@ def extract(network: Any, X: Any, options: Options, request: RunRequest) -> Stre
     first = next(batches, None)
     if first is None:
         raise ValueError(_EMPTY)
+    if given.labels is not None:
+        refuse_training_rows(network, X, given.labels)
     if reader is not None:  # It has found the head on the first batch.
         layer = reader.layer
         readout = reader.readout if answers is None else reader.readout | {"answers": answers}

@@ -322,7 +322,10 @@ def _parse(text: str | bytes) -> Any:
     except ValueError:
         parsed = text
     if not isinstance(parsed, dict | list | None):
-        raise ValueError(f"{text!r:.60} is only text. Pass the whole reply, with its logprobs.")
+        raise ValueError(
+            f"{text!r:.60} is only text, and no JSON object. Pass the whole reply with its "
+            "logprobs, and store it with json.dumps or model_dump_json, not with str."
+        )
     return parsed
 
 

@@ -63,6 +63,11 @@ def reasons(found: Findings) -> list[str]:
     lowest = found["lowest_log_loss"]
     failing = _failing(found)
     lines = [_describe_subgroup(found, failing[0])] if failing else []
+    if found["calibrators"][RAW]["accuracy"] == 1:
+        lines.append(
+            "The raw model is right on every row, as on rows that it was trained on. If it was, "
+            "none of this holds: use held-out rows."
+        )
     for other, key in (RAW, "gain_over_raw"), (TEMPERATURE, "gain_over_temperature"):
         if other != name and key in found:
             lines.append(f"Against {_NAMES[other]}, its log loss is {_gain(found[key])}.")

@@ -97,3 +97,18 @@ def test_columns_in_the_wrong_order_are_refused(order):
     assert len(pairs(dict(zip(names, logits.T, strict=True)), y)) == len(order)
     with pytest.raises(ValueError, match="contradict"):
         pairs(dict(zip(names, logits.T[order], strict=True)), y)
+
+
+def test_the_only_columns_of_probabilities_need_no_naming():
+    p = np.linspace(0.05, 0.95, 10)
+    cells = pd.DataFrame({"age": range(10), "y": np.where(p > 0.5, "bad", "good")})
+
+    def found(**columns):
+        table = Table(Path("scores.csv"), cells.assign(**columns), None)
+        return find_pairing([table], "y", "proba").pairs
+
+    assert found(prob_bad=p) == {"prob_bad": "bad"}
+    assert found(first=p, second=1 - p) == {"first": "bad", "second": "good"}
+    for columns in {"debt_ratio": p}, {"score": p, "debt_ratio": p}:
+        with pytest.raises(ValueError, match="--columns"):
+            found(**columns)
