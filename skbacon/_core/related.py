@@ -44,6 +44,8 @@ _MIN_Z_SCORE = 4.0
 # So does a jump by this factor at this share of those rows.
 _CLEAR_JUMP = 3.0
 _MIN_CLEAR_SHARE = 0.1
+# A set with this share of the rows and mixed labels is a region, where new rows will lie too.
+_REGION_SHARE = 0.05
 # Where the sets of near copies overlap, they are gathered into clusters of about this many rows.
 _CLUSTER_ROWS = 24
 # Among independent rows, labels differ up to this many times as often so far out as next door.
@@ -96,6 +98,8 @@ def link_near_copies(values: Array, y: Array, units: Array) -> Array:
     labels = _number_labels(y[first])
     are_small = np.median(np.bincount(labels)[labels]) < MIN_ROWS_IN_MEAN * _CLUSTER_ROWS
     linked = search.link(_CLEAR_JUMP if are_small and found.in_clear_jumps else 1)
+    if not found.in_clear_jumps:
+        linked = _without_regions(linked, labels)
     if found.overlapping and not are_small:
         linked = _Search(values, y, first[_first_rows(linked)]).cluster(np.bincount(linked))[linked]
     linked = _without_classes(linked, labels)
@@ -266,7 +270,21 @@ def _without_classes(units: Array, labels: Array) -> Array:
     pairs = pd.factorize(units * (labels.max() + 1) + labels)[0]
     in_set = np.bincount(pairs)[pairs]
     is_most = (2 * in_set > np.bincount(labels)[labels]) & (2 * in_set > np.bincount(units)[units])
-    is_undone = np.bincount(units, is_most)[units] > 0
+    return _undo(units, np.bincount(units, is_most)[units] > 0)
+
+
+def _without_regions(units: Array, labels: Array) -> Array:
+    """Undo any large set whose labels disagree. Slight jumps can enclose a whole dense region."""
+    sizes = np.bincount(units)
+    pairs = pd.factorize(units * (labels.max() + 1) + labels)[0]
+    n_agreeing = np.zeros_like(sizes)
+    np.maximum.at(n_agreeing, units, np.bincount(pairs)[pairs])
+    is_large = sizes > max(_REGION_SHARE * len(units), _CLUSTER_ROWS)
+    return _undo(units, (is_large & (n_agreeing < (1 - _MAX_DISAGREEING) * sizes))[units])
+
+
+def _undo(units: Array, is_undone: Array) -> Array:
+    """Number the sets anew, with each of these rows alone."""
     return np.asarray(pd.factorize(np.where(is_undone, -1 - np.arange(len(units)), units))[0])
 
 

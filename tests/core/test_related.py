@@ -72,3 +72,11 @@ def test_near_copies_share_a_fold():
     assert log_loss(y, LogitCalibrator().fit_predict_proba(X, y)) > 0.98 * log_loss(
         y, softmax(X, 1)
     )
+
+
+def test_a_dense_region_among_near_copies_is_no_set_of_copies():
+    X, y = (each[:400] for each in near_copies(4, 0.1))
+    region, mixed = calibrated(70, 4, seed=3)
+    units = link_rows(np.r_[X, 8 + region / 4], np.r_[y, mixed])
+    assert adjusted_rand_score(SUBJECTS[:400], units[:400]) > 0.8
+    assert len(set(units[400:])) == 70
