@@ -225,10 +225,11 @@ class GuaranteedThreshold(GuaranteedRule):
         """The raw score at which the threshold is reached, if there is one such score."""
         inner = self._wrapped()
         source = inner.source
-        if source.input is None or source.refusal or np.size(source.column_labels) != 1:
+        labels = source.column_labels
+        if source.input is None or source.refusal or labels is None or len(labels) != 1:
             return None
         # Times this sign, the flagged scores are the high ones.
-        sign = 1 if self._promise["label"] == source.column_labels[0] else -1
+        sign = 1 if self._promise["label"] == labels[0] else -1
         if self.threshold_ in (0, np.inf):
             return sign * (np.inf if self.threshold_ else -np.inf)
         stream = inner.read(rows.X)

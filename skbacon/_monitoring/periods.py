@@ -46,7 +46,8 @@ def read_periods(periods: Any, n_rows: int) -> tuple[Array, "pd.Index[Any]"]:
 
     moments = _as_moments(index) if _are_fine(len(index), n_rows) else None
     if moments is not None and not _are_whole_hours(moments):
-        days, index = moments.normalize().factorize()
+        days, midnights = moments.normalize().factorize()
+        index = pd.Index(midnights)
         codes = days[codes]
     _check_count(len(index))
     order = index.argsort()

@@ -31,7 +31,7 @@ from skbacon._core.validation import INPUTS, check_flag, check_option
 from skbacon._core.wrappers import empty_parameters, fill_empty, fit_with, innermost
 from skbacon._report import choosing, diagrams, findings, words
 from skbacon._report.compare import GEOMETRIC, InputFormat, score_calibrators
-from skbacon._report.findings import RAW
+from skbacon._report.findings import RAW, Findings
 from skbacon._report.outputs import Outputs, SinglePass, collect
 from skbacon._storage.writing import replacing
 
@@ -183,7 +183,7 @@ class AutoCalibrator(Classifier):
             winner = run.attach(fit(winner, input_format.input_of(winner, rows.X), given))
         self.best_estimator_ = winner
         self._set_classes(Classes.of_columns(winner.classes_))
-        self._found = found | {"is_from_python": True, "notes": []}
+        self._found: Findings = found | {"is_from_python": True, "notes": []}
         self._diagrams = diagrams.tabulate(found, comparison)
         return self
 
@@ -233,7 +233,7 @@ class AutoCalibrator(Classifier):
     def results_(self) -> pd.DataFrame:
         """The cross-fitted figures of the raw model and of each candidate."""
         check_is_fitted(self, "best_estimator_")
-        table = pd.DataFrame.from_dict(self._found["calibrators"], "index")[_RESULTS]
+        table = pd.DataFrame.from_dict(self._found["calibrators"], orient="index")[_RESULTS]
         table.insert(0, "chosen", table.index == self._found["recommended"])
         return table.rename_axis("calibrator")
 

@@ -47,10 +47,11 @@ def _of_risks(events: Events, thresholds: Array, groups: Array | None) -> dict[s
     errors = events.happened - events.risk
     curve = smooth_curve(events, 1 - LEVEL, design_effect(errors - errors.mean(), groups))
     counts, edges = risk_histogram(events, curve["risk"].max())
+    low, high = _rounded(edges[[0, -1]])
     benefit = threshold_table(events, thresholds)[["threshold", "net_benefit", "net_benefit_all"]]
     return {
         "smooth": {name: _rounded(values) for name, values in _as_arrays(curve).items()},
-        "histogram": (counts, np.linspace(*_rounded(edges[[0, -1]]), len(edges))),
+        "histogram": (counts, np.linspace(low, high, len(edges))),
         "benefit": _as_arrays(benefit),
     }
 

@@ -88,9 +88,10 @@ class SinglePass(ClassifierMixin, NetworkEstimator):  # type: ignore[misc]
         part.set_params(**{name: values[name] for name in values.keys() & parameters.keys()})
 
         for name in "n_features_in_", "feature_names_in_":
-            vars(part).pop(name, None)
             if hasattr(self, name):
                 setattr(part, name, getattr(self, name))
+            elif name in vars(part):
+                delattr(part, name)
         part.output_layer_ = self.output_layer_
         part._network_digest = self._network_digest
         part._readout = self._readout
