@@ -33,11 +33,13 @@ def sample_rows(
     """
     buffer = _Buffer(max_rows, partial(_select_distinct, links_groups=links_groups))
     class_totals: Any = None
+    n_counted = 0
     for batch in batches:
         for chunk in batch.map(to_numpy).chunks(max_rows):
             class_totals = pd.concat([class_totals, pd.Series(chunk.weights, chunk.labels)])
             class_totals = class_totals.groupby(level=0).sum()
             is_counted = chunk.weights > 0
+            n_counted += is_counted.sum()
             chunk = chunk._replace(
                 fingerprints=fingerprint(chunk.values),
                 n_merged=np.ones(chunk.n_rows),
@@ -49,16 +51,16 @@ def sample_rows(
 
     # Common values were all kept, so only the others stand for rows that were dropped.
     drawn = kept.weights * kept.priorities
-    sums = (
-        pd.DataFrame({"kept": kept.weights, "drawn": drawn}).groupby(kept.labels).transform("sum")
-    )
-    dropped = class_totals.reindex(kept.labels).to_numpy() - sums["kept"].to_numpy()
-    weights = kept.weights + dropped * drawn / sums["drawn"].to_numpy().clip(1e-300)
+    codes = class_totals.index.get_indexer(kept.labels)
+    dropped = class_totals.to_numpy()[codes] - np.bincount(codes, kept.weights)[codes]
+    weights = kept.weights + dropped * drawn / np.bincount(codes, drawn)[codes].clip(1e-300)
     if kept.groups is not None and not links_groups:
         groups = group_units(kept)
     else:
         groups = find_units(kept.fingerprints, kept.groups)
-    if kept.groups is None:
+    # Of a dense binary score, each class keeps narrow stripes, which would pass for near copies.
+    is_striped = not links_groups and kept.values.shape[1] <= 2 and kept.n_merged.sum() < n_counted
+    if kept.groups is None and not is_striped:
         groups = link_near_copies(kept.values, kept.labels, groups)
     seen = np.array(class_totals.index.tolist())
     return kept._replace(weights=weights, copies=kept.weights, groups=groups, priorities=None), seen

@@ -8,6 +8,8 @@ from sklearn.metrics import adjusted_rand_score, log_loss
 
 from skbacon import LogitCalibrator
 from skbacon._core.related import link_rows
+from skbacon._core.rows import Rows
+from skbacon._core.sampling import sample_rows
 
 SUBJECTS = np.arange(300).repeat(8)
 
@@ -28,6 +30,15 @@ def near_copies(n_classes, jitter):
 def test_independent_rows_are_left_alone(width):
     X, y = calibrated(2000, 40)
     assert np.bincount(link_rows(X[:, :width], X[:, 0] + y / 20 > 1)).max() <= 2
+
+
+def test_a_sample_of_a_dense_score_has_no_near_copies():
+    random = np.random.default_rng(0)
+    logits = random.normal(-3, 1.2, (100_000, 1))
+    y = logits[:, 0] > random.logistic(size=len(logits))
+    rows = Rows(logits, labels=y.astype(int), weights=np.ones(len(y)))
+    sample, _ = sample_rows([rows], 20_000, links_groups=False)
+    assert sample.groups.max() > 0.9 * sample.n_rows
 
 
 def test_a_tight_class_is_no_set_of_copies():

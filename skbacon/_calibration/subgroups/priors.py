@@ -79,6 +79,8 @@ def bin_column(
 
 def _count_subjects(values: Array, subjects: Array) -> Array:
     """How many subjects have each distinct value that is not missing, in rising order."""
+    if subjects.max() + 1 == len(subjects):  # Each has one row.
+        return tally(values)[1]
     is_first = ~pd.Series(pd.factorize(values)[0] * len(values) + subjects).duplicated().to_numpy()
     return tally(values[is_first])[1]
 

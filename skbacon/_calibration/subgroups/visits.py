@@ -35,19 +35,30 @@ def link_visits(table: Array, y: Array, errors: Array) -> Array | None:
         errors = errors @ np.random.default_rng(0).normal(size=(errors.shape[1], _N_ERROR_COLUMNS))
     errors = errors / (np.sqrt(np.square(errors).sum(1).mean()) or 1)
 
-    codes = [pd.factorize(values, use_na_sentinel=False)[0] for values in table.T]
-    # Measurements differ a little from visit to visit, so their near copies serve as a column.
-    is_measured = np.array([each.max() >= _MEASURED_SHARE * len(y) for each in codes])
-    if is_measured.sum() > 1:
-        codes.append(link_rows(table[:, is_measured], y))
+    sizes = [np.unique(values, return_counts=True)[1] for values in table.T]
     # A subject's own columns repeat in many rows.
+    codes = [
+        pd.factorize(values, use_na_sentinel=False)[0]
+        for values, own in zip(table.T, sizes, strict=True)
+        if _repeats_often(own)
+    ]
+    # Measurements differ a little from visit to visit, so their near copies serve as a column.
+    is_measured = np.array([len(own) - 1 >= _MEASURED_SHARE * len(y) for own in sizes])
+    if is_measured.sum() > 1:
+        linked = link_rows(table[:, is_measured], y)
+        if _repeats_often(np.bincount(linked)):
+            codes.append(linked)
     columns = [_Key.of(each, errors) for each in codes]
-    columns = [column for column in columns if 4 * column.n_pairs >= len(y)]
     columns.sort(key=lambda column: -column.merit)
 
     keys = [_refine(start, columns[:_N_KEY_COLUMNS], errors) for start in columns[:_N_STARTS]]
     keys = [key for key in keys if _identifies(key, columns)]
     return max(keys, key=lambda key: key.covariance).units if keys else None
+
+
+def _repeats_often(sizes: Array) -> bool:
+    """Whether values with so many rows each make a pair of equal ones for every four rows."""
+    return bool(2 * sizes @ (sizes - 1) >= sizes.sum())
 
 
 class _Key(NamedTuple):
