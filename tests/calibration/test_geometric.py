@@ -203,7 +203,6 @@ def test_the_search_is_a_brute_force_one(library, sizes):
 )
 def test_each_source_on_a_worked_row(name, expected):
     references = {
-        "whitening": np.eye(2),
         "means": np.array([[1.0, 0], [0, 2]]),
         "mean_lengths": np.array([1.0, 2]),
         "points": np.array([[0.8, 0.6], [1, 0], [0, 1]]),

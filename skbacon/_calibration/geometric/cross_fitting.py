@@ -58,7 +58,10 @@ def cross_fit(
         trust = refitted["trust"].astype(logits.dtype)
         for chunk in row_chunks(len(held), 1, values=CHUNK_ROWS):
             part = held[chunk]
-            inputs = {key: (each[0][part], each[1][part]) for key, each in projected.items()}
+            inputs = {
+                key: (points[part] @ refitted["layers"][key]["references"]["whitening"], logs[part])
+                for key, (points, logs) in projected.items()
+            }
             own = logits[part]
             queries = list(make_queries(refitted, own, softmax(own), inputs))
             _write_terms(terms[:, filled : filled + len(part)], queries, trust)

@@ -68,11 +68,10 @@ class Query(NamedTuple):
     densities: Batch = None
 
 
-def measure(query: Query, references: References, points: Batch) -> Query:
-    """Add how `points` lie to the class means."""
-    xp = namespace(points)
+def measure(query: Query, references: References, whitened: Batch) -> Query:
+    """Add how some whitened points lie to the class means."""
+    xp = namespace(whitened)
     mean_lengths = references["mean_lengths"]
-    whitened = points @ references["whitening"]
     tiny = xp.finfo(whitened.dtype).tiny
     products = whitened @ references["means"].T
     norms = moderate_lengths(whitened).clip(tiny, None)

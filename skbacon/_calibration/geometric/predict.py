@@ -15,7 +15,7 @@ from skbacon._calibration.geometric.evidence import (
     measure_nearest,
 )
 from skbacon._calibration.geometric.pool import as_correction
-from skbacon._calibration.geometric.spaces import Space, project
+from skbacon._calibration.geometric.spaces import Space, project, project_whitened
 from skbacon._core.arrays import (
     Array,
     Batch,
@@ -71,9 +71,7 @@ def apply_geometric(state: GeometricMap, rows: Rows) -> Rows:
     coefficients = xp.astype(state["coefficients"], logits.dtype)
     # Corrections are linear, so the sources are summed first and corrected once.
     total = coefficients[1] * logits
-    projected = {
-        key: project(layer["space"], rows.vectors[key]) for key, layer in state["layers"].items()
-    }
+    projected = {key: _whiten(layer, rows.vectors[key]) for key, layer in state["layers"].items()}
     proba = softmax(logits)
     queries = make_queries(state, logits, proba, projected)
     evidence = (SOURCES[name].score(query) for names, query in queries for name in names)
@@ -106,7 +104,7 @@ def score_familiarity(state: GeometricMap, rows: Rows) -> Rows:
     """Replace the scores by one number a row, which is about 0 for familiar rows."""
     layer = state["layers"][DECISION]
     logits = base_logits(state, rows.scores)
-    points, _ = project(layer["space"], rows.vectors[DECISION])
+    points, _ = _whiten(layer, rows.vectors[DECISION])
     query = Query(logits, softmax(logits), state["constants"])
     query = measure(query, layer["references"], points)
     query = measure_nearest(query, layer["references"], layer["min_distance"])
@@ -118,6 +116,10 @@ def whitened_directions(state: GeometricMap, vectors: Batch) -> Batch:
     """Decision vectors in the form of the stored references."""
     layer = state["layers"][DECISION]
     return directions(project(layer["space"], vectors)[0] @ layer["references"]["whitening"])
+
+
+def _whiten(layer: Layer, vectors: Batch) -> tuple[Batch, Batch]:
+    return project_whitened(layer["space"], layer["references"]["whitening"], vectors)
 
 
 def familiarity_signs(query: Query) -> Batch:
@@ -137,7 +139,7 @@ def base_logits(state: GeometricMap, scores: Batch) -> Batch:
 def make_queries(
     state: GeometricMap, logits: Batch, proba: Batch, projected: Mapping[str, tuple[Batch, Batch]]
 ) -> Iterator[tuple[list[str], Query]]:
-    """Each query with the sources that read it, given each layer's points and log lengths."""
+    """Each query with its sources, given each layer's whitened points and log lengths."""
     query = Query(logits, proba, state["constants"])
     yield state["sources"], query
     for key, layer in state["layers"].items():

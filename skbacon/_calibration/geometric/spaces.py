@@ -65,6 +65,19 @@ def project(space: Space, vectors: Batch) -> tuple[Batch, Batch]:
     return points, log_lengths - space["median_log_length"]
 
 
+def project_whitened(space: Space, whitening: Array, vectors: Batch) -> tuple[Batch, Batch]:
+    """`project`, with the points whitened."""
+    if not isinstance(vectors, np.ndarray) or len(vectors) <= len(space["axes"]):
+        points, log_lengths = project(space, vectors)
+        return points @ whitening, log_lengths
+    # With more rows than features, it is less work to whiten the axes.
+    whitened = space.copy()
+    whitened["axes"] = space["axes"] @ whitening
+    whitened["constant_along_axes"] = space["constant_along_axes"] @ whitening
+    whitened["centre"] = space["centre"] @ whitening
+    return project(whitened, vectors)
+
+
 def project_all(space: Space, vectors: Array) -> tuple[Array, Array]:
     """`project`, in bounded working memory."""
     points = np.empty((len(vectors), len(space["centre"])), space["axes"].dtype)
