@@ -2,7 +2,7 @@
 
 A number stays as it is, a boolean is 0 or 1, a date or a duration is in seconds, and a category is
 its place among the column's categories, or `UNKNOWN`. A missing value is NaN. Text is a category,
-unless it spells dates.
+unless it spells dates. Spellings that differ in case or spacing are one category.
 """
 
 import re
@@ -16,7 +16,7 @@ import pandas as pd
 
 from skbacon._core.arrays import Array, to_numpy
 from skbacon._core.dates import DateError, is_date, read_days, without_time
-from skbacon._core.frames import find_spellings
+from skbacon._core.frames import find_spellings, fold, tidy
 
 UNKNOWN = -1
 # Only the most common are kept, so that a column of ids or free text takes no more memory.
@@ -97,12 +97,7 @@ def find_covariates(
         if date_models is not None:
             columns.append(Column(name=name, kind="date", categories=[], date_models=date_models))
             continue
-        categories: list[str] = []
-        if kind == "category":
-            codes, texts = _factorize(values, name, min_rows)
-            counts = pd.Series(np.bincount(codes[codes >= 0], minlength=len(texts)), texts)
-            counts = counts.groupby(level=0).sum().sort_values(ascending=False, kind="stable")
-            categories = counts.index[:MAX_CATEGORIES].tolist()
+        categories = _find_categories(values, name, min_rows) if kind == "category" else []
         columns.append(Column(name=name, kind=kind, categories=categories))
     return columns
 
@@ -126,6 +121,25 @@ def count_unknown(matrix: Array, columns: Sequence[Column]) -> Array:
 def hash_rows(*matrices: Array) -> Array:
     """A number for each row of the matrices side by side, which only equal rows share."""
     return pd.util.hash_pandas_object(pd.DataFrame(np.hstack(matrices)), index=False).to_numpy()
+
+
+def _find_categories(values: "pd.Series[Any]", name: Any, min_rows: float) -> list[str]:
+    """Those that have `min_rows` rows in all their spellings, each in its most common one."""
+    codes, texts = _factorize(values, name)
+    counts = np.bincount(codes + 1, minlength=1)[1:]
+    spellings = np.array([tidy(text) for text in texts], object)
+    categories = pd.factorize(np.array([_category_key(text) for text in spellings], object))[0]
+    totals = np.bincount(categories, counts)[categories]
+    table = pd.DataFrame({"text": spellings, "key": categories, "own": counts, "total": totals})
+    table = table[totals >= min_rows].sort_values(["own", "text"], ascending=[False, True])
+    table = table.drop_duplicates("key").sort_values(["total", "text"], ascending=[False, True])
+    return table["text"].iloc[:MAX_CATEGORIES].tolist()
+
+
+def _category_key(text: str) -> str:
+    """What a category's spellings share. Codes such as a and A, or 7 and 007, stay apart."""
+    has_letters = text.lower() != text.upper()
+    return fold(text) if has_letters and len(text) > 1 else text
 
 
 def _encode(values: "pd.Series[Any]", column: Column) -> Any:
@@ -218,18 +232,16 @@ def _kind(values: "pd.Series[Any]") -> str:
     return _KINDS.get(pd.api.types.infer_dtype(values.dropna()), "category")
 
 
-def _factorize(values: "pd.Series[Any]", name: Any, min_rows: float = 1) -> tuple[Array, list[str]]:
-    """The text of the values that have `min_rows` rows, and each row's place among them or −1."""
+def _factorize(values: "pd.Series[Any]", name: Any) -> tuple[Array, list[str]]:
+    """Each row's place among the distinct values or −1, and their text."""
     try:
         codes, distinct = pd.factorize(values)
     except TypeError:
         raise _nested_error(name) from None
-    is_kept = np.bincount(codes + 1, minlength=1)[1:] >= min_rows
-    places = np.r_[np.where(is_kept, is_kept.cumsum() - 1, -1), -1]
     # A missing value turns a column of integers into floats, which must name the same categories.
-    return places[codes], [
+    return codes, [
         str(int(each) if isinstance(each, float) and each.is_integer() else each)
-        for each in distinct[is_kept].tolist()
+        for each in distinct.tolist()
     ]
 
 

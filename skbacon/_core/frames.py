@@ -175,13 +175,19 @@ def find_spellings(texts: list[str], known: list[str]) -> Array:
     if len(unknown) and len(known):
         place_of = {text: place for place, text in enumerate(known)}
         folded = {key: place_of[text] for key, text in _by_unique_key(set(known), fold).items()}
-        places[unknown] = [folded.get(fold(texts[each]), -1) for each in unknown.tolist()]
+        tidied = (tidy(texts[each]) for each in unknown.tolist())
+        places[unknown] = [place_of.get(text, folded.get(fold(text), -1)) for text in tidied]
     return np.asarray(places)
+
+
+def tidy(text: str) -> str:
+    """Text without stray spaces."""
+    return " ".join(text.split())
 
 
 def fold(text: str) -> str:
     """Text without what differs between spellings of one name: case, spacing, and 1.0 for 1."""
-    plain = " ".join(unicodedata.normalize("NFC", text).casefold().split())
+    plain = tidy(unicodedata.normalize("NFC", text).casefold())
     number = _WHOLE_NUMBER.match(plain)
     return plain if number is None else number[1] + number[2]
 

@@ -318,7 +318,7 @@ def test_a_used_column_that_comes_empty_or_unknown_is_warned_of():
     for change, said in [
         ({"age": np.nan}, "'age' is empty in 100% of the rows, against 0%"),
         ({"dose": np.nan}, f"'dose' is empty in 100% .* against {X.dose.isna().mean():.0%}"),
-        ({"site": X.site.str.upper().where(X.index % 4 > 0, X.site)}, "'site'.*unknown.* 75%"),
+        ({"site": X.site.where(X.index % 4 == 0, "new")}, "'site'.*unknown.* 75%"),
     ]:
         with pytest.warns(UserWarning, match=said):
             model.predict(X.assign(**change))

@@ -17,9 +17,25 @@ def encode(fitted, later):
 
 
 def test_a_category_in_another_case_is_the_one_that_fits():
-    fitted = ["South"] * 5 + ["west"] * 4 + ["ab"] * 3 + ["AB"] * 2
-    _, codes = encode(fitted, ["SOUTH", " West", "AB", "Ab", "north"])
-    assert codes.tolist() == [0, 1, 3, UNKNOWN, UNKNOWN]
+    fitted = ["South"] * 5 + ["west"] * 4 + ["a"] * 3 + ["A"] * 2
+    _, codes = encode(fitted, ["SOUTH", " West", "A", "a ", "north"])
+    assert codes.tolist() == [0, 1, 3, 2, UNKNOWN]
+
+
+def test_spellings_are_one_category_under_the_most_common():
+    fitted = ["PARIS", "Paris", "Paris", " paris", "Le  Mans", "le mans", "Nice", None]
+    column, codes = encode(fitted + ["7", "007"] * 3, fitted)
+    assert column["categories"] == ["Paris", "007", "7", "Le Mans"]
+    assert_array_equal(codes, [0, 0, 0, 0, 3, 3, UNKNOWN, np.nan])
+
+
+def test_a_typed_table_is_audited_as_a_clean_one():
+    random = np.random.default_rng(0)
+    clean = random.choice(["Paris", "Lyon"], 600)
+    typed = np.where(random.random(600) < 0.3, np.char.upper(clean) + " ", clean)
+    y = random.random(600) < np.where(clean == "Paris", 0.5, 0.2)
+    found, expected = (audit_subgroups(y, np.full(600, 0.2), {"city": x}) for x in (typed, clean))
+    pd.testing.assert_frame_equal(found, expected)
 
 
 @pytest.mark.parametrize(
