@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from skbacon._calibration.geometric.predict import base_logits
 from skbacon._calibration.geometric.reference import Summary
-from skbacon._core.arrays import Array, softmax, to_numpy
+from skbacon._core.arrays import Array, column_major_if_short, softmax, to_numpy
 from skbacon._core.chunks import LARGE_CHUNK, count_rows, row_chunks, take_rows
 from skbacon._core.description import Description, Rule, describe
 from skbacon._core.labels import as_labels, find_columns
@@ -257,7 +257,7 @@ class Tracker:
             if self._log.decided is not None:
                 predicted = self._log.decided[numbers]
             parts.append(Predictions.of(proba, self._positive, predicted))
-            class_totals = class_totals + proba.sum(0, np.float64)
+            class_totals = class_totals + column_major_if_short(proba).sum(0, np.float64)
             here = slice(*labelled.searchsorted([start, start + len(proba)]))
             of_labelled = proba[labelled[here] - start]
             label_proba[here] = of_labelled[np.arange(len(of_labelled)), truth[here]]
@@ -378,6 +378,7 @@ def _name_drift(summary: Summary, rows: Rows) -> str:
     if rows.n_rows < MIN_ROWS:
         return _UNKNOWN
     reference = summary.reference
+    rows = rows._replace(scores=column_major_if_short(rows.scores))
     if measure_drift(reference, summary.map, rows).is_found:
         return "inputs"
     proba = softmax(base_logits(summary.map, rows.scores)).astype(np.float64)
