@@ -39,7 +39,8 @@ from skbacon._core.pairing import warn_if_mislabelled
 from skbacon._core.rows import Rows, Step, Stream
 from skbacon._core.sampling import group_units
 from skbacon._core.steps import column_steps
-from skbacon._core.warnings import silenced, warn_caller
+from skbacon._core.validation import check_suits_temperature
+from skbacon._core.warnings import is_silenced, silenced, warn_caller
 
 # What a probability of 0 is taken for, at most, if the calibration rows have none.
 _UNSEEN_ZERO = 1e-6
@@ -129,6 +130,11 @@ class TemperatureScaler(ScoreCalibrator):
         """
         self._fit(self._read_labelled(X, Rows.read(y, sample_weight, None)))
         return self
+
+    def _check_values(self, matrix: Array, *, is_fit: bool) -> None:
+        if is_fit and self._input == "logits" and not is_silenced():
+            check_suits_temperature(matrix)
+        super()._check_values(matrix, is_fit=is_fit)
 
     def _fit(self, stream: Stream) -> None:
         classes, rows = collect_paired(stream, self._input)

@@ -206,7 +206,7 @@ def check_logits(scores: Array, option: str = "input", *, rows_sum_to_one: bool 
         check_not_probabilities(scores, option)
         is_suspect = _are_probabilities(scores)
     else:  # A similarity or a rating can lie in [0, 1] too.
-        is_suspect = scores.size >= _MIN_ROWS_TO_TELL and _lie_in_unit_interval(scores)
+        is_suspect = scores.size >= _MIN_ROWS_TO_TELL and lie_in_unit_interval(scores)
     if is_suspect:
         warn_caller(
             "The scores look like probabilities, but are read as logits. If they are "
@@ -214,14 +214,25 @@ def check_logits(scores: Array, option: str = "input", *, rows_sum_to_one: bool 
         )
 
 
-def _lie_in_unit_interval(scores: Array) -> bool:
+def check_suits_temperature(scores: Array) -> None:
+    """Refuse, as logits to be divided by a temperature, one column of enough rows in [0, 1]."""
+    if len(scores) >= _MIN_ROWS_TO_TELL and scores.shape[1] == 1 and lie_in_unit_interval(scores):
+        raise ValueError(
+            "The scores all lie in [0, 1] but are read as logits, so no temperature could give a "
+            'probability under 0.5. If they are probabilities, pass input="proba". For other '
+            "scores, such as similarities, use LogitCalibrator."
+        )
+
+
+def lie_in_unit_interval(scores: Array) -> bool:
+    """Whether all the scores are from 0 to 1."""
     # One row settles it for nearly all logits.
     return all(0 <= each.min() <= each.max() <= 1 for each in (scores[:1], scores))
 
 
 def _are_probabilities(scores: Array) -> bool:
     some = scores[:: len(scores) // _ROWS_TO_INSPECT + 1]
-    return _lie_in_unit_interval(some) and not len(wrong_sums(some.astype(np.float64)))
+    return lie_in_unit_interval(some) and not len(wrong_sums(some.astype(np.float64)))
 
 
 def _check_log_proba(log_proba: Array, name: str) -> None:

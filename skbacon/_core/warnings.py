@@ -14,7 +14,7 @@ _is_silenced = ContextVar("is_silenced", default=False)
 
 def warn_caller(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the nearest call from outside skbacon, whose depth varies with the route."""
-    if _is_silenced.get():
+    if is_silenced():
         return
     frame = inspect.currentframe()
     level = 1
@@ -22,6 +22,11 @@ def warn_caller(message: str, category: type[Warning] = UserWarning) -> None:
         frame = frame.f_back
         level += 1
     warnings.warn(message, category, stacklevel=level)
+
+
+def is_silenced() -> bool:
+    """Whether this is a fit of skbacon's own, as on a fold, whose rows were checked as a whole."""
+    return _is_silenced.get()
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from skbacon import (
     AngleTransformer,
     BaconClassifier,
     GeometricCalibrator,
+    LogitCalibrator,
     LogitTransformer,
     TemperatureScaler,
 )
@@ -62,7 +63,8 @@ class AutoCalibrator(Classifier):
     candidates : list or dict of calibrators, default=None
         Unfitted calibrators with no network, from the simplest on, and in a dict by name. By
         default :class:`TemperatureScaler`, :class:`LogitCalibrator` and, for a model with a linear
-        output layer, :class:`GeometricCalibrator`.
+        output layer, :class:`GeometricCalibrator`. Temperature scaling is skipped for one score
+        in [0, 1] that is not a probability, such as a similarity.
     adaptable : bool, default=False
         Choose only among the candidates that :class:`DriftAdapter` and :class:`PriorAdapter` take.
     layer : str or torch.nn.Module, default=None
@@ -259,7 +261,7 @@ class AutoCalibrator(Classifier):
         if self.estimator is None:
             if not (self.layer is self.outputs is self.position is None):
                 raise ValueError("layer=, outputs= and position= need a network. Leave them None.")
-            reader = TemperatureScaler(input=self.input, classes=self.classes)
+            reader = LogitCalibrator(input=self.input, classes=self.classes)
             return None, collect(reader._read_labelled(X, given), self.input)
         options = Options(self.layer, self.batch_size, self.outputs, self.position)
         if named is None or any(empty_parameters(each, "inner_layers") for each in named.values()):

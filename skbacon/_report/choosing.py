@@ -77,7 +77,8 @@ def compare(
     test: Labelled | None = None,
 ) -> Comparison:
     """Forecast `test` by fits on all of `rows`, or else `rows` by fits on parts of them."""
-    models = {name: input_format.prepare(each) for name, each in calibrators.items()}
+    suited = input_format.keep_suited(calibrators, rows.X)
+    models = {name: input_format.prepare(each) for name, each in suited.items()}
     n_calibration = len(rows.y)
     if test is None:
         rows = _linked(input_format, rows)

@@ -29,7 +29,15 @@ from skbacon._core.options import Options
 from skbacon._core.pairing import check_same_rows, pair_columns
 from skbacon._core.rows import DECISION, Rows, apply_steps
 from skbacon._core.steps import column_steps
-from skbacon._core.validation import INPUTS, as_floats, check_count, check_option, check_scores
+from skbacon._core.validation import (
+    INPUTS,
+    as_floats,
+    check_count,
+    check_option,
+    check_scores,
+    check_suits_temperature,
+    lie_in_unit_interval,
+)
 from skbacon._core.wrappers import check_takes_network, empty_parameters, fill_empty, fit_with
 from skbacon._metrics.forecast import Forecast, read_forecast
 from skbacon._metrics.intervals import metric_table, resample_all
@@ -176,6 +184,8 @@ def compare_calibrators(
     test: _Split = (X_test, y_test)
     if network is None:
         input_format, cal, test = _read_scores(cal, test, classes, input)
+        if baseline is None or not isinstance(calibrators.get(baseline), TemperatureScaler):
+            calibrators = input_format.keep_suited(calibrators, cal[0])
     else:
         for calibrator in calibrators.values():
             check_takes_network(calibrator)
@@ -233,6 +243,22 @@ class InputFormat(NamedTuple):
         if self.layer is None:
             return filled
         return fill_empty(filled, network=self.layer, inner_layers=self.inner_layers or ())
+
+    def keep_suited(self, calibrators: Mapping[str, Any], X: Any) -> Mapping[str, Any]:
+        """The calibrators, less temperature scaling if the logit is one score in [0, 1]."""
+        if self.layer is not None or self.input != "logits" or len(self.labels) > 2:
+            return calibrators
+        scores = np.asarray(X[self.columns] if self.columns else X)
+        if scores.shape[1] > 1 or not lie_in_unit_interval(scores):
+            return calibrators
+        others = {
+            name: each
+            for name, each in calibrators.items()
+            if not isinstance(each, TemperatureScaler)
+        }
+        if not others:
+            check_suits_temperature(scores)
+        return others or calibrators
 
     def input_of(self, model: Any, X: Any) -> Any:
         """The rows as a prepared model takes them: with other columns only if it reads them."""

@@ -83,7 +83,8 @@ def test_zeros_at_the_true_label_do_not_drag_the_temperature(kind):
 
 @pytest.mark.parametrize("X", [P, P.round(2), P[:, 1]])
 def test_probabilities_passed_as_logits_are_noticed(kind, X):
-    notices = partial(pytest.raises, ValueError) if X.ndim == 2 else pytest.warns
+    is_refused = X.ndim == 2 or kind is TemperatureScaler
+    notices = partial(pytest.raises, ValueError) if is_refused else pytest.warns
     with notices(match='input="proba"'):
         kind().fit(X, Y if X.ndim == 2 else Y == 1)
 

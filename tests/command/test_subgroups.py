@@ -264,3 +264,10 @@ def test_missing_ids_are_warned_of(capsys):
     make_table(n_rows=300)[0].assign(id=ids).to_csv("risks.csv", index=False)
     run(f"{FIT} --groups id")
     assert re.search("40 rows .* 'NA' count as one group", capsys.readouterr().err)
+
+
+def test_a_column_of_similarities_is_calibrated_without_temperature_scaling():
+    make_table(n_rows=300)
+    found = run("risks.csv --label y --input logits --columns risk --save model.skops")
+    assert list(found["calibrators"]) == [RAW, "Logit"]
+    assert found["recommended"] == "Logit"

@@ -221,6 +221,22 @@ def test_one_score_is_reported_as_the_risk_of_its_own_class_and_groups_widen_its
     assert widths[1] / widths[0] == pytest.approx(2, rel=0.1)
 
 
+def test_similarities_are_not_given_to_temperature_scaling():
+    random = np.random.default_rng(0)
+    scores = random.random(300)
+    y = random.random(300) < scores**2
+    with pytest.raises(ValueError, match=r'input="proba".*LogitCalibrator'):
+        TemperatureScaler().fit(scores, y)
+    with pytest.warns(UserWarning, match="look like probabilities"):
+        model = AutoCalibrator().fit(scores, y)
+    assert model.results_["chosen"].to_dict() == {"Raw model": False, "Logit": True}
+    assert log_loss(y, model.predict_proba(scores)) < 1.05 * log_loss(y, scores**2)
+
+    # Only one fold then has all its rows in [0, 1].
+    scores[0] = 1.01
+    assert "Temperature" in AutoCalibrator().fit(scores, y).results_.index
+
+
 def test_drift_needs_an_adaptable_winner():
     logits, y = make_scores(600, 3, temperature=3)
     with pytest.raises(TypeError, match="adaptable=True"):
