@@ -354,7 +354,7 @@ def test_a_net_that_changes_its_input_outside_its_module_is_refused():
         (lambda: Abstainer(LogisticRegression().fit(X_TEST, Y_TEST)), "LogisticRegression"),
         (
             lambda: make_pipeline(
-                LogitTransformer(RandomForestClassifier(3).fit(X, Y), returns="proba"),
+                LogitTransformer(RandomForestClassifier(3).fit(X_TEST, Y_TEST), returns="proba"),
                 TemperatureScaler(),
             ),
             "RandomForestClassifier",

@@ -161,8 +161,9 @@ def test_a_step_that_is_refitted_in_place_or_has_other_options(path):
 )
 def test_a_nested_step_or_a_tree_that_is_refitted_in_place(last, part):
     columns = make_column_transformer((make_pipeline(SimpleImputer(), StandardScaler()), [0, 1]))
-    network = make_pipeline(columns, clone(last)).fit(X, Y)
-    model = make_pipeline(LogitTransformer(network, returns="proba"), TemperatureScaler()).fit(X, Y)
+    network = make_pipeline(columns, clone(last)).fit(X[::2], Y[::2])
+    model = make_pipeline(LogitTransformer(network, returns="proba"), TemperatureScaler())
+    model.fit(X[1::2], Y[1::2])
     assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
     network[part].fit(X[:300] if part == 0 else columns.transform(X[:300]), Y[:300])
     with pytest.raises(ValueError, match="changed since fit"):
