@@ -155,8 +155,8 @@ def _unnamed_columns(table: Table, others: list[str], seen: list[str]) -> list[s
     fractions = find_fractions(table.head(), names)
     fits = are_probabilities(fractions) and max(len(fractions.columns), 2) == len(seen)
     # One column of fractions may as well be a feature, so its name must suggest a score.
-    is_score = len(fractions.columns) > 1 or any(map(_SCORE_NAME.search, fractions))
-    return list(fractions) if fits and is_score else None
+    is_score = len(fractions.columns) > 1 or any(map(_SCORE_NAME.search, fractions.columns))
+    return list(fractions.columns) if fits and is_score else None
 
 
 def _one_spelling_each(

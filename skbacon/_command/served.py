@@ -89,7 +89,7 @@ def _find_columns(table: Table, others: list[str], labels: list[str]) -> list[st
     names = list(table.cells.columns.drop_duplicates(keep=False).difference(skipped, sort=False))
     fractions = find_fractions(table, names)
     if are_probabilities(fractions):
-        return list(fractions)
+        return list(fractions.columns)
     named = [names[column] for column in find_score_columns(names, labels)]
     # Beside calibrated columns, either set may have been served.
     if named and not table.has(named[0] + CALIBRATED_SUFFIX):

@@ -40,7 +40,7 @@ def refuse_training_rows(model: Any, X: Any, y: Array) -> None:
         if not counts[was_filled].all():
             return
         n_times_alone += (was_filled & (counts == 1))[cells]
-        n_pairs += np.count_nonzero(was_filled & (counts == 2))
+        n_pairs += int(np.count_nonzero(was_filled & (counts == 2)))
     # Chao's bound on the cells that a random sample misses: singles² / (2 pairs). In one of the
     # factors a row counts once, or trees that are alike would repeat their evidence.
     n_missed = np.count_nonzero(n_times_alone) * n_times_alone.sum() / (2 * (n_pairs + len(trees)))
