@@ -170,7 +170,9 @@ class Diagnostics:
         # The sign keeps equally confident rows of different classes apart.
         is_commonest = predictions.predicted == np.bincount(predictions.predicted).argmax()
         scores = np.where(is_commonest, log_error, -log_error)
-        lowest, low, high, highest = np.quantile(scores, [0.05, 0.25, 0.75, 0.95])
+        # These are np.quantile's, in a fraction of its time.
+        places = np.array([0.05, 0.25, 0.75, 0.95]) * (len(scores) - 1)
+        lowest, low, high, highest = np.interp(places, np.arange(len(scores)), np.sort(scores))
         if self._first_spread is None:
             self._first_spread = high - low
         self._has_varied |= bool(np.ptp(scores) > 1e-4)

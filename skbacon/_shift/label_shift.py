@@ -432,8 +432,8 @@ def _test_histogram(histogram: Histogram, logits: Array, shares: Array, is_rare:
     n_rows, n_classes = logits.shape
     n_bins = len(histogram["edges"]) + 1
     bins = np.searchsorted(histogram["edges"], confidence_of(logits))
-    observed = np.zeros((n_classes, n_bins))
-    np.add.at(observed, (logits.argmax(1), bins), 1)
+    cells = logits.argmax(1) * n_bins + bins
+    observed = np.bincount(cells, minlength=n_classes * n_bins).reshape(n_classes, n_bins)
     # Half a row that is predicted right stands in for a class that has none.
     counts = histogram["counts"] + np.eye(n_classes)[:, :, None] / (2 * n_bins)
     n_of_class = counts.sum((1, 2))
@@ -442,9 +442,9 @@ def _test_histogram(histogram: Histogram, logits: Array, shares: Array, is_rare:
     shares = expectation_maximisation(by_cell, observed.ravel(), shares, 1e-9, _ROUGH_EM_STEPS)
 
     groups = np.stack([is_rare, ~is_rare])
-    expected = n_rows * groups @ np.tensordot(shares, frequencies, 1)
+    expected = n_rows * groups @ np.einsum("k,kij->ij", shares, frequencies)
     # The expected counts have the calibration rows' noise. Square roots steady the variances.
-    noise = n_rows**2 * groups @ np.tensordot(shares**2 / n_of_class, frequencies, 1)
+    noise = n_rows**2 * groups @ np.einsum("k,kij->ij", shares**2 / n_of_class, frequencies)
     is_used = expected > 0
     gaps = np.sqrt(groups @ observed + 3 / 8) - np.sqrt(expected + 3 / 8)
     statistic = 4 * (gaps[is_used] ** 2 / (1 + noise[is_used] / expected[is_used])).sum()
