@@ -31,7 +31,7 @@ from skbacon._command.columns import (
 )
 from skbacon._command.delimited import WESTERN
 from skbacon._command.features import find_kind, read_features
-from skbacon._command.pairing import find_pairing, find_wrong_and_right
+from skbacon._command.score_columns import find_pairing, find_wrong_and_right
 from skbacon._command.tables import Table, read_table
 from skbacon._core.arrays import Array
 from skbacon._core.frames import fold

@@ -14,7 +14,7 @@ from skbacon._command.columns import (
     RAW_SUFFIX,
     read_names,
 )
-from skbacon._command.pairing import (
+from skbacon._command.score_columns import (
     USUAL_PAIRS,
     Pairing,
     are_probabilities,

@@ -94,7 +94,7 @@ class Description(NamedTuple):
     # The class shares that the probabilities assume, and those that they really add up to.
     priors: Array | None = None
     implied_priors: Array | None = None
-    # What it keeps of its calibration rows, for the adapters: a `geometric.reference.Summary`.
+    # What it keeps of its calibration rows, for the adapters: a `geometric.summary.Summary`.
     summary: Any = None
     # Whether an adapter or a rule stands between the summary and the result.
     is_wrapped: bool = False

@@ -314,6 +314,8 @@ def _as_matrix(X: Any) -> Array:
         except ValueError:  # The rows differ in length.
             X = np.array([repr(row) for row in X], object)
         X = X.reshape(n_rows, X.size // max(n_rows, 1))
+        if X.dtype.kind == "c":
+            X = np.c_[X.real, X.imag]
         if X.size and X.dtype.kind not in "biuf":
             return np.column_stack([_as_numbers(column) for column in X.T])
     return _folded(X)

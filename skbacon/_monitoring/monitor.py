@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from skbacon._calibration.geometric.predict import base_logits
-from skbacon._calibration.geometric.reference import Summary
+from skbacon._calibration.geometric.summary import Summary
 from skbacon._core.arrays import Array, column_major_if_short, softmax, to_numpy
 from skbacon._core.chunks import LARGE_CHUNK, count_rows, row_chunks, take_rows
 from skbacon._core.description import Description, Rule, describe

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skbacon._calibration.geometric.predict import GeometricMap, base_logits, whitened_directions
-from skbacon._calibration.geometric.reference import (
+from skbacon._calibration.geometric.summary import (
     Reference,
     Summary,
     anchor_residuals,

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy.special import expit, logit, ndtri
 
 from skbacon._calibration.base import Classifier
-from skbacon._calibration.geometric.reference import Summary
+from skbacon._calibration.geometric.summary import Summary
 from skbacon._core.arrays import Array, softmax, to_numpy
 from skbacon._core.chunks import row_chunks
 from skbacon._core.description import Description

@@ -14,7 +14,7 @@ from scipy.special import chdtrc
 
 from skbacon._calibration.base import Classifier
 from skbacon._calibration.geometric.predict import GeometricMap, apply_geometric, base_logits
-from skbacon._calibration.geometric.reference import (
+from skbacon._calibration.geometric.summary import (
     Histogram,
     Reference,
     confidence_of,

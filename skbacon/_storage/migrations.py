@@ -12,8 +12,8 @@ from skbacon._calibration.bacon.confidence import BaconMap
 from skbacon._calibration.bacon.distributions import as_lognormals
 from skbacon._calibration.geometric.evidence import Constants
 from skbacon._calibration.geometric.predict import GeometricMap, Layer
-from skbacon._calibration.geometric.reference import fit_anchors
 from skbacon._calibration.geometric.spaces import Space
+from skbacon._calibration.geometric.summary import fit_anchors
 from skbacon._core.arrays import lengths
 from skbacon._core.fingerprints import fingerprint, remember
 from skbacon._core.neighbours import References

@@ -14,7 +14,7 @@ from pyarrow import parquet
 
 from skbacon._command import delimited, tables
 from skbacon._command.columns import read_known_labels, read_labels, read_scores
-from skbacon._command.pairing import find_pairing
+from skbacon._command.score_columns import find_pairing
 from skbacon._command.tables import read_table
 from skbacon._command.writers import writing
 
@@ -101,7 +101,7 @@ def test_which_class_each_column_is_of(content, columns, classes):
         (CLEAN.replace("id", "2"), "2 columns named '2'"),
         (CLEAN.replace("y", "z"), "no column 'y'"),
         ("", "no column 'y'"),
-        ("score,y\n0.1,alive\n0.9,dead\n", "with --columns score"),
+        ("dose,y\n0.1,alive\n0.9,dead\n", "with --columns dose"),
         ("id,y,10,2\n", "no rows"),
         ("id y 10 2\n7  2 0.25 0.75\n8 0.5 0.5", "row 3 has fewer cells"),
     ],

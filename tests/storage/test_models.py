@@ -84,7 +84,7 @@ def test_every_stored_model_can_be_saved(stored, path):
     save_calibrator(model, path)
     assert all(name.startswith("skbacon.") for name in skops.io.get_untrusted_types(file=path))
     loaded = load_calibrator(path, network_of(model))
-    assert type(loaded) is type(model)
+    assert type(loaded) is type(getattr(model, "best_estimator_", model))
     inputs = as_input(inputs)
     for method in results:
         assert_array_equal(getattr(loaded, method)(inputs), getattr(model, method)(inputs))

@@ -116,7 +116,7 @@ def test_the_commands_saved_model_writes_the_same_rows(folder, tmp_path):
     flags = "--load", folder / "model.skops", "--apply", folder / "new.csv"
     main([*map(str, flags), "--write", str(tmp_path / "out.csv")])
     written, expected = (pd.read_csv(each / "out.csv") for each in (tmp_path, folder))
-    expected = expected.join(pd.read_csv(folder / "new.csv").add_suffix("_raw"))
+    expected = expected.assign(**pd.read_csv(folder / "new.csv").add_suffix("_raw"))
     pd.testing.assert_frame_equal(written, expected, check_like=True, atol=1e-4, rtol=0)
 
 

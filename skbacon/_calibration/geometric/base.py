@@ -7,7 +7,6 @@ import numpy as np
 from skbacon._calibration.base import Calibrator, pair_labels
 from skbacon._calibration.geometric.fit import Settings, fit_geometric
 from skbacon._calibration.geometric.predict import apply_geometric, whitened_directions
-from skbacon._calibration.geometric.reference import Summary, fit_reference
 from skbacon._calibration.geometric.scores import (
     ScoreMap,
     embed_scores,
@@ -15,6 +14,7 @@ from skbacon._calibration.geometric.scores import (
     restore_mask,
     score_keys,
 )
+from skbacon._calibration.geometric.summary import Summary, fit_reference
 from skbacon._core.arrays import Array, to_numpy
 from skbacon._core.description import Description, Reader, Source
 from skbacon._core.fingerprints import fingerprint, remember

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from skbacon._command.pairing import find_pairing
+from skbacon._command.score_columns import find_pairing
 from skbacon._command.tables import Table
 from tests.problems import make_scores
 
