@@ -7,7 +7,7 @@ import lazy_loader
 
 from skbacon._storage.old_paths import OldModuleFinder
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # The names are in __init__.pyi. So a metric loads no calibrator, and work on arrays no torch.
 _load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
