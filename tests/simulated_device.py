@@ -40,6 +40,8 @@ class SimulatedTensor(torch.Tensor):
     """Claims to be on the device, and keeps its values in the CPU tensor `host`."""
 
     __torch_function__ = torch._C._disabled_torch_function_impl
+    # skorch 1.2 moves a tensor to the CPU only from the devices that it knows.
+    is_mps = True
 
     def __new__(cls, host):
         if host.dtype == torch.float64:

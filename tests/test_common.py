@@ -9,7 +9,9 @@ from functools import partial, wraps
 
 import numpy as np
 import pytest
+import sklearn
 import torch
+from packaging.version import Version
 from sklearn.base import BaseEstimator
 from sklearn.datasets import make_blobs
 from sklearn.linear_model import LogisticRegression
@@ -338,7 +340,11 @@ def test_subgroups(estimator, check):
     check(estimator)
 
 
-@for_each_check([CANDIDATES], only=OF_THE_CONSTRUCTOR | {"check_estimators_pickle"})
+# Older versions of this check label the classes 1 and 2, which do not say which one is right.
+PICKLING = {"check_estimators_pickle"} if Version(sklearn.__version__) >= Version("1.9") else set()
+
+
+@for_each_check([CANDIDATES], only=OF_THE_CONSTRUCTOR | PICKLING)
 def test_candidates(estimator, check):
     """Its input is a table of lists, its labels are 0 and 1, and a row depends on its rivals."""
     check(estimator)

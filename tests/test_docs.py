@@ -43,6 +43,7 @@ SET_UP = """
 import warnings
 import torch
 warnings.simplefilter("error", UserWarning)
+warnings.filterwarnings("ignore", ".* deprecated - use")  # pyparsing's, in an old matplotlib.
 torch.manual_seed(0)
 del torch, warnings
 """

@@ -229,7 +229,7 @@ def _read_parquet(path: Path) -> Iterator[pd.DataFrame]:
         n_rows = _PARQUET_CHUNK_CELLS // (len(names) + 1) + 1
         for batch in file.iter_batches(n_rows, use_threads=False):
             indices = [pyarrow.array(each[start : start + len(batch)]) for each in ranges.values()]
-            columns = [*map(_plain, batch.columns), *indices]
+            columns = [*map(_plain, map(_with_order, batch.columns, batch.schema)), *indices]
             yield _as_frame(columns, [*names, *ranges], start + 1)
             start += len(batch)
     except (pyarrow.ArrowException, OSError) as error:
@@ -252,6 +252,13 @@ def _as_frame(columns: list[pyarrow.Array], names: list[str], first_row: int) ->
     arrays = dict(enumerate(map(pd.arrays.ArrowExtensionArray, columns)))
     index = pd.RangeIndex(first_row, first_row + len(columns[0]))
     return pd.DataFrame(arrays, index, copy=False).set_axis(names, axis=1)
+
+
+def _with_order(column: pyarrow.Array, field: pyarrow.Field) -> pyarrow.Array:
+    """Early polars says only in its own metadata that an Enum's categories are ordered."""
+    if b"_PL_ENUM_VALUES" not in (field.metadata or {}):
+        return column
+    return pyarrow.DictionaryArray.from_arrays(column.indices, column.dictionary, ordered=True)
 
 
 def _plain(column: pyarrow.Array) -> pyarrow.Array:

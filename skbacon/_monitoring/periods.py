@@ -94,7 +94,10 @@ def _factorize(periods: Any, n_rows: int) -> tuple[Array, "pd.Index[Any]"]:
     if not isinstance(periods, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
         series = nw.from_native(periods, series_only=True, pass_through=True)
         is_ordered = isinstance(series, nw.Series) and nw.is_ordered_categorical(series)
-        periods = series.to_pandas() if is_ordered else np.asarray(to_numpy(periods))
+        if is_ordered:
+            periods = series.to_pandas().cat.as_ordered()
+        else:
+            periods = np.asarray(to_numpy(periods))
     if periods.shape != (n_rows,):
         raise ValueError(f"periods has shape {periods.shape}. Give one for each of {n_rows} rows.")
     codes, found = pd.factorize(periods)

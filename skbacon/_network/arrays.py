@@ -1,5 +1,6 @@
 """Run the networks that need no torch: an OutputLayer, scikit-learn's models, and functions."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any, TypedDict
 
@@ -123,7 +124,7 @@ def call_in_batches(network: Any, X: Any, options: Options) -> Iterator[Rows]:
 
 def position_batches(X: Any, axis: int | None) -> Iterator[tuple[Array, tuple[int, ...]]]:
     """Yield a few samples' positions as rows, with their shape. `axis` holds each row's values."""
-    size = np.size(to_numpy(X[0])) if hasattr(X, "shape") else LARGE_CHUNK
+    size = math.prod(X.shape[1:]) if hasattr(X, "shape") else LARGE_CHUNK
     for samples in row_chunks(count_rows(X), size, values=LARGE_CHUNK // 16):
         part = take_rows(X, samples)
         if isinstance(part, list | tuple):  # Its samples may differ in size, so it has only one.

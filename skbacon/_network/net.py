@@ -264,6 +264,9 @@ class DecisionNetClassifier(NeuralNetClassifier):  # type: ignore[misc]
         scores = scores.reshape(len(scores), -1)
         return torch.cat([-scores, scores], 1) / 2 if scores.shape[1] == 1 else scores
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "module_")
+
     def __getstate__(self) -> dict[str, Any]:
         state = get_net_state(NeuralNetClassifier.__getstate__, self)
         state.pop("_first_epoch_", None)

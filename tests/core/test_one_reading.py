@@ -10,10 +10,10 @@ import torch
 from numpy.testing import assert_allclose
 from scipy.special import expit, softmax
 from sklearn.metrics import roc_auc_score
-from tests.command.test_pairing import pairs as command_pairs
 
 import skbacon
 from skbacon._core.frames import frame_labels, in_order_of
+from tests.command.test_score_columns import pairs as command_pairs
 from tests.problems import make_scores
 
 LOGITS, Y = make_scores(600, 12, temperature=1)

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse
 from sklearn.utils.validation import check_is_fitted
 
 from skbacon._calibration.geometric.base import MAX_ROWS, PooledCalibrator
@@ -223,7 +224,7 @@ class DenseCalibrator(NetworkEstimator, PooledCalibrator):
         )
 
     def _is_one_score_a_position(self, X: Any, given: Rows) -> bool:
-        if self.network is not None or is_loader(X) or given.labels is None:
+        if self.network is not None or is_loader(X) or issparse(X) or given.labels is None:
             return False
         n_axes = np.median([self._sample_labels(each).ndim for each in given.labels[:9]])
         return bool(np.ndim(X[0]) == n_axes)
