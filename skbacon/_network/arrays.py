@@ -124,6 +124,8 @@ def call_in_batches(network: Any, X: Any, options: Options) -> Iterator[Rows]:
 
 def position_batches(X: Any, axis: int | None) -> Iterator[tuple[Array, tuple[int, ...]]]:
     """Yield a few samples' positions as rows, with their shape. `axis` holds each row's values."""
+    if hasattr(X, "toarray"):
+        raise TypeError("X is sparse, but every position needs its scores. Pass X.toarray().")
     size = math.prod(X.shape[1:]) if hasattr(X, "shape") else LARGE_CHUNK
     for samples in row_chunks(count_rows(X), size, values=LARGE_CHUNK // 16):
         part = take_rows(X, samples)
