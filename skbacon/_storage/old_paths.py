@@ -79,5 +79,6 @@ def _look_up(module: str, name: str) -> Any:
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
     needs_repair = "skorch" in sys.modules and sys.modules["torch"].__version__ >= "2.16"
     if module in _ONLY_IN_0_1 and needs_repair:
-        stored.repair_skorch_unpickling().end.detach()
+        repair = stored.repair_skorch_unpickling()  # Without a name, it would end at once.
+        repair.end.detach()
     return getattr(home, name)
