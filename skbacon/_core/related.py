@@ -183,9 +183,8 @@ class _Search:
             leaders = np.arange(n_rows)
             for block in self._partition():
                 _, is_near = self._measure(block, np.arange(len(block)), least_jump)
-                sets = connected_components(sparse.csr_array((is_near & is_near.T).view(np.int8)))[
-                    1
-                ]
+                mutual = sparse.csr_array((is_near & is_near.T).view(np.int8))
+                _, sets = connected_components(mutual)
                 leaders[block] = block[_first_rows(sets)][sets]
             linked = join(linked, leaders)
         return linked
